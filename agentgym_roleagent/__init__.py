@@ -1,0 +1,8 @@
+"""Gymnasium text environments, credit wrappers and a small RL trainer for LLM agents.
+
+Importing the package registers the `RoleAgent-*` environment ids. It does not import torch.
+"""
+
+from agentgym_roleagent import credit, envs, llm, roles, wrappers
+
+__all__ = ["credit", "envs", "llm", "roles", "wrappers"]

@@ -1,0 +1,136 @@
+"""The records that pass between layers."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
+
+import gymnasium
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Tokens: TypeAlias = tuple[int, ...]
+TextEnv: TypeAlias = gymnasium.Env[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    id: str
+    description: str
+    kind: str
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    """An agent's reply, taken apart. With no action in it, `format_ok` is false."""
+
+    reasoning: str = ""
+    command: str = ""
+    predictions: tuple[str, ...] = ()
+    format_ok: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class PredictionCredit:
+    """World-In-Agent's account of an episode of T steps, with horizon H."""
+
+    scores: Floats
+    """(T, H) similarity of each prediction to what happened; NaN past the end or if not asked."""
+    copy_scores: Floats
+    """(T, H) what repeating the current observation would have scored, with the same NaNs."""
+    prediction_returns: Floats
+    """(T,) R_pre; 0 where no prediction was asked for."""
+    returns: Floats
+    """(T,) R_t = G_t * (1 + R_pre)."""
+    predictions: tuple[tuple[str, ...], ...]
+
+    def __eq__(self, other: object) -> bool:
+        # Gymnasium's checker compares infos with ==.
+        return (
+            isinstance(other, PredictionCredit)
+            and self.predictions == other.predictions
+            and np.array_equal(self.scores, other.scores, equal_nan=True)
+            and np.array_equal(self.returns, other.returns)
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One turn. `observation` and `state_hash` describe the state before the action."""
+
+    observation: str
+    action: str
+    response: Response
+    reward: float
+    valid: bool
+    state_hash: str | None = None
+    prediction_scores: tuple[float | None, ...] = ()
+    copy_scores: tuple[float | None, ...] = ()
+    prediction_return: float = 0.0
+    advantage: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Episode:
+    task: Task
+    task_set: str
+    steps: tuple[Step, ...]
+    final_observation: str
+    success: bool
+    score: float
+    truncated: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    """Tokens sampled for a prompt. `allowed[i]` is what token i was drawn from, if restricted."""
+
+    prompt_ids: Tokens
+    token_ids: Tokens
+    logprobs: tuple[float, ...]
+    text: str
+    finish_reason: Literal["stop", "length"]
+    allowed: tuple[Tokens, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """Episodes of one task. `completions[i][t]` produced `episodes[i].steps[t]`."""
+
+    task: Task
+    episodes: tuple[Episode, ...]
+    completions: tuple[tuple[Completion, ...], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class TrainingSample:
+    """A row for the learner: policy gradient ("pg") or cross-entropy ("ce") on `token_ids`."""
+
+    prompt_ids: Tokens
+    token_ids: Tokens
+    loss: Literal["pg", "ce"]
+    weight: float = 1.0
+    """The weight of each of its tokens in the mini-batch's mean."""
+    advantage: float = 0.0
+    sampler_logprobs: tuple[float, ...] = ()
+    allowed: tuple[Tokens, ...] = ()
+
+
+class Info(TypedDict):
+    """The keys of `info`. Environments give the required ones, and wrappers add the others."""
+
+    task_id: str
+    task: str
+    admissible_actions: tuple[str, ...]
+    valid: bool
+    success: bool
+    score: float
+    response: NotRequired[Response]
+    state_hash: NotRequired[str]
+    wia: NotRequired[PredictionCredit]
+    prediction_bonus: NotRequired[float]
+    raw_observation: NotRequired[str]
+    recorded_episode: NotRequired[Episode]
+
+
+ResetResult: TypeAlias = tuple[str, dict[str, Any]]
+StepResult: TypeAlias = tuple[str, float, bool, bool, dict[str, Any]]
