@@ -1,0 +1,19 @@
+"""Gymnasium wrappers. Each works alone on any env whose observations and actions are text."""
+
+from agentgym_roleagent.wrappers.parse_reply import ParseReply
+from agentgym_roleagent.wrappers.prediction_bonus import PredictionBonus
+from agentgym_roleagent.wrappers.prompt import Prompt
+from agentgym_roleagent.wrappers.record_episodes import RecordEpisodes
+from agentgym_roleagent.wrappers.stack import wrap
+from agentgym_roleagent.wrappers.state_hash import StateHash
+from agentgym_roleagent.wrappers.world_in_agent import WorldInAgent
+
+__all__ = [
+    "ParseReply",
+    "PredictionBonus",
+    "Prompt",
+    "RecordEpisodes",
+    "StateHash",
+    "WorldInAgent",
+    "wrap",
+]

@@ -32,7 +32,9 @@ class Expert:
         self._treatment = TREATMENTS.get(goal.kind)
         self._rng = random.Random(seed)
         self._receptacles: list[str] = []
-        self._contents = {name: set(scene.contents[name]) for name in scene.contents} if scene else {}
+        self._contents = (
+            {name: set(scene.contents[name]) for name in scene.contents} if scene else {}
+        )
         self._held: str | None = None
         self._treated: set[str] = set()
         self._admissible: tuple[str, ...] = ()
@@ -116,7 +118,9 @@ class Expert:
         return max(targets, key=lambda name: len(self._delivered(name) - {self._held}))
 
     def _delivered(self, receptacle: str) -> set[str]:
-        return {name for name in self._contents.get(receptacle, ()) if _type(name) == self._goal.item}
+        return {
+            name for name in self._contents.get(receptacle, ()) if _type(name) == self._goal.item
+        }
 
     def _known(self, type_: str) -> list[tuple[str, str]]:
         return [

@@ -94,7 +94,9 @@ def _draw_goal(kind: str, rng: random.Random) -> tuple[str, Goal]:
     return room_type, Goal(kind, item, rng.choice(targets))
 
 
-def _furnish(room_type: str, goal: Goal, receptacles: int, things: int, rng: random.Random) -> _Room:
+def _furnish(
+    room_type: str, goal: Goal, receptacles: int, things: int, rng: random.Random
+) -> _Room:
     items = ROOMS[room_type]
     furniture = sorted({place for item in items.values() for place in item.places})
     sources = [place for place in ITEMS[goal.item].places if place != goal.target]

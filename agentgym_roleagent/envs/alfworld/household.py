@@ -28,9 +28,7 @@ ROOMS = {
             "countertop diningtable fridge garbagecan microwave sinkbasin",
             "cleanable heatable coolable sliceable",
         ),
-        **_items(
-            "bread", "countertop diningtable fridge microwave", "heatable coolable sliceable"
-        ),
+        **_items("bread", "countertop diningtable fridge microwave", "heatable coolable sliceable"),
         **_items(
             "lettuce", "countertop diningtable fridge sinkbasin", "cleanable coolable sliceable"
         ),
@@ -40,7 +38,9 @@ ROOMS = {
             "cleanable heatable coolable",
         ),
         **_items(
-            "bowl pan pot", "cabinet countertop diningtable fridge stoveburner", "cleanable coolable"
+            "bowl pan pot",
+            "cabinet countertop diningtable fridge stoveburner",
+            "cleanable coolable",
         ),
         **_items("fork knife spoon", "countertop diningtable drawer sinkbasin", "cleanable"),
         **_items("peppershaker saltshaker", "cabinet countertop diningtable drawer shelf"),

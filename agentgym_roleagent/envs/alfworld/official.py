@@ -11,7 +11,17 @@ from agentgym_roleagent._support import require_extra
 from agentgym_roleagent.envs.alfworld.game import Game
 
 _LOCK = threading.Lock()
-_STATE_PREDICATES = {"atlocation", "holds", "inreceptacle", "opened", "isclean", "ishot", "iscool", "issliced", "istoggled"}
+_STATE_PREDICATES = {
+    "atlocation",
+    "holds",
+    "inreceptacle",
+    "opened",
+    "isclean",
+    "ishot",
+    "iscool",
+    "issliced",
+    "istoggled",
+}
 
 
 @contextlib.contextmanager

@@ -1,0 +1,14 @@
+"""The `roleagent` command."""
+
+import typer
+
+from agentgym_roleagent.cli import data, train
+
+app = typer.Typer(
+    help="Train and evaluate LLM agents in text environments.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(train.train)
+app.add_typer(data.app, name="data")

@@ -1,0 +1,72 @@
+"""The forward pass and the policy's distribution, shared by the sampler and the learner."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from agentgym_roleagent.types import Tokens
+
+# Finite, so that 0 * log(0) in the entropy and its gradient stay finite too.
+_EXCLUDED = -1e9
+
+
+class CausalLM:
+    """A Hugging Face causal model with float32 weights, computing in bfloat16 if asked."""
+
+    def __init__(self, module: Any, *, bfloat16: bool = False) -> None:
+        # Dropout stays off in training too: it would make the learner disagree with the sampler.
+        self.module = module.eval()
+        self.device: torch.device = module.device
+        self._bfloat16 = bfloat16
+        self._accepts = set(inspect.signature(module.forward).parameters)
+        # The name depends on the release of transformers.
+        self._cache_name = "cache" if "cache" in self._accepts else "past_key_values"
+
+    @property
+    def context(self) -> int | None:
+        return getattr(self.module.config.get_text_config(), "max_position_embeddings", None)
+
+    def pad_left(self, rows: Sequence[Tokens]) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return token ids and the attention mask, with every row ending in the last column."""
+        width = max(map(len, rows))
+        ids = torch.tensor([(0,) * (width - len(row)) + row for row in rows], device=self.device)
+        padding = torch.tensor([width - len(row) for row in rows], device=self.device)
+        return ids, (torch.arange(width, device=self.device) >= padding[:, None]).long()
+
+    def forward(
+        self,
+        ids: torch.Tensor,
+        mask: torch.Tensor,
+        keep: int,
+        *,
+        use_cache: bool = False,
+        cache: Any = None,
+    ) -> tuple[torch.Tensor, Any]:
+        """Return the logits of the last `keep` positions, and the key-value cache if any."""
+        optional = {
+            "position_ids": (mask.cumsum(-1) - 1).clamp(min=0)[:, -ids.shape[1] :],
+            "logits_to_keep": keep,
+            "use_cache": use_cache,
+        }
+        arguments = {name: value for name, value in optional.items() if name in self._accepts}
+        if cache is not None:
+            arguments[self._cache_name] = cache
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._bfloat16):
+            output = self.module(input_ids=ids, attention_mask=mask, **arguments)
+        return output.logits[:, -keep:], output.get(self._cache_name)
+
+
+def policy_logprobs(
+    logits: torch.Tensor, temperature: float | torch.Tensor, allowed: Sequence[Tokens]
+) -> torch.Tensor:
+    """Log-probabilities (N, V) at a temperature. A non-empty `allowed[n]` restricts row n."""
+    scaled = logits.float() / temperature
+    if any(allowed):
+        restricted = torch.tensor([bool(tokens) for tokens in allowed], device=logits.device)
+        excluded = restricted[:, None].repeat(1, logits.shape[1])
+        rows = [row for row, tokens in enumerate(allowed) for _ in tokens]
+        excluded[rows, [token for tokens in allowed for token in tokens]] = False
+        scaled = scaled.masked_fill(excluded, _EXCLUDED)
+    return scaled.log_softmax(-1)

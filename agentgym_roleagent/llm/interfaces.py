@@ -1,0 +1,38 @@
+"""The two views of a model: messages to text for roles, and token ids to ids for training."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
+
+from agentgym_roleagent.types import Completion, Tokens
+
+Messages: TypeAlias = Sequence[Mapping[str, str]]
+
+
+class ChatModel(Protocol):
+    def chat(self, conversations: Sequence[Messages]) -> Sequence[str]:
+        """Reply to each conversation, a list of `{"role": ..., "content": ...}`."""
+
+
+@dataclass(frozen=True, slots=True)
+class SampleRequest:
+    prompt_ids: Tokens
+    seed: int
+    max_new_tokens: int
+    temperature: float
+    """0 decodes greedily."""
+    choices: tuple[Tokens, ...] = ()
+    """If given, the completion must begin with one of these."""
+
+
+class Sampler(Protocol):
+    def encode_prompt(self, messages: Messages) -> Tokens: ...
+
+    def encode_reply(self, text: str, *, finished: bool = True) -> Tokens:
+        """A `finished` reply ends with the token that ends the model's turn."""
+
+    def sample(self, requests: Sequence[SampleRequest]) -> list[Completion]: ...
+
+
+def user_turn(prompt: str) -> Messages:
+    return [{"role": "user", "content": prompt}]

@@ -1,0 +1,51 @@
+"""The predictor of World-In-Agent: says what will be observed after an action."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from agentgym_roleagent.llm.interfaces import ChatModel, user_turn
+from agentgym_roleagent.response import split_predictions
+from agentgym_roleagent.roles.situation import Situation, describe
+
+
+@dataclass(frozen=True, slots=True)
+class PredictionRequest:
+    """What was visible at a step, the command taken, and how many observations to predict."""
+
+    situation: Situation
+    command: str
+    horizon: int
+
+
+class Predictor:
+    """Asks a chat model for predictions; pass it to `WorldInAgent(predictor=...)`."""
+
+    def __init__(self, chat_model: ChatModel, *, history: int = 2, compact: bool = False) -> None:
+        self._chat_model = chat_model
+        self._history = history
+        self._compact = compact
+
+    def __call__(self, requests: Sequence[PredictionRequest]) -> list[tuple[str, ...]]:
+        prompts = [prediction_prompt(each, self._history, self._compact) for each in requests]
+        replies = self._chat_model.chat([user_turn(prompt) for prompt in prompts])
+        return [split_predictions(reply)[1] for reply in replies]
+
+
+def prediction_prompt(request: PredictionRequest, history: int, compact: bool) -> str:
+    seen = describe(request.situation, history, compact=compact)
+    if compact:
+        return f"{seen} | predict {request.command}"
+    return (
+        f"An agent is completing a task in a text environment.\n\n{seen}\n\n"
+        f"The agent now takes this action: {request.command or '(none)'}\n\n"
+        f"In the environment's own words, {prediction_instruction(request.horizon)}"
+    )
+
+
+def prediction_instruction(horizon: int) -> str:
+    if horizon == 1:
+        return "write the observation that you expect next inside <predict></predict>."
+    return (
+        f"write the next {horizon} observations that you expect, in order, each inside its own "
+        "<predict></predict>."
+    )

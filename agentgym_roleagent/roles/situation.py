@@ -1,0 +1,40 @@
+"""All that an agent has seen at one step, and how a prompt shows it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class Situation:
+    task: str
+    turns: tuple[tuple[str, str], ...]
+    """Each earlier observation, with the command executed after it."""
+    observation: str
+    admissible_actions: tuple[str, ...] = ()
+
+
+def first_situation(observation: str, info: Mapping[str, Any]) -> Situation:
+    """Where an env names no task, its first observation stands for one."""
+    admissible = tuple(info.get("admissible_actions", ()))
+    return Situation(info.get("task", observation), (), observation, admissible)
+
+
+def next_situation(
+    situation: Situation, command: str, observation: str, info: Mapping[str, Any]
+) -> Situation:
+    turns = (*situation.turns, (situation.observation, command))
+    return Situation(situation.task, turns, observation, tuple(info.get("admissible_actions", ())))
+
+
+def describe(situation: Situation, history: int, *, compact: bool) -> str:
+    """Show the last `history` turns. The compact form keeps only their commands."""
+    first = max(len(situation.turns) - history, 0)
+    recent = situation.turns[first:]
+    if compact:
+        commands = [command for _, command in recent]
+        return " | ".join([situation.task, *commands, situation.observation])
+    lines = [f"Task: {situation.task}", f"Steps taken so far: {len(situation.turns)}"]
+    for number, (observation, command) in enumerate(recent, start=first + 1):
+        lines += [f"Observation {number}: {observation}", f"Action {number}: {command or '(none)'}"]
+    return "\n".join([*lines, f"Current observation: {situation.observation}"])

@@ -1,0 +1,73 @@
+"""A model as one episode sees it: the policy that acts, and the chat model behind its roles."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from agentgym_roleagent._support import derive_seed
+from agentgym_roleagent.llm.batcher import Line
+from agentgym_roleagent.llm.interfaces import Messages, Sampler, SampleRequest, user_turn
+from agentgym_roleagent.response import tag_predictions
+from agentgym_roleagent.roles.actor import write_reply
+from agentgym_roleagent.types import Completion, Response, Tokens
+
+_PREDICT_TAG = "<predict>"
+
+
+@dataclass(frozen=True, slots=True)
+class Decoding:
+    temperature: float
+    max_new_tokens: int
+    max_role_tokens: int
+    style: str
+    restrict_actions: bool
+    inline_predictions: bool
+
+
+def encode_reply(sampler: Sampler, response: Response, decoding: Decoding) -> Tokens:
+    """The tokens of a reply, split exactly as restricted decoding would offer them."""
+    opening = _encode_action(sampler, response, decoding)
+    if not decoding.inline_predictions:
+        return opening
+    rest = tag_predictions(response.predictions).removeprefix(_PREDICT_TAG)
+    return opening + sampler.encode_reply(rest)
+
+
+def _encode_action(sampler: Sampler, response: Response, decoding: Decoding) -> Tokens:
+    text = write_reply(response, decoding.style)
+    if decoding.inline_predictions:
+        return sampler.encode_reply(text + _PREDICT_TAG, finished=False)
+    return sampler.encode_reply(text)
+
+
+class Agent:
+    def __init__(self, sampler: Sampler, decoding: Decoding) -> None:
+        self._sampler = sampler
+        self._decoding = decoding
+
+    def begin_episode(self, line: Line, seed: int) -> None:
+        self._line = line
+        self._seeds = (derive_seed(seed, call) for call in itertools.count())
+
+    def act(self, prompt: str, info: Mapping[str, Any]) -> Completion:
+        decoding = self._decoding
+        commands = info.get("admissible_actions", ()) if decoding.restrict_actions else ()
+        choices = tuple(
+            _encode_action(self._sampler, Response(command=command), decoding)
+            for command in commands
+        )
+        request = self._request(user_turn(prompt), decoding.max_new_tokens, choices)
+        return self._line.sample([request])[0]
+
+    def chat(self, conversations: Sequence[Messages]) -> list[str]:
+        limit = self._decoding.max_role_tokens
+        requests = [self._request(messages, limit) for messages in conversations]
+        return [completion.text for completion in self._line.sample(requests, deferred=True)]
+
+    def _request(
+        self, messages: Messages, max_new_tokens: int, choices: tuple[Tokens, ...] = ()
+    ) -> SampleRequest:
+        prompt_ids = self._sampler.encode_prompt(messages)
+        temperature = self._decoding.temperature
+        return SampleRequest(prompt_ids, next(self._seeds), max_new_tokens, temperature, choices)

@@ -1,0 +1,79 @@
+"""Plays groups of episodes side by side, one thread and one env for each."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+
+from agentgym_roleagent._support import derive_seed
+from agentgym_roleagent.llm.batcher import Batcher, Line
+from agentgym_roleagent.llm.interfaces import ChatModel, Sampler
+from agentgym_roleagent.response import has_closed_action
+from agentgym_roleagent.rollout.agent import Agent, Decoding
+from agentgym_roleagent.types import Completion, Episode, Group, Task, TextEnv
+
+_Played = tuple[Episode, tuple[Completion, ...]]
+
+
+class Collector:
+    """`make_env` builds a recorded stack of wrappers around the chat model that its roles use."""
+
+    def __init__(
+        self,
+        make_env: Callable[[ChatModel], TextEnv],
+        sampler: Sampler,
+        decoding: Decoding,
+        slots: int,
+    ) -> None:
+        self._agents = [Agent(sampler, decoding) for _ in range(slots)]
+        self._envs = [make_env(agent) for agent in self._agents]
+
+    def collect(
+        self,
+        batcher: Batcher,
+        tasks: Sequence[Task],
+        group_size: int,
+        seed: int,
+        on_episode: Callable[[], None] = lambda: None,
+    ) -> list[Group]:
+        """Play each task `group_size` times. The result depends on `seed`, not on thread timing."""
+        count, slots = len(tasks) * group_size, len(self._envs)
+        played: dict[int, _Played] = {}
+
+        def work(slot: int, line: Line) -> None:
+            for index in range(slot, count, slots):
+                group = index // group_size
+                self._agents[slot].begin_episode(line, derive_seed(seed, "agent", index))
+                # A group shares the env's seed too, so that its episodes face the same world.
+                played[index] = self._play(slot, tasks[group], derive_seed(seed, "env", group))
+                on_episode()
+
+        batcher.run([functools.partial(work, slot) for slot in range(min(slots, count))])
+        groups = []
+        for number, task in enumerate(tasks):
+            members = [played[number * group_size + member] for member in range(group_size)]
+            episodes, completions = zip(*members, strict=True)
+            groups.append(Group(task, episodes, completions))
+        return groups
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+    def _play(self, slot: int, task: Task, seed: int) -> _Played:
+        env, agent = self._envs[slot], self._agents[slot]
+        prompt, info = env.reset(seed=seed, options={"task_id": task.id})
+        if info.get("task_id") != task.id:
+            raise ValueError(f"Asked for task {task.id!r}, the env began {info.get('task_id')!r}.")
+        completions = []
+        while "recorded_episode" not in info:
+            completion = agent.act(prompt, info)
+            completions.append(completion)
+            # "go to shelf 1" may be all that is left of "go to shelf 12".
+            whole = completion.finish_reason == "stop" or has_closed_action(completion.text)
+            prompt, _, _, _, info = env.step(completion.text if whole else "")
+        episode = info["recorded_episode"]
+        steps = tuple(
+            dataclasses.replace(step, action=completion.text)
+            for step, completion in zip(episode.steps, completions, strict=True)
+        )
+        return dataclasses.replace(episode, steps=steps), tuple(completions)

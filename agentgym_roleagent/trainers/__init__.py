@@ -1,0 +1,5 @@
+"""The trainer behind `roleagent train`. It needs the `train` extra."""
+
+from agentgym_roleagent._support import require_extra
+
+require_extra("train", "pydantic", "tomli_w", "torch", "transformers")

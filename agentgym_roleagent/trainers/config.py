@@ -1,0 +1,133 @@
+"""A run's settings. docs/training.md describes each one."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+TINY_MODEL = "tiny"
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+class ModelConfig(Section):
+    name: str
+    device: str = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    tiny_layers: Count = 2
+    tiny_width: Annotated[int, Field(ge=16, multiple_of=16)] = 128
+
+
+class PromptConfig(Section):
+    style: Literal["think", "action", "compact"] = "think"
+    history: Annotated[int, Field(ge=0)] = 2
+
+
+class WarmStartConfig(Section):
+    steps: Annotated[int, Field(ge=0)] = 0
+    episodes: Count = 1000
+    batch_size: Count = 32
+    learning_rate: Positive = 1e-5
+
+
+class RolloutConfig(Section):
+    tasks: Count = 16
+    group_size: Annotated[int, Field(ge=2)] = 8
+    temperature: Positive = 1.0
+    max_new_tokens: Count = 512
+    restrict_actions: bool = False
+    batch_size: Count = 128
+
+
+class AdvantageConfig(Section):
+    gamma: Fraction = 0.95
+    episode_weight: NonNegative = 1.0
+    state_weight: NonNegative | None = None
+    divide_by_std: bool = True
+    baseline: Literal["episodes", "steps"] = "episodes"
+    reward_scale: Positive = 10.0
+    invalid_penalty: NonNegative = 0.1
+    state_key: Literal["observation", "state", "similarity"] = "observation"
+    similarity_threshold: Annotated[float, Field(gt=0, le=1)] = 0.9
+
+
+class WiaConfig(Section):
+    enabled: bool = False
+    mode: Literal["separate", "inline"] = "separate"
+    horizon: Count | None = None
+    similarity: Literal["characters", "words", "difflib"] = "characters"
+    rescale: bool = True
+    audit_rate: Fraction = 0.05
+    max_new_tokens: Count = 256
+
+
+class UpdateConfig(Section):
+    learning_rate: Positive = 1e-6
+    minibatch_size: Count = 256
+    microbatch_size: Count = 8
+    clip_low: Fraction = 0.2
+    clip_high: NonNegative = 0.2
+    dual_clip: Annotated[float, Field(gt=1)] = 3.0
+    kl_weight: NonNegative = 0.01
+    entropy_weight: NonNegative = 0.001
+    average: Literal["tokens", "episodes"] = "tokens"
+    max_grad_norm: Positive = 1.0
+    weight_decay: NonNegative = 0.01
+
+
+class EvalConfig(Section):
+    env: dict[str, Any] = {}
+    temperature: NonNegative = 0.0
+    tasks: Count | None = None
+    every: Count | None = None
+
+
+class Config(Section):
+    version: Literal[1] = 1
+    seed: Annotated[int, Field(ge=0)] = 0
+    iterations: Annotated[int, Field(ge=0)] = 150
+    algorithm: Literal["grpo", "gigpo"] = "gigpo"
+    save_every: Count = 10
+    model: ModelConfig
+    env: dict[str, Any] = {}
+    prompt: PromptConfig = PromptConfig()
+    warm_start: WarmStartConfig = WarmStartConfig()
+    rollout: RolloutConfig = RolloutConfig()
+    advantage: AdvantageConfig = AdvantageConfig()
+    wia: WiaConfig = WiaConfig()
+    update: UpdateConfig = UpdateConfig()
+    eval: EvalConfig = EvalConfig()
+
+    @property
+    def state_weight(self) -> float:
+        if self.advantage.state_weight is None:
+            return 0.0 if self.algorithm == "grpo" else 1.0
+        return self.advantage.state_weight
+
+    @model_validator(mode="after")
+    def _refuse_contradictions(self) -> Self:
+        update = self.update
+        if update.microbatch_size > update.minibatch_size:
+            raise ValueError(
+                f"update.microbatch_size ({update.microbatch_size}) cannot be larger than "
+                f"update.minibatch_size ({update.minibatch_size})."
+            )
+        if self.algorithm == "grpo" and self.state_weight:
+            raise ValueError("grpo has no state advantage: leave out advantage.state_weight.")
+        if self.wia.enabled and not self.state_weight:
+            raise ValueError(
+                "wia.enabled would do nothing: WIA acts on the state advantage, so it needs "
+                "algorithm = 'gigpo' and an advantage.state_weight above 0."
+            )
+        if self.rollout.restrict_actions and self.prompt.style == "think":
+            raise ValueError(
+                "rollout.restrict_actions leaves no room for reasoning: set prompt.style to "
+                "'action' or 'compact'."
+            )
+        return self

@@ -1,0 +1,117 @@
+"""Scripted play through the training stack: examples to imitate, and prompts to size up."""
+
+import dataclasses
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from agentgym_roleagent._support import derive_seed
+from agentgym_roleagent.llm.interfaces import Sampler, user_turn
+from agentgym_roleagent.response import tag_predictions
+from agentgym_roleagent.roles.actor import write_reply
+from agentgym_roleagent.roles.predictor import PredictionRequest, prediction_prompt
+from agentgym_roleagent.roles.situation import first_situation, next_situation
+from agentgym_roleagent.rollout.agent import Decoding, encode_reply
+from agentgym_roleagent.trainers.config import Config
+from agentgym_roleagent.types import Response, Task, TextEnv, TrainingSample
+from agentgym_roleagent.wrappers.record_episodes import task_set_of
+
+_Player = Callable[[str, Mapping[str, Any]], Response]
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """One step. With WIA on, the response's predictions are the observations that followed."""
+
+    prompt: str
+    response: Response
+    admissible_actions: tuple[str, ...]
+    prediction_prompt: str | None
+
+
+def demonstrate(env: TextEnv, tasks: Sequence[Task], config: Config) -> list[Example]:
+    """The steps of the episodes that the env's expert wins, using only what an agent sees."""
+    if not hasattr(env.unwrapped, "expert"):
+        raise ValueError(f"{task_set_of(env)} has no expert to imitate; set warm_start.steps=0.")
+    examples = []
+    for task, seed in _draw(tasks, config.warm_start.episodes, config.seed):
+        start = env.reset(seed=seed, options={"task_id": task.id})
+        steps, success = _play(env, start, env.unwrapped.expert(seed=seed), config)
+        examples += steps if success else []
+    if not examples:
+        raise ValueError("The expert won no episode to imitate; raise env.max_episode_steps.")
+    return examples
+
+
+def wander(env: TextEnv, tasks: Sequence[Task], episodes: int, config: Config) -> list[Example]:
+    """The steps of episodes played at random."""
+    rng = random.Random(config.seed)
+
+    def player(_: str, info: Mapping[str, Any]) -> Response:
+        return Response(command=rng.choice(info.get("admissible_actions") or ("",)))
+
+    examples = []
+    for task, seed in _draw(tasks, episodes, config.seed):
+        examples += _play(env, env.reset(seed=seed, options={"task_id": task.id}), player, config)[
+            0
+        ]
+    return examples
+
+
+def texts(examples: Sequence[Example], style: str) -> Iterator[str]:
+    """Everything that the model would read or write in these examples."""
+    for example in examples:
+        yield example.prompt
+        yield write_reply(example.response, style) + tag_predictions(example.response.predictions)
+        yield example.prediction_prompt or ""
+
+
+def imitation_samples(
+    examples: Sequence[Example], sampler: Sampler, decoding: Decoding
+) -> list[TrainingSample]:
+    samples = []
+    for example in examples:
+        prompt_ids = sampler.encode_prompt(user_turn(example.prompt))
+        reply_ids = encode_reply(sampler, example.response, decoding)
+        samples.append(TrainingSample(prompt_ids, reply_ids, "ce"))
+        if example.prediction_prompt is not None:
+            prompt_ids = sampler.encode_prompt(user_turn(example.prediction_prompt))
+            future_ids = sampler.encode_reply(tag_predictions(example.response.predictions))
+            # A prediction weighs as much as its action, or the long text would drown the short.
+            weight = len(reply_ids) / len(future_ids)
+            samples.append(TrainingSample(prompt_ids, future_ids, "ce", weight))
+    return samples
+
+
+def _draw(tasks: Sequence[Task], count: int, seed: int) -> Iterator[tuple[Task, int]]:
+    order = random.Random(derive_seed(seed, "scripted")).sample(tasks, len(tasks))
+    for number in range(count):
+        yield order[number % len(order)], derive_seed(seed, "scripted", number)
+
+
+def _play(
+    env: TextEnv, start: tuple[str, dict[str, Any]], player: _Player, config: Config
+) -> tuple[list[Example], bool]:
+    prompt, info = start
+    situations = [first_situation(info["raw_observation"], info)]
+    turns = []
+    while "recorded_episode" not in info:
+        response = player(info["raw_observation"], info)
+        turns.append((prompt, response))
+        prompt, _, _, _, info = env.step(write_reply(response, config.prompt.style))
+        situation = next_situation(situations[-1], response.command, info["raw_observation"], info)
+        situations.append(situation)
+
+    horizon = info["wia"].scores.shape[1] if config.wia.enabled else 0
+    examples = []
+    for step, (prompt, response) in enumerate(turns):
+        future = tuple(each.observation for each in situations[step + 1 : step + 1 + horizon])
+        question = None
+        if config.wia.enabled and config.wia.mode == "separate":
+            request = PredictionRequest(situations[step], response.command, horizon)
+            compact = config.prompt.style == "compact"
+            question = prediction_prompt(request, config.prompt.history, compact)
+        response = dataclasses.replace(response, predictions=future)
+        examples.append(Example(prompt, response, situations[step].admissible_actions, question))
+    return examples, info["recorded_episode"].success

@@ -1,0 +1,57 @@
+"""What an iteration's episodes say about whether the method is working."""
+
+import collections
+import statistics
+from collections.abc import Iterable, Sequence
+
+from agentgym_roleagent.trainers.config import AdvantageConfig
+from agentgym_roleagent.trainers.samples import state_keys
+from agentgym_roleagent.types import Episode, Group
+
+
+def rollout_metrics(groups: Sequence[Group], config: AdvantageConfig) -> dict[str, float | None]:
+    episodes = [episode for group in groups for episode in group.episodes]
+    failures = [episode for episode in episodes if not episode.success]
+    steps = [step for episode in episodes for step in episode.steps]
+    completions = [each for group in groups for row in group.completions for each in row]
+    sizes = [
+        size for group in groups for size in collections.Counter(state_keys(group, config)).values()
+    ]
+    return {
+        "episodes": len(episodes),
+        "success": _mean(episode.success for episode in episodes),
+        "episode_length": len(steps) / len(episodes),
+        "invalid": _mean(not step.valid for step in steps),
+        "unparseable": _mean(not step.response.format_ok for step in steps),
+        "cut_off": _mean(completion.finish_reason == "length" for completion in completions),
+        "groups": len(groups),
+        "groups_mixed": sum(len({each.success for each in group.episodes}) > 1 for group in groups),
+        "groups_no_signal": sum(
+            not any(step.advantage for episode in group.episodes for step in episode.steps)
+            for group in groups
+        ),
+        "state_group_mean": _mean(sizes),
+        "state_group_max": max(sizes),
+        "state_group_singletons": sizes.count(1) / len(steps),
+        "prediction_score": _mean_score(episodes, "prediction_scores"),
+        "copy_score": _mean_score(episodes, "copy_scores"),
+        "prediction_score_failed": _mean_score(failures, "prediction_scores"),
+        "copy_score_failed": _mean_score(failures, "copy_scores"),
+    }
+
+
+def success_by_kind(episodes: Sequence[Episode]) -> dict[str, float | None]:
+    return {
+        kind: _mean(episode.success for episode in episodes if episode.task.kind == kind)
+        for kind in sorted({episode.task.kind for episode in episodes})
+    }
+
+
+def _mean_score(episodes: Iterable[Episode], field: str) -> float | None:
+    steps = (step for episode in episodes for step in episode.steps)
+    return _mean(score for step in steps for score in getattr(step, field) if score is not None)
+
+
+def _mean(values: Iterable[float]) -> float | None:
+    listed = list(values)
+    return statistics.fmean(listed) if listed else None

@@ -1,0 +1,86 @@
+"""The model under training: loaded or built, placed on its device, and checked for size."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import torch
+
+from agentgym_roleagent.llm import models
+from agentgym_roleagent.llm.causal_lm import CausalLM
+from agentgym_roleagent.llm.interfaces import user_turn
+from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
+from agentgym_roleagent.rollout.agent import Decoding, encode_reply
+from agentgym_roleagent.trainers.config import TINY_MODEL, Config
+from agentgym_roleagent.trainers.demonstrations import Example
+from agentgym_roleagent.types import Response
+
+
+class Policy:
+    def __init__(self, config: Config, texts: Iterable[str]) -> None:
+        """`texts` give the tiny model its vocabulary; other models ignore them."""
+        settings = config.model
+        device = _device(settings.device)
+        if settings.name == TINY_MODEL:
+            module, self._tokenizer = models.build_tiny(
+                texts, layers=settings.tiny_layers, width=settings.tiny_width, seed=config.seed
+            )
+        else:
+            module, self._tokenizer = models.load_pretrained(settings.name)
+        self._bfloat16 = settings.precision == "bfloat16" or (
+            settings.precision == "auto"
+            and device.type == "cuda"
+            and torch.cuda.is_bf16_supported()
+        )
+        self.model = CausalLM(module.to(device), bfloat16=self._bfloat16)
+        self.sampler = TransformersSampler(
+            self.model, self._tokenizer, batch_size=config.rollout.batch_size
+        )
+        self.decoding = Decoding(
+            temperature=config.rollout.temperature,
+            max_new_tokens=config.rollout.max_new_tokens,
+            max_role_tokens=config.wia.max_new_tokens,
+            style=config.prompt.style,
+            restrict_actions=config.rollout.restrict_actions,
+            inline_predictions=config.wia.enabled and config.wia.mode == "inline",
+        )
+
+    def frozen_copy(self) -> CausalLM:
+        module = copy.deepcopy(self.model.module).requires_grad_(False)
+        return CausalLM(module, bfloat16=self._bfloat16)
+
+    def save(self, folder: Path) -> None:
+        self.model.module.save_pretrained(folder)
+        self._tokenizer.save_pretrained(folder)
+
+    def check_fits(self, examples: Sequence[Example]) -> None:
+        """Fail now if these steps' prompts or actions would be too long during training."""
+        decoding = self.decoding
+        for example in examples:
+            for prompt, reply_tokens in (
+                (example.prompt, decoding.max_new_tokens),
+                (example.prediction_prompt, decoding.max_role_tokens),
+            ):
+                if prompt is not None:
+                    prompt_tokens = len(self.sampler.encode_prompt(user_turn(prompt)))
+                    self.sampler.check_fits(prompt_tokens, reply_tokens)
+        for command in sorted({each for step in examples for each in step.admissible_actions}):
+            needed = len(encode_reply(self.sampler, Response(command=command), decoding))
+            if needed > decoding.max_new_tokens:
+                raise ValueError(
+                    f"rollout.max_new_tokens is {decoding.max_new_tokens}, but the action "
+                    f"{command!r} takes {needed} tokens."
+                )
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, index = name.partition(":")
+    if name == "cpu":
+        return torch.device(name)
+    if kind != "cuda" or not (index or "0").isdecimal():
+        raise ValueError(f"model.device must be auto, cpu, cuda or cuda:N; got {name!r}.")
+    if int(index or 0) >= torch.cuda.device_count():
+        raise ValueError(f"model.device is {name!r}, but torch finds no such GPU.")
+    return torch.device(name)

@@ -1,0 +1,72 @@
+"""Reads a TOML recipe and `key=value` overrides into a `Config`."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from agentgym_roleagent._support import did_you_mean
+from agentgym_roleagent.trainers.config import Config, Section
+
+DEMO_RECIPE = Path(__file__).with_name("demo.toml")
+
+
+def load_config(recipe: Path | None = None, overrides: Sequence[str] = ()) -> Config:
+    recipe = recipe or DEMO_RECIPE
+    try:
+        settings = tomllib.loads(recipe.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(f"{recipe} is not valid TOML in UTF-8: {error}") from None
+    for override in overrides:
+        _apply(override, settings)
+    try:
+        return Config.model_validate(settings)
+    except ValidationError as error:
+        raise ValueError("\n".join(map(_explain, error.errors()))) from None
+
+
+def _apply(override: str, settings: dict[str, Any]) -> None:
+    key, equals, text = override.partition("=")
+    if not equals or not key:
+        raise ValueError(f"An override has the form key=value; got {override!r}.")
+    *sections, name = key.strip().split(".")
+    for section in sections:
+        settings = settings.setdefault(section, {})
+        if not isinstance(settings, dict):
+            raise ValueError(f"Cannot set {key}: {section} is a value, not a section.")
+    settings[name] = _value(text)
+
+
+def _value(text: str) -> Any:
+    """Read TOML, allowing for the quotes that a shell removes and for Python's True and False."""
+    literal = text.lower() if text in ("True", "False") else text
+    try:
+        return tomllib.loads(f"value = {literal}")["value"]
+    except tomllib.TOMLDecodeError:
+        if text.startswith("[") and text.endswith("]"):
+            return [_value(item.strip()) for item in text[1:-1].split(",")]
+        return text
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        known = _keys(Config)
+        elsewhere = [each for each in known if each.endswith(f".{problem['loc'][-1]}")]
+        return f"Unknown setting {key}.{did_you_mean(key, elsewhere) or did_you_mean(key, known)}"
+    if problem["type"] == "missing":
+        return f"The setting {'model.name' if key == 'model' else key} is required."
+    if not key:
+        return str(problem["ctx"]["error"])
+    return f"{key}: {problem['msg']}; got {problem['input']!r}."
+
+
+def _keys(section: type[Section]) -> list[str]:
+    keys = []
+    for name, field in section.model_fields.items():
+        keys.append(name)
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            keys += [f"{name}.{key}" for key in _keys(field.annotation)]
+    return keys

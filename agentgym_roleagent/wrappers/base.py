@@ -1,0 +1,75 @@
+"""What the wrappers share: their base class, and their view of the rest of the stack."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import gymnasium
+from gymnasium.wrappers import TimeLimit
+
+from agentgym_roleagent.types import Response, TextEnv
+
+
+class TextWrapper(gymnasium.Wrapper[str, str, str, str], gymnasium.utils.RecordConstructorArgs):
+    inline_horizon = 0
+    """How many `<predict>` tags this wrapper takes out of an action."""
+
+    def __init__(self, env: TextEnv, **arguments: Any) -> None:
+        gymnasium.utils.RecordConstructorArgs.__init__(self, **arguments)
+        gymnasium.Wrapper.__init__(self, env)
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """Yield `env` and each wrapper inside it, outermost first."""
+    while isinstance(env, gymnasium.Wrapper):
+        yield env
+        env = env.env
+
+
+def inline_horizon(env: TextEnv) -> int:
+    return max(
+        (each.inline_horizon for each in layers(env) if isinstance(each, TextWrapper)), default=0
+    )
+
+
+def refuse_to_hide_predictions(name: str, env: TextEnv) -> None:
+    if inline_horizon(env):
+        raise ValueError(
+            f"{name} would take out the <predict> tags before the wrapper inside it could score "
+            "them. Put ParseReply innermost, and use only one wrapper that reads predictions."
+        )
+
+
+def inner_step_limit(env: TextEnv) -> int | None:
+    limits = [each._max_episode_steps for each in layers(env) if isinstance(each, TimeLimit)]
+    return min(limits, default=None)
+
+
+def outer_step_limit(wrapper: TextWrapper) -> int | None:
+    """Call from `reset`: the tightest `TimeLimit` around `wrapper`.
+
+    Such a limit ends episodes without telling the layers inside it. Gymnasium keeps no link to
+    outer wrappers, so the call stack is the only place to find it.
+    """
+    limits = []
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_code is TimeLimit.reset.__code__:
+            limit = frame.f_locals["self"]
+            if any(each is wrapper for each in layers(limit)):
+                limits.append(limit._max_episode_steps)
+    return min(limits, default=None)
+
+
+def raw_observation(observation: str, info: Mapping[str, Any]) -> str:
+    """The env's own text, whether or not a `Prompt` has replaced it."""
+    text = info.get("raw_observation", observation)
+    if not isinstance(text, str):
+        raise TypeError(f"This wrapper needs text observations; got {type(text).__name__}.")
+    return text
+
+
+def executed(action: str, info: Mapping[str, Any]) -> Response:
+    """What an action came to: `ParseReply`'s reading of it, or else the action as it stands."""
+    response = info.get("response")
+    return response if isinstance(response, Response) else Response(command=action)
