@@ -23,6 +23,8 @@ class CausalLM:
         self._accepts = set(inspect.signature(module.forward).parameters)
         # The name depends on the release of transformers.
         self._cache_name = "cache" if "cache" in self._accepts else "past_key_values"
+        # A recurrent model's cache would misread the attention mask of the whole text.
+        self._has_attention = hasattr(module.config.get_text_config(), "num_attention_heads")
 
     @property
     def context(self) -> int | None:
@@ -48,7 +50,7 @@ class CausalLM:
         optional = {
             "position_ids": (mask.cumsum(-1) - 1).clamp(min=0)[:, -ids.shape[1] :],
             "logits_to_keep": keep,
-            "use_cache": use_cache,
+            "use_cache": use_cache and self._has_attention,
         }
         arguments = {name: value for name, value in optional.items() if name in self._accepts}
         if cache is not None:

@@ -14,6 +14,7 @@ LAMP_PLACES = ("desk", "dresser", "sidetable")
 @dataclass(frozen=True, slots=True)
 class Item:
     places: tuple[str, ...]
+    """The likeliest first."""
     traits: tuple[str, ...]
 
 
@@ -25,7 +26,7 @@ ROOMS = {
     "kitchen": {
         **_items(
             "apple potato tomato",
-            "countertop diningtable fridge garbagecan microwave sinkbasin",
+            "countertop fridge diningtable sinkbasin microwave garbagecan",
             "cleanable heatable coolable sliceable",
         ),
         **_items("bread", "countertop diningtable fridge microwave", "heatable coolable sliceable"),
@@ -34,39 +35,39 @@ ROOMS = {
         ),
         **_items(
             "cup mug plate",
-            "cabinet countertop diningtable fridge microwave shelf sinkbasin",
+            "cabinet countertop diningtable sinkbasin shelf microwave fridge",
             "cleanable heatable coolable",
         ),
         **_items(
             "bowl pan pot",
-            "cabinet countertop diningtable fridge stoveburner",
+            "cabinet stoveburner countertop diningtable fridge",
             "cleanable coolable",
         ),
-        **_items("fork knife spoon", "countertop diningtable drawer sinkbasin", "cleanable"),
+        **_items("fork knife spoon", "drawer diningtable countertop sinkbasin", "cleanable"),
         **_items("peppershaker saltshaker", "cabinet countertop diningtable drawer shelf"),
     },
     "bathroom": {
         **_items(
             "cloth soapbar",
-            "bathtubbasin cabinet countertop garbagecan shelf sinkbasin toilet",
+            "countertop sinkbasin bathtubbasin cabinet shelf toilet garbagecan",
             "cleanable",
         ),
         **_items(
             "candle soapbottle spraybottle toiletpaper",
-            "cabinet countertop drawer garbagecan shelf toilet",
+            "cabinet countertop toilet shelf drawer garbagecan",
         ),
     },
     "bedroom": {
-        **_items("alarmclock", "desk dresser shelf sidetable"),
-        **_items("book cellphone laptop", "bed desk drawer dresser sidetable"),
-        **_items("cd pen pencil", "desk drawer dresser garbagecan shelf sidetable"),
+        **_items("alarmclock", "sidetable desk dresser shelf"),
+        **_items("book cellphone laptop", "bed desk sidetable dresser drawer"),
+        **_items("cd pen pencil", "desk drawer shelf sidetable dresser garbagecan"),
     },
     "living room": {
         **_items(
-            "creditcard keychain watch", "coffeetable drawer dresser safe shelf sidetable sofa"
+            "creditcard keychain watch", "coffeetable sidetable dresser drawer shelf sofa safe"
         ),
-        **_items("newspaper pillow remotecontrol", "armchair coffeetable sidetable sofa"),
-        **_items("statue vase", "coffeetable dresser shelf sidetable"),
+        **_items("newspaper pillow remotecontrol", "sofa armchair coffeetable sidetable"),
+        **_items("statue vase", "shelf sidetable coffeetable dresser"),
     },
 }
 

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint
+
+demo: .venv/.train
+	$(BIN)/roleagent train
+
+test: .venv/.all
+	$(BIN)/pytest --numprocesses 2
+
+lint: .venv/.all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.train: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) ".[train]"
+	touch $@
+
+.venv/.all: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) ".[all,dev]"
+	touch $@ .venv/.train

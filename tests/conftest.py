@@ -1,0 +1,32 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Test processes run side by side, so each keeps to one core.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["TOKENIZERS_PARALLELISM"] = "false"
+
+settings.register_profile("quick", max_examples=100, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def private_folders(tmp_path, tmp_path_factory, monkeypatch):
+    """Keep tests away from the user's games and index."""
+    monkeypatch.setenv("ALFWORLD_DATA", str(tmp_path / "alfworld-data"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    # Moving the cache must not make every run download its models again.
+    monkeypatch.setenv(
+        "HF_HOME", os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface"))
+    )
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    folder = os.environ.get("ROLEAGENT_TEST_DATA")
+    if not folder:
+        pytest.skip("set ROLEAGENT_TEST_DATA to the public test data (docs/architecture.md)")
+    return Path(folder)

@@ -1,0 +1,33 @@
+"""The example scripts, and the Python in the README and the docs."""
+
+import re
+import runpy
+
+import gymnasium
+import pytest
+from gymnasium.utils.env_checker import check_env
+from helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SNIPPETS = [
+    pytest.param(code, id=f"{page.name}-{number}")
+    for page in PAGES
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+]
+
+
+@pytest.mark.filterwarnings("ignore:No official ALFWorld games")
+@pytest.mark.parametrize("code", SNIPPETS)
+def test_python_in_the_docs_runs(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(code, {})
+
+
+def test_credit_for_any_agent():
+    result = runpy.run_path(str(ROOT / "wrappers/credit_for_any_agent.py"))
+    assert result["advantages"].max() > 1 and result["best"].prediction_return > 0
+
+
+def test_the_example_env_passes_gymnasiums_checker(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "envs")
+    check_env(gymnasium.make("recycling:Recycling-v0").unwrapped)

@@ -1,0 +1,117 @@
+import json
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agentgym_roleagent.response import parse_response
+from agentgym_roleagent.types import Response
+
+words = st.text("abcé 12", min_size=1).map(str.strip).filter(bool)
+
+
+@pytest.mark.parametrize(
+    ("reply", "command"),
+    [
+        ("<Action>\n go to desk 1 \n</ACTION>", "go to desk 1"),
+        ("<action>one</action><action>two</action>", "one"),
+        ("<think>Not <action>this</action>.</think><action>that</action>", "that"),
+        ("I put it in <action> tags: <action>look</action>", "look"),
+        ("Not <action>this</action>.</think><action>that</action>", "that"),
+        ("<think>Left open. <action>look</action>", "look"),
+        ("<action>\naction_choice: 'open safe 1'\naction_parameters: {}\n</action>", "open safe 1"),
+        ("<action>Action : click[< prev]</action>", "click[< prev]"),
+        ("<action>cd src\nls > files</action>", "cd src\nls > files"),
+        ("<action>'a' or 'b'</action>", "'a' or 'b'"),
+        ("Thought: hm.\nAction: look\nObservation: a desk\nAction: wait", "look"),
+        ("Thought 2: hm.\r\nAction 2: Search[Paris]\r\n", "Search[Paris]"),
+        ("**Action:** `look`", "look"),
+        ("Action:\nlook", "look"),
+        ("> think: first the desk\n> go to desk 1", "go to desk 1"),
+        (" put mug 1 in/on desk 1\n", "put mug 1 in/on desk 1"),
+        ("search[red shoes, size 9, price < 60.00]", "search[red shoes, size 9, price < 60.00]"),
+        ("<think>Easy.</think> <answer> Paris </answer>", "<answer> Paris </answer>"),
+        ("look<predict>You see a", "look"),
+        ("<predict><action>no</action></predict><action>yes</action>", "yes"),
+    ],
+)
+def test_replies_with_an_action(reply, command):
+    response = parse_response(reply)
+    assert (response.command, response.format_ok) == (command, True)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "",
+        "<action> </action>",
+        "<action>go to cabinet 1",
+        "<think>I could\nAction: go to desk 1",
+        "<think>Perhaps <action>look</action>, or else",
+        "<think>Done.</think>",
+        "<think>Done.</think>\nSo now go to",
+        "<think><action>look</action></think>",
+        "Thought: go to desk 1",
+        "I think I should go to desk 1",
+        "The mug is not here.\ngo to desk 1",
+        "search[red sho",
+        "<answer>Par",
+    ],
+)
+def test_replies_with_none(reply):
+    response = parse_response(reply)
+    assert (response.command, response.format_ok) == ("", False)
+
+
+@given(words, words, st.lists(words, max_size=3))
+def test_a_reply_comes_apart_into_what_it_was_made_of(reasoning, command, predictions):
+    tags = "".join(f"\n<predict>{text}</predict>" for text in predictions)
+    reply = f"<think>{reasoning}</think>\n<action>{command}</action>{tags}"
+    assert parse_response(reply) == Response(reasoning, command, tuple(predictions))
+    for end in range(len(reply)):
+        whole = "</action>" in reply[:end]
+        assert parse_response(reply[:end]).command == (command if whole else "")
+
+
+fragments = ["<think>", "</think>", "<action>", "</action>", "<predict>", "</predict>", "Action:"]
+
+
+@given(st.lists(st.sampled_from([*fragments, "\n"]) | st.text()).map("".join))
+def test_any_text_parses(reply):
+    response = parse_response(reply)
+    assert response.format_ok == bool(response.command)
+    assert response.command == response.command.strip()
+
+
+def test_real_alfworld_replies(test_data):
+    files = sorted((test_data / "transcripts/alfworld").glob("*.json"))
+    steps = [step for file in files for step in json.loads(file.read_text())["trajectory"]["steps"]]
+    assert len(steps) > 800
+    for output in (step["agent_output"] for step in steps):
+        # Where a reply has no action, the recording agent sent a default in its place.
+        expected = output["action"] if "</action>" in output["raw_response"] else ""
+        assert parse_response(output["raw_response"]).command == expected
+
+
+def test_real_webshop_replies(test_data):
+    replies = [
+        step["action"]
+        for file in (test_data / "transcripts/webshop").glob("*.json")
+        for episode in json.loads(file.read_text())["trajectories"]
+        for step in episode["steps"]
+    ]
+    assert len(replies) > 2000
+    for reply in replies:
+        command = parse_response(reply).command
+        assert bool(command) == ("</action>" in reply)
+        assert re.search(rf"<action>\s*(Action : )?{re.escape(command)}\s*</", reply) or not command
+
+
+def test_real_search_replies(test_data):
+    lines = (test_data / "transcripts/search.jsonl").read_text().splitlines()
+    finished = [row for row in map(json.loads, lines) if row["stop_reason_final"] == "finished"]
+    assert len(finished) > 400
+    for row in finished:
+        command = parse_response(row["gen_text_store"]).command
+        assert command == f"<answer>{row['pred_ans']}</answer>"
