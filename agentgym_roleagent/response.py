@@ -21,10 +21,12 @@ _CUT_OFF_PREDICTION = re.compile(r"<predict>(?:(?!</?(?:action|think|predict)>).
 _THINK_TAG = re.compile(r"<(/?)think(?:ing)?>", _FLAGS)
 # Search envs take these whole, tags and all, as their commands.
 _TAGGED_COMMAND = re.compile(r"<(search|answer)>(?:(?!<\1>).)*?</\1>", _FLAGS)
-_LABEL = r"[*#]*[ \t]*action(?:_choice| \d+)?[ \t]*\**:(?:\*\*)?[ \t]*"
-_ACTION_LINE = re.compile(rf"^[ \t]*(?:{_LABEL}\n?|> (?!think:))(.*)", re.IGNORECASE | re.MULTILINE)
+_LABEL = r"[*#]*+[ \t]*+action(?:_choice| \d+)?[ \t]*\**:(?:\*\*)?[ \t]*"
+_ACTION_LINE = re.compile(
+    rf"^[ \t]*+(?:{_LABEL}\n?|> (?!think:))(.*)", re.IGNORECASE | re.MULTILINE
+)
 _LEADING_LABEL = re.compile(rf"\A{_LABEL}\s*", re.IGNORECASE)
-_NO_PARAMETERS = re.compile(r"\s*action_parameters:\s*\{\}\Z")
+_NO_PARAMETERS = re.compile(r"action_parameters:\s*\{\}\Z")
 _QUOTED = re.compile(r"(['\"`])((?:(?!\1).)+)\1")
 _CALL = re.compile(r"\w+\[.*\]|\w+\(.*\)")
 _PROSE = re.compile(r"[<>\[\]]|[.,:!?] |[,:]$|^(?:I|I'\w+|Let|The|To|We) ")

@@ -7,6 +7,8 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
+__all__ = ["Episode", "Info", "PredictionCredit", "Response", "Step", "Task"]
+
 Floats: TypeAlias = NDArray[np.float64]
 Tokens: TypeAlias = tuple[int, ...]
 TextEnv: TypeAlias = gymnasium.Env[str, str]

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 
 from agentgym_roleagent.spaces import TextSpace
-from agentgym_roleagent.types import Info, ResetResult, Response, StepResult, Task
+from agentgym_roleagent.types import Info, Response, Task
 
 BINS = {"jar": "glass", "bottle": "glass", "box": "paper", "letter": "paper", "can": "metal"}
 ACTIONS = ("use glass", "use metal", "use paper")
@@ -30,14 +30,14 @@ class Recycling(gymnasium.Env[str, str]):
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> ResetResult:
+    ) -> tuple[str, dict[str, Any]]:
         super().reset(seed=seed)
         by_id = {task.id: task for task in self.tasks}
         self._task = by_id[(options or {}).get("task_id") or self.np_random.choice(list(by_id))]
         self._left = self._task.id.split("-")
         return self._observe(valid=True)
 
-    def step(self, action: str) -> StepResult:
+    def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
         if action == f"use {BINS[self._left[0]]}":
             self._left.pop(0)
         observation, info = self._observe(valid=action in ACTIONS)
@@ -52,7 +52,7 @@ class Recycling(gymnasium.Env[str, str]):
 
         return player
 
-    def _observe(self, valid: bool) -> ResetResult:
+    def _observe(self, valid: bool) -> tuple[str, dict[str, Any]]:
         done = not self._left
         info = Info(
             task_id=self._task.id,

@@ -88,10 +88,14 @@ def test_real_alfworld_replies(test_data):
     files = sorted((test_data / "transcripts/alfworld").glob("*.json"))
     steps = [step for file in files for step in json.loads(file.read_text())["trajectory"]["steps"]]
     assert len(steps) > 800
-    for output in (step["agent_output"] for step in steps):
-        # Where a reply has no action, the recording agent sent a default in its place.
-        expected = output["action"] if "</action>" in output["raw_response"] else ""
-        assert parse_response(output["raw_response"]).command == expected
+    outputs = [step["agent_output"] for step in steps]
+    pairs = [(parse_response(each["raw_response"]).command, each["action"]) for each in outputs]
+    # The recording agent sent "look" for five replies with no action, and for two that had one.
+    assert sorted(pair for pair in pairs if pair[0] != pair[1]) == [
+        *[("", "look")] * 5,
+        ("take book 1 from dresser 1", "look"),
+        ("take spatula 1 from countertop 3", "look"),
+    ]
 
 
 def test_real_webshop_replies(test_data):
@@ -105,7 +109,10 @@ def test_real_webshop_replies(test_data):
     for reply in replies:
         command = parse_response(reply).command
         assert bool(command) == ("</action>" in reply)
-        assert re.search(rf"<action>\s*(Action : )?{re.escape(command)}\s*</", reply) or not command
+        assert (
+            re.search(rf"<action>\s*(Action [0-9]*: )?{re.escape(command)}\s*</", reply)
+            or not command
+        )
 
 
 def test_real_search_replies(test_data):

@@ -1,7 +1,8 @@
-"""Shows a user's mistake as a message, not a traceback."""
+"""Shows errors and warnings as plain messages, without tracebacks or source lines."""
 
 import contextlib
 import os
+import warnings
 from collections.abc import Iterator
 
 import typer
@@ -9,6 +10,8 @@ import typer
 
 @contextlib.contextmanager
 def plain_errors() -> Iterator[None]:
+    usual_format = warnings.formatwarning
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         yield
     except (ValueError, OSError, ImportError, FloatingPointError) as error:
@@ -16,3 +19,5 @@ def plain_errors() -> Iterator[None]:
             raise
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(1) from None
+    finally:
+        warnings.formatwarning = usual_format

@@ -8,7 +8,7 @@ from typing import Any
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.llm.batcher import Line
 from agentgym_roleagent.llm.interfaces import Messages, Sampler, SampleRequest, user_turn
-from agentgym_roleagent.response import tag_predictions
+from agentgym_roleagent.response import has_closed_action, split_predictions, tag_predictions
 from agentgym_roleagent.roles.actor import write_reply
 from agentgym_roleagent.types import Completion, Response, Tokens
 
@@ -50,7 +50,8 @@ class Agent:
         self._line = line
         self._seeds = (derive_seed(seed, call) for call in itertools.count())
 
-    def act(self, prompt: str, info: Mapping[str, Any]) -> Completion:
+    def act(self, prompt: str, info: Mapping[str, Any]) -> tuple[Completion, str]:
+        """Return what the model wrote, and the part of it that is safe to send to the env."""
         decoding = self._decoding
         commands = info.get("admissible_actions", ()) if decoding.restrict_actions else ()
         choices = tuple(
@@ -58,7 +59,15 @@ class Agent:
             for command in commands
         )
         request = self._request(user_turn(prompt), decoding.max_new_tokens, choices)
-        return self._line.sample([request])[0]
+        [completion] = self._line.sample([request])
+        reply = completion.text
+        if completion.finish_reason == "length" and not has_closed_action(reply):
+            # "go to shelf 1" may be all that is left of "go to shelf 12".
+            reply = ""
+        elif choices and decoding.inline_predictions:
+            # Stray text among the predictions must not become part of the chosen action.
+            reply = reply.partition(_PREDICT_TAG)[0] + tag_predictions(split_predictions(reply)[1])
+        return completion, reply
 
     def chat(self, conversations: Sequence[Messages]) -> list[str]:
         limit = self._decoding.max_role_tokens

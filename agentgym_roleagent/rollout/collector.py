@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.llm.batcher import Batcher, Line
 from agentgym_roleagent.llm.interfaces import ChatModel, Sampler
-from agentgym_roleagent.response import has_closed_action
 from agentgym_roleagent.rollout.agent import Agent, Decoding
 from agentgym_roleagent.types import Completion, Episode, Group, Task, TextEnv
 
@@ -66,11 +65,9 @@ class Collector:
             raise ValueError(f"Asked for task {task.id!r}, the env began {info.get('task_id')!r}.")
         completions = []
         while "recorded_episode" not in info:
-            completion = agent.act(prompt, info)
+            completion, reply = agent.act(prompt, info)
             completions.append(completion)
-            # "go to shelf 1" may be all that is left of "go to shelf 12".
-            whole = completion.finish_reason == "stop" or has_closed_action(completion.text)
-            prompt, _, _, _, info = env.step(completion.text if whole else "")
+            prompt, _, _, _, info = env.step(reply)
         episode = info["recorded_episode"]
         steps = tuple(
             dataclasses.replace(step, action=completion.text)

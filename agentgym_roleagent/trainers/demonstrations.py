@@ -15,6 +15,7 @@ from agentgym_roleagent.roles.situation import first_situation, next_situation
 from agentgym_roleagent.rollout.agent import Decoding, encode_reply
 from agentgym_roleagent.trainers.config import Config
 from agentgym_roleagent.types import Response, Task, TextEnv, TrainingSample
+from agentgym_roleagent.wrappers.predicting import default_horizon
 from agentgym_roleagent.wrappers.record_episodes import task_set_of
 
 _Player = Callable[[str, Mapping[str, Any]], Response]
@@ -103,7 +104,7 @@ def _play(
         situation = next_situation(situations[-1], response.command, info["raw_observation"], info)
         situations.append(situation)
 
-    horizon = info["wia"].scores.shape[1] if config.wia.enabled else 0
+    horizon = (config.wia.horizon or default_horizon(env)) if config.wia.enabled else 0
     examples = []
     for step, (prompt, response) in enumerate(turns):
         future = tuple(each.observation for each in situations[step + 1 : step + 1 + horizon])

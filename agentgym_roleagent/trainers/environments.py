@@ -21,18 +21,14 @@ _DEFAULT_ID = "RoleAgent-ALFWorld-v0"
 
 
 def make_stack(config: Config, *, held_out: bool, chat_model: ChatModel | None = None) -> TextEnv:
-    """The wrapped env. WIA's separate predictor is included only with a `chat_model` to ask."""
+    """The wrapped env. Separate WIA is included only with a `chat_model` to ask."""
     wia: dict[str, Any] | None = None
-    if config.wia.enabled:
+    if config.wia.enabled and (config.wia.mode == "inline" or chat_model is not None):
         wia = config.wia.model_dump(include={"horizon", "similarity", "rescale", "audit_rate"})
         wia["gamma"] = config.advantage.gamma
-        if config.wia.mode == "separate":
+        if config.wia.mode == "separate" and chat_model is not None:
             compact = config.prompt.style == "compact"
-            wia["predictor"] = (
-                Predictor(chat_model, history=config.prompt.history, compact=compact)
-                if chat_model
-                else lambda requests: [() for _ in requests]
-            )
+            wia["predictor"] = Predictor(chat_model, history=config.prompt.history, compact=compact)
     # Similar states are merged over a whole group, after the episodes.
     state_key = "state" if config.advantage.state_key == "state" else "observation"
     env = _make_env({**config.env, **config.eval.env} if held_out else config.env)

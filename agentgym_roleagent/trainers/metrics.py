@@ -2,11 +2,16 @@
 
 import collections
 import statistics
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from agentgym_roleagent.trainers.config import AdvantageConfig
 from agentgym_roleagent.trainers.samples import state_keys
 from agentgym_roleagent.types import Episode, Group
+
+# Well above what bfloat16 rounding causes.
+_LARGE_LOGPROB_GAP = 0.1
 
 
 def rollout_metrics(groups: Sequence[Group], config: AdvantageConfig) -> dict[str, float | None]:
@@ -38,6 +43,21 @@ def rollout_metrics(groups: Sequence[Group], config: AdvantageConfig) -> dict[st
         "prediction_score_failed": _mean_score(failures, "prediction_scores"),
         "copy_score_failed": _mean_score(failures, "copy_scores"),
     }
+
+
+def warn_of_silent_failure(row: Mapping[str, Any]) -> None:
+    if row["prediction_score"] == 0:
+        warnings.warn(
+            "WIA had no effect: the model wrote no <predict>...</predict>. A warm start "
+            "teaches it to; also check that max_new_tokens leaves room.",
+            stacklevel=1,
+        )
+    if row["logprob_gap"] > _LARGE_LOGPROB_GAP:
+        warnings.warn(
+            "The sampler and the learner disagree about this model's log-probs (logprob_gap), "
+            "so the updates are off-policy. Try model.precision=float32.",
+            stacklevel=1,
+        )
 
 
 def success_by_kind(episodes: Sequence[Episode]) -> dict[str, float | None]:

@@ -5,7 +5,6 @@ import dataclasses
 import itertools
 import random
 import time
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -87,6 +86,7 @@ class _Trainer:
         finally:
             # Also after Ctrl-C or an error, so that the weights are not lost.
             self._folder.save_model(self._policy.save)
+            self._display.say(f"Saved the model to {self._folder.path / 'model'}.")
         summary = {
             "success_before": _success(before),
             "success_after": _success(after),
@@ -181,12 +181,7 @@ class _Trainer:
             "seconds_credit": credited - played,
             "seconds_update": finished - credited,
         }
-        if row["prediction_score"] == 0:
-            warnings.warn(
-                "WIA had no effect: the model wrote no <predict>...</predict>. A warm start "
-                "teaches it to; also check that max_new_tokens leaves room.",
-                stacklevel=1,
-            )
+        metrics.warn_of_silent_failure(row)
         return row
 
     def _evaluate(self, iteration: int) -> list[Episode]:

@@ -17,6 +17,11 @@ from agentgym_roleagent.wrappers.base import (
 )
 
 
+def default_horizon(env: TextEnv) -> int:
+    """5% of the step limit, rounded half up, and at least 1."""
+    return max(((inner_step_limit(env) or 0) + 10) // 20, 1)
+
+
 class PredictingWrapper(TextWrapper):
     def __init__(
         self, env: TextEnv, horizon: int | None, gamma: float, similarity: str, **arguments: Any
@@ -24,9 +29,7 @@ class PredictingWrapper(TextWrapper):
         refuse_to_hide_predictions(type(self).__name__, env)
         check_gamma(gamma)
         check_choice("similarity", similarity, METHODS)
-        if horizon is None:
-            # 5% of the step limit, rounded half up.
-            horizon = max(((inner_step_limit(env) or 0) + 10) // 20, 1)
+        horizon = default_horizon(env) if horizon is None else horizon
         if horizon < 1 or horizon != int(horizon):
             raise ValueError(f"horizon must be a whole number of at least 1; got {horizon!r}.")
         super().__init__(env, horizon=horizon, gamma=gamma, similarity=similarity, **arguments)

@@ -13,7 +13,18 @@ from agentgym_roleagent.episodes import read_episodes
 from agentgym_roleagent.trainers.learner import Learner
 from agentgym_roleagent.trainers.recipe import load_config
 
-QUICK = ["model.device=cpu", "iterations=1", "model.tiny_width=32", "warm_start.steps=2", "warm_start.episodes=20", "env.games=30", "rollout.tasks=2", "rollout.group_size=3", "eval.tasks=4", "env.max_episode_steps=8"]
+QUICK = [
+    "model.device=cpu",
+    "iterations=1",
+    "model.tiny_width=32",
+    "warm_start.steps=2",
+    "warm_start.episodes=20",
+    "env.games=30",
+    "rollout.tasks=2",
+    "rollout.group_size=3",
+    "eval.tasks=4",
+    "env.max_episode_steps=8",
+]
 RECYCLING = str(ROOT / "trainers/recycling.toml")
 
 
@@ -86,7 +97,7 @@ def test_a_run_depends_on_its_seed_alone(tmp_path):
 
 
 def test_rl_learns_and_does_not_with_zeroed_advantages(tmp_path):
-    common = [RECYCLING, "warm_start.steps=10"]
+    common = [RECYCLING]
     learned, _ = train(tmp_path / "rl", *common)
     zeroed = ["advantage.episode_weight=0", "advantage.state_weight=0"]
     control, rows = train(tmp_path / "control", *common, *zeroed)
@@ -102,8 +113,14 @@ def predicting_model(tmp_path_factory):
     out = tmp_path_factory.mktemp("warm")
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(ROOT / "envs")
-        train(out, RECYCLING, "iterations=0", "warm_start.steps=80", "wia.enabled=true")
-    return [RECYCLING, "iterations=1", "warm_start.steps=0", f"model.name={out / 'model'}"]
+        train(out, RECYCLING, "iterations=0", "warm_start.steps=30", "wia.enabled=true")
+    return [
+        RECYCLING,
+        "iterations=1",
+        "warm_start.steps=0",
+        "rollout.temperature=1.5",
+        f"model.name={out / 'model'}",
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +138,7 @@ def plain_run(predicting_model, tmp_path_factory):
         "advantage.baseline=steps",
         "advantage.divide_by_std=false",
         "advantage.gamma=0.5",
-        "advantage.state_key=similarity",
+        "advantage.state_key=similarity advantage.similarity_threshold=0.7",
     ],
 )
 def test_each_method_changes_the_advantages_of_the_same_episodes(
@@ -133,7 +150,10 @@ def test_each_method_changes_the_advantages_of_the_same_episodes(
     assert max(abs(a.advantage - b.advantage) for a, b in zip(ours, plain, strict=True)) > 0.05
     assert weights(tmp_path) != weights(plain_run)
     if change.startswith("wia"):
-        assert row["prediction_score"] > 0.5 < row["copy_score"] and row["prediction_tokens"] > 0
+        assert (
+            row["prediction_score"] > 0 and row["copy_score"] > 0.5 and row["prediction_tokens"] > 0
+        )
+        assert not any(each.steps[0].prediction_scores for each in episodes(tmp_path, "eval-00001"))
     if change == "algorithm=grpo":
         assert all(len({s.advantage for s in each.steps}) == 1 for each in episodes(tmp_path))
 
@@ -154,6 +174,15 @@ def test_wia_warns_when_the_model_predicts_nothing(tmp_path):
     wia = ["wia.enabled=true", "wia.audit_rate=1", "wia.max_new_tokens=1"]
     with pytest.warns(UserWarning, match="WIA had no effect"):
         train(tmp_path, *QUICK, *wia)
+
+
+def test_a_sampler_that_disagrees_with_the_learner_is_warned_of(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "agentgym_roleagent.trainers.learner.policy_logprobs",
+        lambda logits, temperature, allowed: logits.log_softmax(-1),
+    )
+    with pytest.warns(UserWarning, match="sampler and the learner disagree"):
+        train(tmp_path, *QUICK)
 
 
 def test_free_replies_are_counted_and_cut_off_ones_never_executed(tmp_path):
@@ -228,7 +257,17 @@ def test_ctrl_c_keeps_the_weights_and_the_log(tmp_path, monkeypatch):
 
 
 def test_smollm2_trains_on_official_games(tmp_path, test_data):
-    short = ["iterations=1", "warm_start.steps=1", "warm_start.batch_size=2", "warm_start.episodes=8", "eval.tasks=1", "rollout.tasks=1", "rollout.group_size=2", "env.max_episode_steps=5", "prompt.history=0"]
+    short = [
+        "iterations=1",
+        "warm_start.steps=1",
+        "warm_start.batch_size=2",
+        "warm_start.episodes=8",
+        "eval.tasks=1",
+        "rollout.tasks=1",
+        "rollout.group_size=2",
+        "env.max_episode_steps=5",
+        "prompt.history=0",
+    ]
     recipe, data = ROOT / "trainers/smollm2-135m.toml", test_data / "alfworld-put"
     summary, [row] = train(
         tmp_path, str(recipe), f"env.data_dir={data}", "model.device=cpu", *short

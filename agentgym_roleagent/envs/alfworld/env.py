@@ -135,7 +135,7 @@ class ALFWorldEnv(gymnasium.Env[str, str]):
             check_choice("A reset option", key, ("task_id",))
         task_id = options.get("task_id")
         if task_id is None:
-            return self.tasks[self.np_random.integers(len(self.tasks))]
+            return self.tasks[int(self.np_random.integers(len(self.tasks)))]
         if task_id not in self._tasks_by_id:
             raise ValueError(
                 f"There is no task {task_id!r} in {self.task_set}; see env.unwrapped.tasks."

@@ -1,0 +1,65 @@
+"""Programs are written against these names and arguments. Add to them; never take any away."""
+
+import importlib
+import inspect
+
+import pytest
+
+PUBLIC = {
+    "credit": {
+        "cluster_states": "states * threshold",
+        "discounted_returns": "rewards episodes * gamma",
+        "lms": "prediction state * method",
+        "prediction_returns": "scores * gamma rescale",
+        "step_advantages": "rewards episodes groups states * penalties prediction_returns gamma"
+        " episode_weight state_weight divide_by_std baseline",
+    },
+    "wrappers": {
+        "ParseReply": "env",
+        "PredictionBonus": "env horizon gamma * weight similarity",
+        "Prompt": "env style * history",
+        "RecordEpisodes": "env path",
+        "StateHash": "env key * threshold",
+        "WorldInAgent": "env horizon gamma predictor * similarity rescale audit_rate",
+        "wrap": "env * style history state_key wia record_to",
+    },
+    "roles": {
+        "PredictionRequest": "situation command horizon",
+        "Predictor": "chat_model * history compact",
+        "Situation": "task turns observation admissible_actions",
+    },
+    "llm": {"ChatModel": None},
+    "response": {"parse_response": "reply"},
+    "episodes": {"append_episodes": "path episodes", "read_episodes": "path"},
+    "spaces": {"TextSpace": None},
+    "types": {
+        "Episode": "task task_set steps final_observation success score truncated",
+        "Info": None,
+        "PredictionCredit": "scores copy_scores prediction_returns returns predictions",
+        "Response": "reasoning command predictions format_ok",
+        "Step": "observation action response reward valid state_hash prediction_scores"
+        " copy_scores prediction_return advantage",
+        "Task": "id description kind",
+    },
+    "envs.alfworld": {
+        "ALFWorldEnv": "split data_dir engine * task_types size games render_mode",
+        "TASK_TYPES": None,
+        "UnsupportedGameError": None,
+    },
+}
+
+
+def arguments(function):
+    parameters = inspect.signature(function).parameters.values()
+    keywords = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+    positional = [each.name for each in parameters if each.name not in keywords]
+    return " ".join(positional + (["*", *keywords] if keywords else []))
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_public_names_and_arguments(name):
+    module = importlib.import_module(f"agentgym_roleagent.{name}")
+    assert set(module.__all__) == set(PUBLIC[name])
+    for member, expected in PUBLIC[name].items():
+        value = getattr(module, member)
+        assert expected is None or arguments(value) == expected
