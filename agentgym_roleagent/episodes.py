@@ -3,11 +3,12 @@
 import dataclasses
 import json
 import os
+import typing
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from agentgym_roleagent.types import Episode, Response, Step, Task
+from agentgym_roleagent.types import Episode
 
 __all__ = ["append_episodes", "read_episodes"]
 
@@ -46,14 +47,20 @@ def _episode(record: Any) -> Episode:
     version = fields.pop("version")
     if version != _VERSION:
         raise ValueError(f"its version is {version!r}, and this release reads {_VERSION}")
-    fields["task"] = Task(**record["task"])
-    fields["steps"] = tuple(
-        Step(**{**_with_tuples(step), "response": Response(**_with_tuples(step["response"]))})
-        for step in record["steps"]
-    )
-    return Episode(**fields)
+    episode: Episode = _build(Episode, fields, "the line")
+    return episode
 
 
-def _with_tuples(record: Any) -> dict[str, Any]:
-    items = {**record}.items()
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in items}
+def _build(kind: Any, value: Any, name: str) -> Any:
+    """Turn JSON back into `kind`, checking each value against its annotation."""
+    if isinstance(value, dict) and dataclasses.is_dataclass(kind) and isinstance(kind, type):
+        kinds = {field.name: field.type for field in dataclasses.fields(kind)}
+        return kind(**{key: _build(kinds.get(key, object), value[key], key) for key in value})
+    if typing.get_origin(kind) is tuple:
+        if isinstance(value, list):
+            return tuple(_build(typing.get_args(kind)[0], item, name) for item in value)
+    elif isinstance(value, kind):
+        return value
+    elif type(value) is int and issubclass(float, kind):
+        return float(value)
+    raise ValueError(f"{name} cannot be {value!r:.80}")

@@ -10,33 +10,45 @@ __all__ = ["parse_response"]
 _FLAGS = re.IGNORECASE | re.DOTALL
 
 
-def _element(tag: str) -> re.Pattern[str]:
-    # The last opening tag before the closing one counts, so prose may mention the tag.
-    return re.compile(rf"<{tag}>((?:(?!<{tag}>).)*?)</{tag}>", _FLAGS)
+def _until(tags: str) -> str:
+    return rf"(?:(?!<(?:{tags})>).)*?"
 
 
-_ACTION = _element("action")
-_PREDICT = _element("predict")
-_CUT_OFF_PREDICTION = re.compile(r"<predict>(?:(?!</?(?:action|think|predict)>).)*\Z", _FLAGS)
 _THINK_TAG = re.compile(r"<(/?)think(?:ing)?>", _FLAGS)
+# The last opening tag before the closing one counts, so prose may mention the tag.
+_ACTION = re.compile(rf"<action>(?!\s*</action>)({_until('action')})</action>", _FLAGS)
 # Search envs take these whole, tags and all, as their commands.
-_TAGGED_COMMAND = re.compile(r"<(search|answer)>(?:(?!<\1>).)*?</\1>", _FLAGS)
-_LABEL = r"[*#]*+[ \t]*+action(?:_choice| \d+)?[ \t]*\**:(?:\*\*)?[ \t]*"
-_ACTION_LINE = re.compile(
-    rf"^[ \t]*+(?:{_LABEL}\n?|> (?!think:))(.*)", re.IGNORECASE | re.MULTILINE
+_TAGGED_COMMAND = re.compile(rf"(<(search|answer)>{_until('search|answer')}</\2>)", _FLAGS)
+_PREDICTION = re.compile(
+    rf"(?P<reasoning><think>{_until('think')}</think>)"
+    rf"|<predict>(?P<closed>{_until('predict')})</predict>"
+    rf"|<predict>(?P<unclosed>{_until('/?action|/?think')})(?=<predict>)"
+    rf"|<predict>{_until('/?action|/?think')}\Z",
+    _FLAGS,
 )
-_LEADING_LABEL = re.compile(rf"\A{_LABEL}\s*", re.IGNORECASE)
-_NO_PARAMETERS = re.compile(r"action_parameters:\s*\{\}\Z")
-_QUOTED = re.compile(r"(['\"`])((?:(?!\1).)+)\1")
+
+_LABEL = r"action(?:_choice| \d+)?[ \t]*+\**+:\**+\s*+"
+_VALUE = r"(```\w*\n(?s:.*?)```|(?!```\w*$)(?!\w+(?: \d+)?: ).+)"
+# In order of preference: a labelled line, a label after a sentence, and ReAct's prompt sign.
+_UNTAGGED = [
+    re.compile(start + _VALUE, re.IGNORECASE | re.MULTILINE)
+    for start in (rf"^[-*# \t]*+(?:next |final )?{_LABEL}", rf"[.!?] {_LABEL}", r"^> ")
+]
+_DECORATION = re.compile(rf"\A{_LABEL}|action_parameters:\s*\{{\}}\Z|</action>\Z", re.IGNORECASE)
+_QUOTED = re.compile(r"(```|\*\*|['\"`])(?:(?<=```)\w*\n)?((?:(?!\1).)+)\1", re.DOTALL)
+
 _CALL = re.compile(r"\w+\[.*\]|\w+\(.*\)")
-_PROSE = re.compile(r"[<>\[\]]|[.,:!?] |[,:]$|^(?:I|I'\w+|Let|The|To|We) ")
+_PROSE = re.compile(
+    r"[<>\[\]]|[.,:!?] |[,:!?]$|^(?:Let|The|To) |\b(?:I|[Ww]e)[ ']| (?:the|an|to|and|is)$"
+)
 _MAX_BARE_WORDS = 12
 
 
-def parse_response(reply: str) -> Response:
+def parse_response(reply: str, *, cut_off: bool = False) -> Response:
     """Read `<action>` tags in any case, a ReAct `Action:` line, or a bare command.
 
-    The first action outside the reasoning counts. With none, the command is "".
+    The first action outside the reasoning counts. With none, the command is "". Pass `cut_off` for
+    a reply that hit its token limit: "go to shelf 1" may be all that is left of "go to shelf 12".
 
     >>> parse_response("<think>Desks hold pens.</think><ACTION>go to desk 1</ACTION>").command
     'go to desk 1'
@@ -46,27 +58,31 @@ def parse_response(reply: str) -> Response:
     False
     """
     text, predictions = split_predictions(reply)
-    reasoning, rest, still_thinking = _split_reasoning(text)
-    before, command = rest, ""
-    found = _ACTION.search(rest)
-    if found and not (still_thinking and rest[found.end() :].strip()):
-        before, command = rest[: found.start()], _unwrap(found[1])
-    elif still_thinking or "<action>" in rest.lower():
-        pass  # Cut off: whatever looks like an action here was never committed to.
-    elif found := _TAGGED_COMMAND.search(rest):
-        before, command = rest[: found.start()], found[0]
-    elif found := _ACTION_LINE.search(rest):
-        before, command = rest[: found.start()], _unwrap(found[1])
-    elif _is_bare_command(text.strip()):
-        before, command = "", text.strip()
-    reasoning = (reasoning or _THINK_TAG.sub("", before)).strip()
+    reasoning, outside, unfinished = _split_reasoning(text)
+    before, command = _find_command(outside, after_reasoning=outside != text)
+    if cut_off:
+        if reply.rstrip(" ").endswith(command) and not _TAGGED_COMMAND.fullmatch(command):
+            command = ""
+    elif not command:
+        # Small models often forget to close their reasoning before they act.
+        found = _ACTION.search(unfinished)
+        if found and not unfinished[found.end() :].strip():
+            unfinished, command = unfinished[: found.start()], _unwrap(found[1])
+    reasoning = (reasoning or unfinished or before).strip()
     return Response(reasoning, command, predictions, format_ok=bool(command))
 
 
 def split_predictions(reply: str) -> tuple[str, tuple[str, ...]]:
-    """Return the reply without its `<predict>` elements, and their contents in order."""
-    predictions = tuple(text.strip() for text in _PREDICT.findall(reply))
-    rest = _CUT_OFF_PREDICTION.sub("", _PREDICT.sub("", reply))
+    """Return the reply without its `<predict>` elements, and their contents in order.
+
+    Tags within the reasoning are not predictions, and neither is one that was cut off.
+    """
+    predictions = tuple(
+        found[found.lastgroup].strip()
+        for found in _PREDICTION.finditer(reply)
+        if found.lastgroup in ("closed", "unclosed")
+    )
+    rest = _PREDICTION.sub(r"\g<reasoning>", reply)
     return (reply if rest == reply else rest.strip()), predictions
 
 
@@ -74,29 +90,42 @@ def tag_predictions(predictions: Iterable[str]) -> str:
     return "".join(f"<predict>{text}</predict>" for text in predictions)
 
 
-def has_closed_action(reply: str) -> bool:
-    """Whether the action is known to be whole, even if the reply was cut off after it."""
-    return bool(_ACTION.search(reply) or _TAGGED_COMMAND.search(reply) or "<predict>" in reply)
-
-
-def _split_reasoning(text: str) -> tuple[str, str, bool]:
-    """Return the closed reasoning, the other text, and whether reasoning was left open."""
+def _split_reasoning(text: str) -> tuple[str, str, str]:
+    """Return the closed reasoning, the text outside it, and any reasoning left open."""
     reasoning: list[str] = []
-    rest: list[str] = []
+    outside: list[str] = []
     position, is_open = 0, False
     for tag in _THINK_TAG.finditer(text):
         closing = bool(tag[1])
         # Some chat templates open the reasoning in the prompt, so a reply may only close it.
         inside = is_open or (closing and position == 0)
-        (reasoning if inside else rest).append(text[position : tag.start()])
+        (reasoning if inside else outside).append(text[position : tag.start()])
         position, is_open = tag.end(), not closing
-    return "\n".join(reasoning), "\n".join([*rest, text[position:]]), is_open
+    tail = text[position:]
+    if not is_open:
+        outside.append(tail)
+    return "\n".join(reasoning), "\n".join(outside), tail if is_open else ""
 
 
-def _unwrap(action: str) -> str:
-    action = _NO_PARAMETERS.sub("", _LEADING_LABEL.sub("", action.strip())).strip()
-    quoted = _QUOTED.fullmatch(action)
-    return quoted[2].strip() if quoted else action
+def _find_command(text: str, after_reasoning: bool) -> tuple[str, str]:
+    """Return the text before the command, and the command."""
+    # After an <action> that holds nothing or never closes, no other form was meant as one.
+    forms = [_ACTION] if "<action>" in text.lower() else [_TAGGED_COMMAND, *_UNTAGGED]
+    for form in forms:
+        if found := form.search(text):
+            return text[: found.start()], _unwrap(found[1], bold=found[0].startswith("**"))
+    line = text.strip()
+    # After reasoning, a capital more likely begins a sentence than a command.
+    if _is_bare_command(line) and not (after_reasoning and line[:1].isupper()):
+        return "", line
+    return text, ""
+
+
+def _unwrap(action: str, bold: bool = False) -> str:
+    action = _DECORATION.sub("", action.strip()).strip()
+    if quoted := _QUOTED.fullmatch(action):
+        return quoted[2].strip()
+    return action.removesuffix("**").strip() if bold else action
 
 
 def _is_bare_command(text: str) -> bool:

@@ -101,6 +101,11 @@ def test_identical_episodes_get_exactly_zero(reward, count, baseline):
     assert not step_advantages(*rows, baseline=baseline).any()
 
 
+def test_rounding_is_no_signal():
+    rows = ([0] * 10, "aaabbbbbbb", "g" * 10, range(10))
+    assert not step_advantages(*rows, penalties=[0.1] * 10).any()
+
+
 def test_no_rows():
     assert step_advantages([], [], [], []).shape == (0,)
 

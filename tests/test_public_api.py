@@ -29,7 +29,7 @@ PUBLIC = {
         "Situation": "task turns observation admissible_actions",
     },
     "llm": {"ChatModel": None},
-    "response": {"parse_response": "reply"},
+    "response": {"parse_response": "reply * cut_off"},
     "episodes": {"append_episodes": "path episodes", "read_episodes": "path"},
     "spaces": {"TextSpace": None},
     "types": {

@@ -33,6 +33,17 @@ words = st.text("abcé 12", min_size=1).map(str.strip).filter(bool)
         ("search[red shoes, size 9, price < 60.00]", "search[red shoes, size 9, price < 60.00]"),
         ("<think>Easy.</think> <answer> Paris </answer>", "<answer> Paris </answer>"),
         ("look<predict>You see a", "look"),
+        ("I saw:\n> The drawer 1 is closed.\nAction: open drawer 1", "open drawer 1"),
+        ("Action:\n```text\ngo to desk 1\n```", "go to desk 1"),
+        ("**Action: go to desk 1**", "go to desk 1"),
+        ("Action: **go to desk 1**", "go to desk 1"),
+        ("<action>ls **</action>", "ls **"),
+        ("Action: go to desk 1</action>", "go to desk 1"),
+        ("Thought: it may be shut. Action: open drawer 2", "open drawer 2"),
+        ("- Next action:\n\nlook", "look"),
+        ("<think>\n\n</think>\n\ngo to desk 1", "go to desk 1"),
+        ("I answer inside <action></action>.\n<action>look</action>", "look"),
+        ("<think>a</think><action>look</action><think>more about", "look"),
         ("<predict><action>no</action></predict><action>yes</action>", "yes"),
     ],
 )
@@ -57,11 +68,46 @@ def test_replies_with_an_action(reply, command):
         "The mug is not here.\ngo to desk 1",
         "search[red sho",
         "<answer>Par",
+        "Action:\nThought: hm I wonder",
+        "Action:\n```\ngo to de",
+        "<think>Done.</think>Based on",
+        "Since the mug is not here we should go",
+        "Sure!",
     ],
 )
 def test_replies_with_none(reply):
     response = parse_response(reply)
     assert (response.command, response.format_ok) == ("", False)
+
+
+@pytest.mark.parametrize(
+    ("reply", "command"),
+    [
+        ("go to shelf 1", ""),
+        ("<think>not <action>look</action></think>\nAction: go to shelf 1", ""),
+        ("<think>Last step I did <action>go to desk 1</action>", ""),
+        ("Action: go to shelf 1\nObserv", "go to shelf 1"),
+        ("go to shelf 1<predict>You", "go to shelf 1"),
+        ("<action>go to shelf 1</action>", "go to shelf 1"),
+        ("<answer>Paris</answer>", "<answer>Paris</answer>"),
+    ],
+)
+def test_a_reply_known_to_be_cut_off_needs_a_finished_action(reply, command):
+    assert parse_response(reply, cut_off=True).command == command
+
+
+@pytest.mark.parametrize(
+    ("reply", "predictions"),
+    [
+        ("<think>I use <predict></predict>.</think><action>a</action><predict>A</predict>", ("A",)),
+        ("I use <predict> tags. <action>a</action><predict>A</predict>", ("A",)),
+        ("a<predict>A<predict>B</predict><predict>cut", ("A", "B")),
+        ("a<predict></predict><predict>B</predict>", ("", "B")),
+    ],
+)
+def test_predictions_keep_their_horizons(reply, predictions):
+    response = parse_response(reply)
+    assert (response.command, response.predictions) == ("a", predictions)
 
 
 @given(words, words, st.lists(words, max_size=3))

@@ -26,7 +26,7 @@ def download(
     with plain_errors():
         check_choice("The benchmark", name, ("alfworld",))
         folder = (data_dir or dataset.default_data_dir()).expanduser()
-        if dataset.has_games(folder):
+        if dataset.installed_splits(folder) == dataset.SPLITS:
             typer.echo(f"{folder} already holds ALFWorld games; nothing was changed.")
             return
         with Progress(*Progress.get_default_columns(), DownloadColumn()) as progress:

@@ -11,6 +11,7 @@ from agentgym_roleagent.credit.returns import discounted_returns, modulated_retu
 from agentgym_roleagent.types import Floats
 
 _EPSILON = 1e-6
+_ROUNDING = 1e-12
 
 
 def step_advantages(
@@ -78,6 +79,7 @@ def _normalise(values: NDArray[Any], cohort: NDArray[np.intp], divide_by_std: bo
     origin = np.empty(len(sizes))
     origin[cohort] = values
     shifted = values - origin[cohort]
+    shifted[np.abs(shifted) <= _ROUNDING * np.abs(values)] = 0
     centred: Floats = shifted - (np.bincount(cohort, shifted) / sizes)[cohort]
     if divide_by_std:
         std = np.sqrt(np.bincount(cohort, centred**2) / np.maximum(sizes - 1, 1))

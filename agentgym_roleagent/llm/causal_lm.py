@@ -10,6 +10,7 @@ from agentgym_roleagent.types import Tokens
 
 # Finite, so that 0 * log(0) in the entropy and its gradient stay finite too.
 _EXCLUDED = -1e9
+_PROBE = (1, 2, 3)
 
 
 class CausalLM:
@@ -28,7 +29,25 @@ class CausalLM:
 
     @property
     def context(self) -> int | None:
-        return getattr(self.module.config.get_text_config(), "max_position_embeddings", None)
+        config = self.module.config.get_text_config()
+        names = ("max_position_embeddings", "max_seq_len")
+        return next(filter(None, (getattr(config, name, None) for name in names)), None)
+
+    @torch.no_grad()
+    def check_weights(self) -> None:
+        check_finite(self.forward(*self.pad_left([_PROBE]), keep=1)[0])
+
+    @torch.no_grad()
+    def check_padding(self) -> None:
+        in_float32 = CausalLM(self.module)
+        alone, padded = (
+            in_float32.forward(*self.pad_left(rows), keep=1)[0][0].log_softmax(-1)
+            for rows in ([_PROBE], [_PROBE, _PROBE * 3])
+        )
+        if (alone - padded).abs().max() > 0.01:
+            raise ValueError(
+                f"{type(self.module).__name__} ignores its attention mask, so it cannot be batched."
+            )
 
     def pad_left(self, rows: Sequence[Tokens]) -> tuple[torch.Tensor, torch.Tensor]:
         """Return token ids and the attention mask, with every row ending in the last column."""
@@ -58,6 +77,11 @@ class CausalLM:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self._bfloat16):
             output = self.module(input_ids=ids, attention_mask=mask, **arguments)
         return output.logits[:, -keep:], output.get(self._cache_name)
+
+
+def check_finite(values: torch.Tensor) -> None:
+    if not values.isfinite().all():
+        raise FloatingPointError("The model's logits are not finite: its weights are damaged.")
 
 
 def policy_logprobs(

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from agentgym_roleagent.llm.causal_lm import CausalLM, policy_logprobs
+from agentgym_roleagent.llm.causal_lm import CausalLM, check_finite, policy_logprobs
 from agentgym_roleagent.llm.interfaces import Messages, SampleRequest
 from agentgym_roleagent.types import Completion, Tokens
 
@@ -140,8 +140,7 @@ class TransformersSampler:
         logprobs = policy_logprobs(logits, temperature.masked_fill(greedy, 1.0), allowed)
         cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)
         total = cumulative[:, -1:]
-        if not total.isfinite().all():
-            raise FloatingPointError("The model's logits are not finite; its weights are damaged.")
+        check_finite(total)
         points = column([row.rng.random() for row in rows], torch.float64) * total
         sampled = torch.searchsorted(cumulative, points, right=True)
         tokens = torch.where(greedy, logprobs.argmax(-1, keepdim=True), sampled)

@@ -14,17 +14,21 @@ class Situation:
     admissible_actions: tuple[str, ...] = ()
 
 
+def admissible_actions(info: Mapping[str, Any]) -> tuple[str, ...]:
+    listed = info.get("admissible_actions")
+    return () if listed is None else tuple(listed)
+
+
 def first_situation(observation: str, info: Mapping[str, Any]) -> Situation:
     """Where an env names no task, its first observation stands for one."""
-    admissible = tuple(info.get("admissible_actions", ()))
-    return Situation(info.get("task", observation), (), observation, admissible)
+    return Situation(info.get("task", observation), (), observation, admissible_actions(info))
 
 
 def next_situation(
     situation: Situation, command: str, observation: str, info: Mapping[str, Any]
 ) -> Situation:
     turns = (*situation.turns, (situation.observation, command))
-    return Situation(situation.task, turns, observation, tuple(info.get("admissible_actions", ())))
+    return Situation(situation.task, turns, observation, admissible_actions(info))
 
 
 def describe(situation: Situation, history: int, *, compact: bool) -> str:

@@ -8,8 +8,9 @@ from typing import Any
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.llm.batcher import Line
 from agentgym_roleagent.llm.interfaces import Messages, Sampler, SampleRequest, user_turn
-from agentgym_roleagent.response import has_closed_action, split_predictions, tag_predictions
+from agentgym_roleagent.response import parse_response, split_predictions, tag_predictions
 from agentgym_roleagent.roles.actor import write_reply
+from agentgym_roleagent.roles.situation import admissible_actions
 from agentgym_roleagent.types import Completion, Response, Tokens
 
 _PREDICT_TAG = "<predict>"
@@ -53,7 +54,7 @@ class Agent:
     def act(self, prompt: str, info: Mapping[str, Any]) -> tuple[Completion, str]:
         """Return what the model wrote, and the part of it that is safe to send to the env."""
         decoding = self._decoding
-        commands = info.get("admissible_actions", ()) if decoding.restrict_actions else ()
+        commands = admissible_actions(info) if decoding.restrict_actions else ()
         choices = tuple(
             _encode_action(self._sampler, Response(command=command), decoding)
             for command in commands
@@ -61,8 +62,8 @@ class Agent:
         request = self._request(user_turn(prompt), decoding.max_new_tokens, choices)
         [completion] = self._line.sample([request])
         reply = completion.text
-        if completion.finish_reason == "length" and not has_closed_action(reply):
-            # "go to shelf 1" may be all that is left of "go to shelf 12".
+        cut_off = completion.finish_reason == "length"
+        if cut_off and not parse_response(reply, cut_off=True).format_ok:
             reply = ""
         elif choices and decoding.inline_predictions:
             # Stray text among the predictions must not become part of the chosen action.

@@ -17,7 +17,7 @@ class Section(BaseModel):
 
 
 class ModelConfig(Section):
-    name: str
+    name: Annotated[str, Field(min_length=1)]
     device: str = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     tiny_layers: Count = 2

@@ -11,10 +11,11 @@ from agentgym_roleagent.llm.interfaces import Sampler, user_turn
 from agentgym_roleagent.response import tag_predictions
 from agentgym_roleagent.roles.actor import write_reply
 from agentgym_roleagent.roles.predictor import PredictionRequest, prediction_prompt
-from agentgym_roleagent.roles.situation import first_situation, next_situation
+from agentgym_roleagent.roles.situation import admissible_actions, first_situation, next_situation
 from agentgym_roleagent.rollout.agent import Decoding, encode_reply
 from agentgym_roleagent.trainers.config import Config
 from agentgym_roleagent.types import Response, Task, TextEnv, TrainingSample
+from agentgym_roleagent.wrappers.base import inner_step_limit
 from agentgym_roleagent.wrappers.predicting import default_horizon
 from agentgym_roleagent.wrappers.record_episodes import task_set_of
 
@@ -50,7 +51,7 @@ def wander(env: TextEnv, tasks: Sequence[Task], episodes: int, config: Config) -
     rng = random.Random(config.seed)
 
     def player(_: str, info: Mapping[str, Any]) -> Response:
-        return Response(command=rng.choice(info.get("admissible_actions") or ("",)))
+        return Response(command=rng.choice(admissible_actions(info) or ("",)))
 
     examples = []
     for task, seed in _draw(tasks, episodes, config.seed):
@@ -104,7 +105,8 @@ def _play(
         situation = next_situation(situations[-1], response.command, info["raw_observation"], info)
         situations.append(situation)
 
-    horizon = (config.wia.horizon or default_horizon(env)) if config.wia.enabled else 0
+    horizon = config.wia.horizon or default_horizon(inner_step_limit(env))
+    horizon = horizon if config.wia.enabled else 0
     examples = []
     for step, (prompt, response) in enumerate(turns):
         future = tuple(each.observation for each in situations[step + 1 : step + 1 + horizon])

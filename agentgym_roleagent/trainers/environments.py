@@ -31,26 +31,27 @@ def make_stack(config: Config, *, held_out: bool, chat_model: ChatModel | None =
             wia["predictor"] = Predictor(chat_model, history=config.prompt.history, compact=compact)
     # Similar states are merged over a whole group, after the episodes.
     state_key = "state" if config.advantage.state_key == "state" else "observation"
-    env = _make_env({**config.env, **config.eval.env} if held_out else config.env)
+    env = _make_env(config.env, config.eval.env if held_out else {})
     return wrappers.wrap(
         env, style=config.prompt.style, history=config.prompt.history, state_key=state_key, wia=wia
     )
 
 
-def _make_env(settings: Mapping[str, Any]) -> TextEnv:
-    arguments = dict(settings)
+def _make_env(settings: Mapping[str, Any], for_evaluation: Mapping[str, Any]) -> TextEnv:
+    arguments = {**settings, **for_evaluation}
     env_id = arguments.pop("id", _DEFAULT_ID)
     try:
         env = gymnasium.make(env_id, **arguments)
     except (TypeError, AssertionError, gymnasium.error.Error) as error:
-        _refuse_unknown_arguments(env_id, arguments)
+        _refuse_unknown_arguments(env_id, "env", settings)
+        _refuse_unknown_arguments(env_id, "eval.env", for_evaluation)
         raise ValueError(f"Cannot make the env {env_id!r}: {error}") from error
     if inner_step_limit(env) is None:
         raise ValueError(f"{env_id} has no step limit; set env.max_episode_steps.")
     return env
 
 
-def _refuse_unknown_arguments(env_id: str, arguments: Mapping[str, Any]) -> None:
+def _refuse_unknown_arguments(env_id: str, section: str, arguments: Mapping[str, Any]) -> None:
     spec = gymnasium.registry.get(str(env_id).rpartition(":")[2])
     if spec is None or spec.entry_point is None:
         return
@@ -61,7 +62,7 @@ def _refuse_unknown_arguments(env_id: str, arguments: Mapping[str, Any]) -> None
     known = ["id", "max_episode_steps", *parameters]
     for key in arguments:
         if key not in known:
-            raise ValueError(f"Unknown setting env.{key}.{did_you_mean(key, known)}")
+            raise ValueError(f"Unknown setting {section}.{key}.{did_you_mean(key, known)}")
 
 
 def choose_tasks(

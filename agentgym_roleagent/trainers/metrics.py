@@ -38,6 +38,11 @@ def rollout_metrics(groups: Sequence[Group], config: AdvantageConfig) -> dict[st
         "state_group_mean": _mean(sizes),
         "state_group_max": max(sizes),
         "state_group_singletons": sizes.count(1) / len(steps),
+        "predictions_missing": _mean(
+            not any(step.response.predictions)
+            for step in steps
+            if any(score is not None for score in step.prediction_scores)
+        ),
         "prediction_score": _mean_score(episodes, "prediction_scores"),
         "copy_score": _mean_score(episodes, "copy_scores"),
         "prediction_score_failed": _mean_score(failures, "prediction_scores"),
@@ -46,12 +51,14 @@ def rollout_metrics(groups: Sequence[Group], config: AdvantageConfig) -> dict[st
 
 
 def warn_of_silent_failure(row: Mapping[str, Any]) -> None:
-    if row["prediction_score"] == 0:
+    if (row["predictions_missing"] or 0) > 0.5:
         warnings.warn(
-            "WIA had no effect: the model wrote no <predict>...</predict>. A warm start "
-            "teaches it to; also check that max_new_tokens leaves room.",
+            "WIA has little to score: most steps have no <predict>...</predict>. A warm start "
+            "teaches the model to write them; also check that max_new_tokens leaves room.",
             stacklevel=1,
         )
+    if row["cut_off"] > 0.5:
+        warnings.warn("Most replies were cut off; raise rollout.max_new_tokens.", stacklevel=1)
     if row["logprob_gap"] > _LARGE_LOGPROB_GAP:
         warnings.warn(
             "The sampler and the learner disagree about this model's log-probs (logprob_gap), "

@@ -10,6 +10,7 @@ from agentgym_roleagent.llm import models
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.interfaces import user_turn
 from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
+from agentgym_roleagent.response import tag_predictions
 from agentgym_roleagent.rollout.agent import Decoding, encode_reply
 from agentgym_roleagent.trainers.config import TINY_MODEL, Config
 from agentgym_roleagent.trainers.demonstrations import Example
@@ -27,12 +28,13 @@ class Policy:
             )
         else:
             module, self._tokenizer = models.load_pretrained(settings.name)
+        # Older cards only emulate bfloat16, slowly.
+        fast_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
         self._bfloat16 = settings.precision == "bfloat16" or (
-            settings.precision == "auto"
-            and device.type == "cuda"
-            and torch.cuda.is_bf16_supported()
+            settings.precision == "auto" and fast_bfloat16
         )
         self.model = CausalLM(module.to(device), bfloat16=self._bfloat16)
+        self.model.check_padding()
         self.sampler = TransformersSampler(
             self.model, self._tokenizer, batch_size=config.rollout.batch_size
         )
@@ -50,6 +52,7 @@ class Policy:
         return CausalLM(module, bfloat16=self._bfloat16)
 
     def save(self, folder: Path) -> None:
+        self.model.check_weights()
         self.model.module.save_pretrained(folder)
         self._tokenizer.save_pretrained(folder)
 
@@ -71,6 +74,26 @@ class Policy:
                     f"rollout.max_new_tokens is {decoding.max_new_tokens}, but the action "
                     f"{command!r} takes {needed} tokens."
                 )
+        self._check_predictions_fit([each.response for each in examples])
+
+    def _check_predictions_fit(self, responses: Sequence[Response]) -> None:
+        """A cut-off prediction scores 0, which would favour steps with short observations."""
+        if not responses[0].predictions:
+            return
+        sampler, decoding = self.sampler, self.decoding
+        if decoding.inline_predictions:
+            key, limit = "rollout.max_new_tokens", decoding.max_new_tokens
+            replies = [encode_reply(sampler, each, decoding) for each in responses]
+        else:
+            key, limit = "wia.max_new_tokens", decoding.max_role_tokens
+            replies = [
+                sampler.encode_reply(tag_predictions(each.predictions)) for each in responses
+            ]
+        usual = sorted(map(len, replies))[len(replies) * 9 // 10]
+        if usual > limit:
+            raise ValueError(
+                f"{key} is {limit}, but one correct prediction in ten takes {usual} tokens or more."
+            )
 
 
 def _device(name: str) -> torch.device:

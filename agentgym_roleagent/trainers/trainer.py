@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
+
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.llm.batcher import Batcher
 from agentgym_roleagent.llm.transformers_sampler import ContextOverflowError
@@ -26,6 +28,7 @@ from agentgym_roleagent.wrappers.record_episodes import task_set_of
 
 _T = TypeVar("_T")
 _PROBE_EPISODES = 16
+_PATIENCE = 3
 
 
 def train(config: Config, out: Path, display: Display) -> dict[str, Any]:
@@ -37,6 +40,11 @@ def train(config: Config, out: Path, display: Display) -> dict[str, Any]:
         except ContextOverflowError as error:
             raise ValueError(
                 f"{error} Lower prompt.history, rollout.max_new_tokens or wia.max_new_tokens."
+            ) from None
+        except torch.OutOfMemoryError as error:
+            raise ValueError(
+                "Out of memory. Lower update.microbatch_size (for learning) or rollout.batch_size "
+                f"(for sampling). {error}"
             ) from None
 
 
@@ -83,10 +91,16 @@ class _Trainer:
             self._warm_start()
             before = self._evaluate(0)
             after = self._reinforce() if self._config.iterations else before
-        finally:
-            # Also after Ctrl-C or an error, so that the weights are not lost.
-            self._folder.save_model(self._policy.save)
-            self._display.say(f"Saved the model to {self._folder.path / 'model'}.")
+        except FloatingPointError as error:
+            raise FloatingPointError(
+                f"{error} Any earlier save is kept. Try a lower learning rate."
+            ) from None
+        except BaseException:
+            # After Ctrl-C or an error, the weights are still worth having.
+            self._save()
+            self._display.say(f"Stopped. The model so far is in {self._folder.path / 'model'}.")
+            raise
+        self._save()
         summary = {
             "success_before": _success(before),
             "success_after": _success(after),
@@ -129,9 +143,9 @@ class _Trainer:
             reference=policy.frozen_copy() if config.update.kl_weight else None,
         )
         stream = _shuffled_for_ever(self._train_tasks, derive_seed(config.seed, "tasks"))
+        self._save()
+        failures = 0
         for iteration in range(1, config.iterations + 1):
-            if (iteration - 1) % config.save_every == 0:
-                self._folder.save_model(policy.save)
             row = self._iterate(
                 iteration, list(itertools.islice(stream, config.rollout.tasks)), learner
             )
@@ -143,7 +157,17 @@ class _Trainer:
                     row["eval_success"] = _success(evaluation)
             finally:
                 self._folder.log(row)
+            failures = failures + 1 if row["skipped_updates"] else 0
+            if failures >= _PATIENCE and not row["updates"]:
+                raise FloatingPointError(
+                    f"Gradients were not finite in {failures} iterations running."
+                )
+            if iteration % config.save_every == 0 and not failures and not last:
+                self._save()
         return evaluation
+
+    def _save(self) -> None:
+        self._folder.save_model(self._policy.save)
 
     def _iterate(self, iteration: int, tasks: Sequence[Task], learner: Learner) -> dict[str, Any]:
         config, bar = self._config, self._display.bar

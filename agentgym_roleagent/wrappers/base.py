@@ -7,16 +7,26 @@ from typing import Any
 import gymnasium
 from gymnasium.wrappers import TimeLimit
 
+from agentgym_roleagent.spaces import TextSpace
 from agentgym_roleagent.types import Response, TextEnv
 
 
 class TextWrapper(gymnasium.Wrapper[str, str, str, str], gymnasium.utils.RecordConstructorArgs):
-    inline_horizon = 0
-    """How many `<predict>` tags this wrapper takes out of an action."""
+    reads_predictions = False
+    """Whether this wrapper scores the `<predict>` tags of an action."""
+    horizon = 0
+    records = False
 
     def __init__(self, env: TextEnv, **arguments: Any) -> None:
+        if not self.records and any(each.records for each in own_layers(env)):
+            raise ValueError(
+                f"RecordEpisodes would miss what {type(self).__name__} adds; put it outermost."
+            )
         gymnasium.utils.RecordConstructorArgs.__init__(self, **arguments)
         gymnasium.Wrapper.__init__(self, env)
+        if isinstance(env.observation_space, gymnasium.spaces.Text):
+            # That space garbles observations in an async vector env.
+            self.observation_space = TextSpace()
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -26,10 +36,12 @@ def layers(env: Any) -> Iterator[Any]:
         env = env.env
 
 
+def own_layers(env: TextEnv) -> Iterator[TextWrapper]:
+    return (each for each in layers(env) if isinstance(each, TextWrapper))
+
+
 def inline_horizon(env: TextEnv) -> int:
-    return max(
-        (each.inline_horizon for each in layers(env) if isinstance(each, TextWrapper)), default=0
-    )
+    return max((each.horizon for each in own_layers(env) if each.reads_predictions), default=0)
 
 
 def refuse_to_hide_predictions(name: str, env: TextEnv) -> None:

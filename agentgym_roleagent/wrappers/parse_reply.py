@@ -3,6 +3,7 @@
 from typing import Any
 
 from agentgym_roleagent.response import parse_response
+from agentgym_roleagent.roles.situation import admissible_actions
 from agentgym_roleagent.spaces import TextSpace
 from agentgym_roleagent.types import ResetResult, Response, StepResult, TextEnv
 from agentgym_roleagent.wrappers.base import TextWrapper, refuse_to_hide_predictions
@@ -30,7 +31,7 @@ class ParseReply(TextWrapper):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> ResetResult:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._admissible = info.get("admissible_actions", ())
+        self._admissible = admissible_actions(info)
         return observation, info
 
     def step(self, action: str) -> StepResult:
@@ -39,7 +40,7 @@ class ParseReply(TextWrapper):
             Response(command=action) if action in self._admissible else parse_response(action)
         )
         observation, reward, terminated, truncated, info = self.env.step(response.command)
-        self._admissible = info.get("admissible_actions", ())
+        self._admissible = admissible_actions(info)
         valid = response.format_ok and bool(info.get("valid", True))
         info = {**info, "response": response, "valid": valid}
         return observation, float(reward), terminated, truncated, info

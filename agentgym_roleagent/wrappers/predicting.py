@@ -8,35 +8,54 @@ from agentgym_roleagent.credit.returns import check_gamma
 from agentgym_roleagent.credit.similarity import METHODS, lms
 from agentgym_roleagent.response import split_predictions
 from agentgym_roleagent.spaces import TextSpace
-from agentgym_roleagent.types import Response, StepResult, TextEnv
+from agentgym_roleagent.types import ResetResult, Response, StepResult, TextEnv
 from agentgym_roleagent.wrappers.base import (
     TextWrapper,
     executed,
     inner_step_limit,
+    layers,
+    outer_step_limit,
     refuse_to_hide_predictions,
 )
+from agentgym_roleagent.wrappers.prompt import Prompt
 
 
-def default_horizon(env: TextEnv) -> int:
+def default_horizon(step_limit: int | None) -> int:
     """5% of the step limit, rounded half up, and at least 1."""
-    return max(((inner_step_limit(env) or 0) + 10) // 20, 1)
+    return max(((step_limit or 0) + 10) // 20, 1)
 
 
 class PredictingWrapper(TextWrapper):
+    reads_predictions = True
+
     def __init__(
         self, env: TextEnv, horizon: int | None, gamma: float, similarity: str, **arguments: Any
     ) -> None:
-        refuse_to_hide_predictions(type(self).__name__, env)
+        name = type(self).__name__
+        refuse_to_hide_predictions(name, env)
+        if self.reads_predictions and any(isinstance(each, Prompt) for each in layers(env)):
+            raise ValueError(f"Put Prompt outside {name}, or it would never ask for predictions.")
         check_gamma(gamma)
         check_choice("similarity", similarity, METHODS)
-        horizon = default_horizon(env) if horizon is None else horizon
-        if horizon < 1 or horizon != int(horizon):
+        if horizon is not None and (horizon < 1 or horizon != int(horizon)):
             raise ValueError(f"horizon must be a whole number of at least 1; got {horizon!r}.")
         super().__init__(env, horizon=horizon, gamma=gamma, similarity=similarity, **arguments)
         self.action_space = TextSpace()
-        self.horizon = self.inline_horizon = int(horizon)
+        self._chosen_horizon = horizon and int(horizon)
         self._gamma = gamma
         self._similarity = similarity
+        self._find_step_limit()
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> ResetResult:
+        self._find_step_limit()
+        return self.env.reset(seed=seed, options=options)
+
+    def _find_step_limit(self) -> None:
+        limits = filter(None, (inner_step_limit(self.env), outer_step_limit(self)))
+        self._step_limit = min(limits, default=None)
+        self.horizon = self._chosen_horizon or default_horizon(self._step_limit)
 
     def _step_inward(self, action: str) -> tuple[StepResult, Response]:
         """Step without the `<predict>` tags. The response holds their contents."""

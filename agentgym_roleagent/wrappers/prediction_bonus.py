@@ -36,13 +36,13 @@ class PredictionBonus(PredictingWrapper):
     ) -> None:
         super().__init__(env, horizon, gamma, similarity, weight=weight)
         self._weight = weight
-        self._newest_first = collections.deque[tuple[str, ...]](maxlen=self.horizon)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> ResetResult:
-        self._newest_first.clear()
-        return self.env.reset(seed=seed, options=options)
+        result = super().reset(seed=seed, options=options)
+        self._newest_first = collections.deque[tuple[str, ...]](maxlen=self.horizon)
+        return result
 
     def step(self, action: str) -> StepResult:
         (observation, reward, terminated, truncated, info), response = self._step_inward(action)

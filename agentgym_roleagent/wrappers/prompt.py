@@ -35,18 +35,18 @@ class Prompt(TextWrapper):
     ) -> None:
         if not callable(style):
             check_choice("style", style, STYLES)
-        if history < 0:
-            raise ValueError(f"history must be 0 or more; got {history!r}.")
+        if not isinstance(history, int) or history < 0:
+            raise ValueError(f"history must be a whole number, 0 or more; got {history!r}.")
         super().__init__(env, style=style, history=history)
         self.observation_space = TextSpace()
         self._style = style
         self._history = history
-        self._predictions = inline_horizon(env)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> ResetResult:
         observation, info = self.env.reset(seed=seed, options=options)
+        self._predictions = inline_horizon(self.env)
         text = raw_observation(observation, info)
         self._situation = first_situation(text, info)
         return self._prompt(), {**info, "raw_observation": text}

@@ -41,6 +41,8 @@ class RecordEpisodes(TextWrapper):
     ('generated/full/test', 'look', False)
     """
 
+    records = True
+
     def __init__(self, env: TextEnv, path: str | os.PathLike[str] | None = None) -> None:
         super().__init__(env, path=path)
         self._path = path

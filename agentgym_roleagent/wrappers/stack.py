@@ -27,6 +27,8 @@ def wrap(
     Inner to outer: `ParseReply`, `StateHash`, `WorldInAgent`, `Prompt`, `RecordEpisodes`. `wia`
     holds `WorldInAgent`'s arguments: `{}` for its defaults, and None to leave it out.
     """
+    if not isinstance(wia, Mapping | None):
+        raise TypeError(f"wia must be a dict of WorldInAgent's arguments, or None; got {wia!r}.")
     env = StateHash(ParseReply(env), state_key)
     if wia is not None:
         env = WorldInAgent(env, **wia)

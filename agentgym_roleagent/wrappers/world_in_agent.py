@@ -21,7 +21,7 @@ from agentgym_roleagent.types import (
     StepResult,
     TextEnv,
 )
-from agentgym_roleagent.wrappers.base import outer_step_limit, raw_observation
+from agentgym_roleagent.wrappers.base import raw_observation
 from agentgym_roleagent.wrappers.predicting import PredictingWrapper
 
 Predict: TypeAlias = Callable[[Sequence[PredictionRequest]], Sequence[Sequence[str]]]
@@ -31,6 +31,8 @@ class _SharedPredictor:
     """Gymnasium deep-copies a wrapper's arguments into its spec; a model must not be copied."""
 
     def __init__(self, predict: Predict) -> None:
+        if not callable(predict):
+            raise TypeError(f"predictor must be callable; got {predict!r}. See roles.Predictor.")
         self._predict = predict
 
     def __call__(self, requests: Sequence[PredictionRequest]) -> list[tuple[str, ...]]:
@@ -84,6 +86,7 @@ class WorldInAgent(PredictingWrapper):
         if not 0 <= audit_rate <= 1:
             raise ValueError(f"audit_rate must be in [0, 1]; got {audit_rate!r}.")
         self._predictor = None if predictor is None else _SharedPredictor(predictor)
+        self.reads_predictions = predictor is None
         super().__init__(
             env,
             horizon,
@@ -93,16 +96,13 @@ class WorldInAgent(PredictingWrapper):
             rescale=rescale,
             audit_rate=audit_rate,
         )
-        if predictor is not None:
-            self.inline_horizon = 0
         self._rescale = rescale
         self._audit_rate = audit_rate
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> ResetResult:
-        observation, info = self.env.reset(seed=seed, options=options)
-        self._outer_limit = outer_step_limit(self)
+        observation, info = super().reset(seed=seed, options=options)
         self._situations: list[Situation] = [
             first_situation(raw_observation(observation, info), info)
         ]
@@ -117,7 +117,7 @@ class WorldInAgent(PredictingWrapper):
         self._situations.append(next_situation(self._situations[-1], response.command, state, info))
         self._responses.append(response)
         self._rewards.append(reward)
-        if terminated or truncated or len(self._rewards) == self._outer_limit:
+        if terminated or truncated or len(self._rewards) == self._step_limit:
             info["wia"] = self._credit()
         return result
 

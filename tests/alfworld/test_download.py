@@ -13,8 +13,9 @@ from agentgym_roleagent.cli import app
 
 @pytest.fixture
 def release(tmp_path):
-    game = write_game(tmp_path / "source")
-    return zipped({str(game.relative_to(tmp_path / "source")): game.read_text()})
+    source = tmp_path / "source"
+    games = [write_game(source, split=split) for split in ("train", "valid_seen", "valid_unseen")]
+    return zipped({str(game.relative_to(source)): game.read_text() for game in games})
 
 
 def zipped(files):
@@ -73,9 +74,9 @@ def test_a_failed_download_leaves_nothing(tmp_path, release, fault, message):
     assert not list((tmp_path / "data").iterdir())
 
 
-def test_other_files_are_not_replaced(tmp_path, release):
-    notes = tmp_path / "data/json_2.1.1/notes.txt"
-    notes.parent.mkdir(parents=True)
+def test_a_partial_installation_is_explained_and_not_replaced(tmp_path, release):
+    notes = write_game(tmp_path / "data", split="valid_seen")
     notes.write_text("mine")
-    assert "already holds other files" in download(tmp_path / "data", release).output
+    result = download(tmp_path / "data", release)
+    assert result.exit_code == 1 and "not all three splits" in result.output
     assert notes.read_text() == "mine"

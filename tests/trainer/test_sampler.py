@@ -46,6 +46,16 @@ def test_logprobs_equal_those_of_a_plain_forward_pass(tiny, architecture):
         assert completion.logprobs == pytest.approx(expected.tolist(), abs=1e-3)
 
 
+def test_a_model_that_ignores_padding_is_refused():
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model("rwkv", **SMALL, vocab_size=50)
+    module = transformers.AutoModelForCausalLM.from_config(config)
+    for parameter in module.parameters():
+        torch.nn.init.normal_(parameter, std=0.5)
+    with pytest.raises(ValueError, match="ignores its attention mask"):
+        CausalLM(module).check_padding()
+
+
 def test_the_cache_is_used_and_finished_rows_leave_the_batch(model, sampler):
     shapes = []
     model.module.get_input_embeddings().register_forward_hook(

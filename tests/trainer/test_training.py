@@ -81,7 +81,7 @@ def test_a_run_leaves_a_whole_folder(tmp_path):
     assert row["reply_tokens"] > len(steps(tmp_path)) and row["state_group_max"] >= 3
     assert rows[1]["kl"] > 0 and row["entropy"] > 0 and row["prediction_score"] is None
     phases = [value for key, value in row.items() if key.startswith("seconds_")]
-    assert sum(phases) == pytest.approx(row["seconds"])
+    assert sorted(phases)[0] == row["seconds_prediction"] == 0 < sorted(phases)[1]
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "model")
     module = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model")
@@ -171,8 +171,8 @@ def test_inline_predictions_follow_a_restricted_action(tmp_path):
 
 
 def test_wia_warns_when_the_model_predicts_nothing(tmp_path):
-    wia = ["wia.enabled=true", "wia.audit_rate=1", "wia.max_new_tokens=1"]
-    with pytest.warns(UserWarning, match="WIA had no effect"):
+    wia = ["wia.enabled=true", "wia.audit_rate=1", "warm_start.steps=0"]
+    with pytest.warns(UserWarning, match="WIA has little to score"):
         train(tmp_path, *QUICK, *wia)
 
 
@@ -187,7 +187,9 @@ def test_a_sampler_that_disagrees_with_the_learner_is_warned_of(tmp_path, monkey
 
 def test_free_replies_are_counted_and_cut_off_ones_never_executed(tmp_path):
     free = ["rollout.restrict_actions=false", "warm_start.steps=0", "advantage.state_key=state"]
-    _, [row] = train(tmp_path, *QUICK, *free, "prompt.style=think", "env.max_episode_steps=2")
+    short = ["env.max_episode_steps=2", "rollout.max_new_tokens=40"]
+    with pytest.warns(UserWarning, match="Most replies were cut off"):
+        _, [row] = train(tmp_path, *QUICK, *free, *short, "prompt.style=think")
     assert row["invalid"] == 1 and row["unparseable"] >= row["cut_off"] > 0.5
     assert all(step.action for step in steps(tmp_path))
     assert row["state_group_max"] == 6
@@ -219,6 +221,9 @@ def test_cuda_is_used_where_present(tmp_path):
         ("update.learning_rat=1", "Did you mean 'update.learning_rate'?"),
         ("env.splitt=x", "Unknown setting env.splitt. Did you mean 'split'?"),
         ("env.id=RoleAgent-Alfworld-v0", "Did you mean: `RoleAgent-ALFWorld`?"),
+        ("eval.env.splt=x", "Unknown setting eval.env.splt."),
+        ("wia.enabled=true wia.max_new_tokens=9", "wia.max_new_tokens is 9, but one correct"),
+        ("wia.enabled=true wia.mode=inline rollout.max_new_tokens=16", "one correct prediction"),
         ("env.max_episode_steps=-1", "has no step limit"),
         ("rollout.tasks=31", "has only 30 tasks"),
         ("eval.env.split=generated/train", "Evaluation needs held-out tasks"),
@@ -229,7 +234,7 @@ def test_cuda_is_used_where_present(tmp_path):
     ],
 )
 def test_a_mistake_is_refused_before_anything_is_written(tmp_path, mistake, message):
-    result = invoke(tmp_path / "run", *QUICK, mistake)
+    result = invoke(tmp_path / "run", *QUICK, *mistake.split())
     assert result.exit_code == 1 and message in result.output
     assert not (tmp_path / "run").exists()
 
@@ -254,6 +259,25 @@ def test_ctrl_c_keeps_the_weights_and_the_log(tmp_path, monkeypatch):
     assert invoke(tmp_path / "cut", *common, "iterations=5").exit_code == 130
     assert weights(tmp_path / "cut") == weights(tmp_path / "one")
     assert len((tmp_path / "cut/metrics.jsonl").read_text().splitlines()) == 1
+
+
+@pytest.mark.filterwarnings("ignore:Skipped an update")
+@pytest.mark.parametrize("learning_rate", [1e30, 1e38])
+def test_a_diverged_run_fails_and_keeps_its_last_sound_model(tmp_path, learning_rate):
+    train(tmp_path / "start", *QUICK, "iterations=0")
+    wild = [f"update.learning_rate={learning_rate}", "update.minibatch_size=16", "save_every=1"]
+    result = invoke(tmp_path / "wild", *QUICK, *wild, "iterations=9")
+    assert result.exit_code == 1 and "Try a lower learning rate" in result.output
+    assert weights(tmp_path / "wild") == weights(tmp_path / "start")
+
+
+def test_running_out_of_memory_names_the_setting_and_keeps_the_model(tmp_path, monkeypatch):
+    def exhausted(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(Learner, "update", exhausted)
+    assert "Lower update.microbatch_size" in invoke(tmp_path, *QUICK).output
+    assert weights(tmp_path)
 
 
 def test_smollm2_trains_on_official_games(tmp_path, test_data):

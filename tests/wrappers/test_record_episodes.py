@@ -61,7 +61,13 @@ def test_a_torn_line_is_named_and_does_not_spoil_the_next(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("line", "cause"), [('{"version": 99}', "its version is 99"), ("{}", "it has no 'version'")]
+    ("line", "cause"),
+    [
+        ('{"version": 99}', "its version is 99"),
+        ("{}", "it has no 'version'"),
+        ('{"version": 1, "steps": [{"reward": "n/a"}]}', "reward cannot be 'n/a'"),
+        ('{"version": 1, "steps": null}', "steps cannot be None"),
+    ],
 )
 def test_other_formats_are_refused(tmp_path, line, cause):
     (tmp_path / "other.jsonl").write_text(line)

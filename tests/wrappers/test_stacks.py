@@ -90,12 +90,40 @@ def test_an_outer_time_limit_still_ends_the_episode_for_the_wrappers():
     assert info["wia"].scores.tolist() == [[1.0], [0.0]]
 
 
+def test_an_outer_time_limit_sets_the_default_horizon():
+    env = gymnasium.wrappers.TimeLimit(wrappers.wrap(Corridor(), wia={}), 50)
+    assert "next 3 observations" in env.reset()[0]
+
+
 def test_wrappers_outside_the_prompt_still_see_the_envs_own_text():
-    env = wrappers.StateHash(wrappers.WorldInAgent(wrappers.Prompt(Corridor())))
+    env = wrappers.StateHash(wrappers.Prompt(Corridor()))
+    env = wrappers.WorldInAgent(env, predictor=lambda asked: [["café 0"]] * len(asked))
     start = env.reset()[1]["state_hash"]
-    assert env.step("wait<predict>café 0</predict>")[4]["state_hash"] == start
+    assert env.step("wait")[4]["state_hash"] == start
     *_, info = [env.step("go") for _ in range(3)][-1]
     assert info["wia"].scores[0, 0] == 1.0
+
+
+def test_inline_predictions_outside_the_prompt_are_refused():
+    with pytest.raises(ValueError, match="Put Prompt outside WorldInAgent"):
+        wrappers.WorldInAgent(wrappers.Prompt(Corridor()))
+
+
+@pytest.mark.parametrize("wrapper", LAYERS[:4])
+def test_a_wrapper_outside_the_recorder_is_refused(wrapper):
+    with pytest.raises(ValueError, match="put it outermost"):
+        wrapper(wrappers.RecordEpisodes(Corridor()))
+
+
+def test_a_wrapper_mends_gymnasiums_own_text_space():
+    def make():
+        env = Corridor()
+        env.observation_space = gymnasium.spaces.Text(6, charset="café 0123")
+        return wrappers.StateHash(env)
+
+    envs = gymnasium.vector.AsyncVectorEnv([make])
+    assert envs.reset()[0] == ("café 0",)
+    envs.close()
 
 
 @pytest.mark.parametrize("wrapper", LAYERS[1:])

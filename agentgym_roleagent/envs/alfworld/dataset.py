@@ -23,8 +23,9 @@ def default_data_dir() -> Path:
     return Path(os.environ.get("ALFWORLD_DATA") or "~/.cache/alfworld").expanduser()
 
 
-def has_games(data_dir: Path) -> bool:
-    return any((data_dir / RELEASE_FOLDER).glob(f"*/*/*/{GAME_FILE}"))
+def installed_splits(data_dir: Path) -> tuple[str, ...]:
+    root = data_dir / RELEASE_FOLDER
+    return tuple(split for split in SPLITS if any(root.glob(f"{split}/*/*/{GAME_FILE}")))
 
 
 class OfficialGames:

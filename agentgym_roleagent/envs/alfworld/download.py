@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
-from agentgym_roleagent.envs.alfworld.dataset import RELEASE_FOLDER, has_games
+from agentgym_roleagent.envs.alfworld.dataset import RELEASE_FOLDER, installed_splits
 
 RELEASE_URL = "https://github.com/alfworld/alfworld/releases/download/0.4.2/json_2.1.3_tw-pddl.zip"
 _TIMEOUT_SECONDS = 60
@@ -19,7 +19,10 @@ def download_games(
 ) -> None:
     target = data_dir / RELEASE_FOLDER
     if target.exists() and any(target.iterdir()):
-        raise FileExistsError(f"{target} already holds other files. Choose another --data-dir.")
+        raise FileExistsError(
+            f"{target} already holds other files, but not all three splits. Move it away, or "
+            "choose another --data-dir."
+        )
     data_dir.mkdir(parents=True, exist_ok=True)
     # Staged beside the target, so that the last step is a rename.
     with tempfile.TemporaryDirectory(dir=data_dir, prefix=".download-") as staging:
@@ -33,7 +36,7 @@ def download_games(
                 zipped.extractall(staging)
         except (zipfile.BadZipFile, zlib.error) as error:
             raise ValueError(f"{url} is not a sound zip archive: {error}") from error
-        if not has_games(Path(staging)):
+        if not installed_splits(Path(staging)):
             raise ValueError(f"{url} holds no ALFWorld games under {RELEASE_FOLDER}.")
         Path(staging, RELEASE_FOLDER).replace(target)
 

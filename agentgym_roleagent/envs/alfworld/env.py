@@ -190,7 +190,7 @@ def _open_games(
     count: int | None,
 ) -> dataset.OfficialGames | generator.GeneratedGames:
     folder = dataset.default_data_dir() if data_dir is None else Path(data_dir).expanduser()
-    if split is None and data_dir is None and not dataset.has_games(folder):
+    if split is None and data_dir is None and not dataset.installed_splits(folder):
         _warn_of_missing_games(folder)
         split = "generated/train"
     split = "train" if split is None else split
