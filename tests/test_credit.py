@@ -126,8 +126,13 @@ def test_bad_input_is_named(change, message):
         step_advantages(**{**rows, **change})
 
 
-def test_returns_of_interleaved_episodes():
-    assert_allclose(discounted_returns([0, 1, 4, 2], "abab", gamma=0.5), [2, 2, 4, 2])
+@given(st.lists(st.floats(-10, 10)), st.floats(0, 1))
+def test_returns_are_their_definition(rewards, gamma):
+    expected = [
+        sum(gamma**ahead * reward for ahead, reward in enumerate(rewards[start:]))
+        for start in range(len(rewards))
+    ]
+    assert_allclose(discounted_returns(rewards, gamma=gamma), expected, atol=1e-9)
 
 
 def test_rescaling_stops_paying_for_a_later_win():

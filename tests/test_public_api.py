@@ -8,7 +8,7 @@ import pytest
 PUBLIC = {
     "credit": {
         "cluster_states": "states * threshold",
-        "discounted_returns": "rewards episodes * gamma",
+        "discounted_returns": "rewards * gamma",
         "lms": "prediction state * method",
         "prediction_returns": "scores * gamma rescale",
         "step_advantages": "rewards episodes groups states * penalties prediction_returns gamma"

@@ -1,5 +1,7 @@
 """The advantages of GRPO, GiGPO (Feng et al., arXiv 2505.10978) and Role-Agent."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -7,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from agentgym_roleagent._support import check_choice
-from agentgym_roleagent.credit.returns import discounted_returns, modulated_returns
+from agentgym_roleagent.credit.returns import modulated_returns, returns_by_episode
 from agentgym_roleagent.types import Floats
 
 _EPSILON = 1e-6
@@ -48,8 +50,9 @@ def step_advantages(
     array([ 1.41,  0.71, -1.41])
     """
     check_choice("baseline", baseline, ("episodes", "steps"))
-    reward = _numbers("rewards", rewards, np.size(rewards))
-    rows = len(reward)
+    rewards = np.asarray(rewards, dtype=np.float64)
+    rows = rewards.size
+    reward = _numbers("rewards", rewards, rows)
     penalty = _numbers("penalties", penalties, rows)
     prediction_return = _numbers("prediction_returns", prediction_returns, rows)
     group = _codes("groups", groups, rows)
@@ -67,7 +70,7 @@ def step_advantages(
         outcome = total - np.bincount(episode, penalty) / np.bincount(episode)
         by_episode = _normalise(outcome, group_of_episode, divide_by_std)[episode]
 
-    returns = discounted_returns(reward, episode.tolist(), gamma=gamma)
+    returns = returns_by_episode(reward, episode, gamma)
     returns = modulated_returns(returns, prediction_return) - penalty
     return episode_weight * by_episode + state_weight * _normalise(returns, state, divide_by_std)
 
@@ -100,8 +103,8 @@ def _numbers(name: str, values: ArrayLike | None, rows: int) -> Floats:
 def _codes(name: str, ids: Iterable[Hashable], rows: int) -> NDArray[np.intp]:
     # A tensor's elements hash by identity, and an array's are slow.
     plain = ids.tolist() if hasattr(ids, "tolist") else ids
-    seen: dict[Hashable, int] = {}
-    codes = np.array([seen.setdefault(key, len(seen)) for key in plain], dtype=np.intp)
+    numbers = defaultdict[Hashable, int](itertools.count().__next__)
+    codes = np.fromiter(map(numbers.__getitem__, plain), dtype=np.intp)
     if len(codes) != rows:
         raise ValueError(f"{name} must hold {rows} ids, one a step; got {len(codes)}.")
     return codes

@@ -1,9 +1,7 @@
 """Discounted returns, and World-In-Agent's multiplier (Wang et al., arXiv 2606.10917)."""
 
-from collections.abc import Hashable, Sequence
-
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from agentgym_roleagent.types import Floats
 
@@ -13,26 +11,31 @@ def check_gamma(gamma: float) -> None:
         raise ValueError(f"gamma must be in [0, 1]; got {gamma!r}.")
 
 
-def discounted_returns(
-    rewards: ArrayLike, episodes: Sequence[Hashable] | None = None, *, gamma: float = 0.95
-) -> Floats:
-    """G_t = r_t + gamma·G_{t+1}, with nothing after an episode's last row.
-
-    `episodes` names each row's episode; they may interleave. Without it there is one episode.
+def discounted_returns(rewards: ArrayLike, *, gamma: float = 0.95) -> Floats:
+    """G_t = r_t + gamma·G_{t+1} for one episode, with nothing after its last step.
 
     >>> discounted_returns([0, 0, 1], gamma=0.5)
     array([0.25, 0.5 , 1.  ])
     """
+    values = np.asarray(rewards, dtype=np.float64)
+    if values.ndim != 1:
+        raise ValueError(f"rewards must hold one number a step; got shape {values.shape}.")
+    return returns_by_episode(values, np.zeros(len(values), dtype=np.intp), gamma)
+
+
+def returns_by_episode(rewards: Floats, episode: NDArray[np.intp], gamma: float) -> Floats:
+    """`discounted_returns` for the rows of many episodes, which may interleave."""
     check_gamma(gamma)
-    returns = np.asarray(rewards, dtype=np.float64).tolist()
-    owners = [None] * len(returns) if episodes is None else list(episodes)
-    if len(owners) != len(returns):
-        raise ValueError(f"episodes has {len(owners)} rows, and rewards has {len(returns)}.")
-    following: dict[Hashable, float] = {}
-    for row in reversed(range(len(returns))):
-        owner = owners[row]
-        returns[row] = following[owner] = returns[row] + gamma * following.get(owner, 0.0)
-    return np.array(returns, dtype=np.float64)
+    order = np.argsort(episode, kind="stable")
+    sums, owner = rewards[order], episode[order]
+    # Each pass doubles the number of later rewards that a row's sum covers.
+    span = 1
+    while (same_episode := owner[:-span] == owner[span:]).any():
+        sums[:-span] += np.where(same_episode, gamma**span * sums[span:], 0.0)
+        span *= 2
+    returns = np.empty_like(sums)
+    returns[order] = sums
+    return returns
 
 
 def prediction_returns(scores: ArrayLike, *, gamma: float = 0.95, rescale: bool = True) -> Floats:
