@@ -2,6 +2,7 @@ import re
 
 import gymnasium
 import pytest
+from alfworld_parity import script, transcript
 from helpers import ALFWORLD, generated, play_expert
 
 from agentgym_roleagent._support import digest
@@ -63,6 +64,14 @@ def test_the_omniscient_expert_is_quicker():
         for knows in (True, False)
     ]
     assert 1.5 * steps[0] < steps[1]
+
+
+@pytest.mark.filterwarnings("ignore:This game's grammar")
+def test_the_expert_recovers_from_commands_that_were_not_its_own():
+    env = generated(size="medium", games=60)
+    for task in env.unwrapped.tasks:
+        commands = script(env, task.id, random_steps=25)
+        assert transcript(env, task.id, commands)[-1][-1]["success"], task.id
 
 
 def test_an_expert_cannot_join_in_mid_episode():

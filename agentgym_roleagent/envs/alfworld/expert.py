@@ -24,18 +24,20 @@ class Expert:
     """Call it with every observation of one episode; it replies with its next command.
 
     Given the `scene`, it knows from the start where everything is. Otherwise it searches, in an
-    order drawn from `seed`. It recovers if some other command is executed in place of its own.
+    order drawn from `seed`. It carries on if some other command is executed in place of its own.
     """
 
     def __init__(self, goal: Goal, scene: Scene | None = None, seed: int = 0) -> None:
         self._goal = goal
         self._treatment = TREATMENTS.get(goal.kind)
-        self._rng = random.Random(seed)
+        self._seed = seed
         self._receptacles: list[str] = []
         self._contents = (
             {name: set(scene.contents[name]) for name in scene.contents} if scene else {}
         )
         self._held: str | None = None
+        self._found_at = ""
+        self._refused: set[str] = set()
         self._treated: set[str] = set()
         self._admissible: tuple[str, ...] = ()
 
@@ -47,13 +49,13 @@ class Expert:
     def _read(self, observation: str) -> None:
         if not self._receptacles:
             self._receptacles = sorted(set(re.findall(_NAME, " ".join(self._admissible))))
-            self._rng.shuffle(self._receptacles)
+            random.Random(self._seed).shuffle(self._receptacles)
         if seen := _CONTENTS.search(observation):
             self._contents[seen[1] or seen[2]] = set(re.findall(_NAME, seen[3]))
         if event := _EVENT.fullmatch(observation):
             verb, thing, receptacle = event.groups()
             if verb == "pick up":
-                self._held = thing
+                self._held, self._found_at, self._refused = thing, receptacle, set()
                 self._contents.get(receptacle, set()).discard(thing)
             elif verb in ("put", "move"):
                 self._held = None
@@ -106,9 +108,16 @@ class Expert:
         for receptacle in self._receptacles:
             if command := self._placing(receptacle):
                 return Response(reason, command)
-        moves = [command for command in self._admissible if command.startswith("open ")]
-        moves = moves or [command for command in self._admissible if command.startswith("go to ")]
-        return Response(reason, self._rng.choice(moves))
+        # Most things can go back where they were found; failing that, try everywhere in turn.
+        self._refused.update(
+            name
+            for name in self._receptacles
+            if not {f"go to {name}", f"open {name}"} & {*self._admissible}
+        )
+        untried = [
+            name for name in (self._found_at, *self._receptacles) if name not in self._refused
+        ]
+        return self._inside(untried[0], None, reason) if untried else Response(reason, "look")
 
     def _destination(self) -> str:
         """Two objects must end in the same receptacle, so prefer one that has the first."""
