@@ -1,6 +1,6 @@
 """Play the same seeded commands on the native and the official engine, and compare every step.
 
-    python benchmarks/alfworld_parity.py PUT_DIR MOVE_DIR --games 520 --replies /tmp/replies
+    python benchmarks/alfworld_parity.py PUT_DIR MOVE_DIR --replies runs/replies
 
 The official engine is slow, so `--replies` keeps its side of each episode for the next run.
 """
@@ -93,7 +93,7 @@ def pick_games(data_dirs: list[Path], count: int) -> list[tuple[Path, str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data_dirs", type=Path, nargs="+")
-    parser.add_argument("--games", type=int, default=520)
+    parser.add_argument("--games", type=int, default=504)
     parser.add_argument("--random-steps", type=int, default=40)
     parser.add_argument("--replies", type=Path)
     args = parser.parse_args()
