@@ -11,6 +11,7 @@ from agentgym_roleagent.types import Tokens
 # Finite, so that 0 * log(0) in the entropy and its gradient stay finite too.
 _EXCLUDED = -1e9
 _PROBE = (1, 2, 3)
+_CONTEXT_NAMES = ("max_position_embeddings", "max_seq_len")
 
 
 class CausalLM:
@@ -24,14 +25,11 @@ class CausalLM:
         self._accepts = set(inspect.signature(module.forward).parameters)
         # The name depends on the release of transformers.
         self._cache_name = "cache" if "cache" in self._accepts else "past_key_values"
+        config = module.config.get_text_config()
         # A recurrent model's cache would misread the attention mask of the whole text.
-        self._has_attention = hasattr(module.config.get_text_config(), "num_attention_heads")
-
-    @property
-    def context(self) -> int | None:
-        config = self.module.config.get_text_config()
-        names = ("max_position_embeddings", "max_seq_len")
-        return next(filter(None, (getattr(config, name, None) for name in names)), None)
+        self._has_attention = hasattr(config, "num_attention_heads")
+        limits = (getattr(config, name, None) for name in _CONTEXT_NAMES)
+        self.context: int | None = next(filter(None, limits), None)
 
     @torch.no_grad()
     def check_weights(self) -> None:

@@ -55,9 +55,9 @@ def wander(env: TextEnv, tasks: Sequence[Task], episodes: int, config: Config) -
 
     examples = []
     for task, seed in _draw(tasks, episodes, config.seed):
-        examples += _play(env, env.reset(seed=seed, options={"task_id": task.id}), player, config)[
-            0
-        ]
+        start = env.reset(seed=seed, options={"task_id": task.id})
+        steps, _ = _play(env, start, player, config)
+        examples += steps
     return examples
 
 

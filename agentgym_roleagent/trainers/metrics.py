@@ -24,7 +24,7 @@ def rollout_metrics(groups: Sequence[Group], config: AdvantageConfig) -> dict[st
     ]
     return {
         "episodes": len(episodes),
-        "success": _mean(episode.success for episode in episodes),
+        "success": success_rate(episodes),
         "episode_length": len(steps) / len(episodes),
         "invalid": _mean(not step.valid for step in steps),
         "unparseable": _mean(not step.response.format_ok for step in steps),
@@ -67,9 +67,13 @@ def warn_of_silent_failure(row: Mapping[str, Any]) -> None:
         )
 
 
-def success_by_kind(episodes: Sequence[Episode]) -> dict[str, float | None]:
+def success_rate(episodes: Sequence[Episode]) -> float:
+    return statistics.fmean(episode.success for episode in episodes)
+
+
+def success_by_kind(episodes: Sequence[Episode]) -> dict[str, float]:
     return {
-        kind: _mean(episode.success for episode in episodes if episode.task.kind == kind)
+        kind: success_rate([episode for episode in episodes if episode.task.kind == kind])
         for kind in sorted({episode.task.kind for episode in episodes})
     }
 

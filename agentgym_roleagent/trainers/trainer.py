@@ -102,8 +102,8 @@ class _Trainer:
             raise
         self._save()
         summary = {
-            "success_before": _success(before),
-            "success_after": _success(after),
+            "success_before": metrics.success_rate(before),
+            "success_after": metrics.success_rate(after),
             "success_before_by_kind": metrics.success_by_kind(before),
             "success_after_by_kind": metrics.success_by_kind(after),
             "eval_episodes": len(after),
@@ -154,7 +154,7 @@ class _Trainer:
             try:
                 if last or (config.eval.every and iteration % config.eval.every == 0):
                     evaluation = self._evaluate(iteration)
-                    row["eval_success"] = _success(evaluation)
+                    row["eval_success"] = metrics.success_rate(evaluation)
             finally:
                 self._folder.log(row)
             failures = failures + 1 if row["skipped_updates"] else 0
@@ -215,15 +215,12 @@ class _Trainer:
             groups = self._evaluator.collect(Batcher(self._policy.sampler), tasks, 1, seed, advance)
         episodes = [group.episodes[0] for group in groups]
         self._folder.record(f"eval-{iteration:05}", episodes)
+        success = metrics.success_rate(episodes)
         self._display.say(
-            f"Success after {iteration} iterations: {_success(episodes):.1%} of {len(episodes)} "
+            f"Success after {iteration} iterations: {success:.1%} of {len(episodes)} "
             f"tasks in {self._eval_set}."
         )
         return episodes
-
-
-def _success(episodes: Sequence[Episode]) -> float:
-    return sum(episode.success for episode in episodes) / len(episodes)
 
 
 def _shuffled_for_ever(items: Sequence[_T], seed: int) -> Iterator[_T]:
