@@ -158,6 +158,14 @@ def test_each_method_changes_the_advantages_of_the_same_episodes(
         assert all(len({s.advantage for s in each.steps}) == 1 for each in episodes(tmp_path))
 
 
+def test_the_reward_scale_reaches_the_advantages(tmp_path, predicting_model):
+    for scale in (1, 4):
+        settings = ["advantage.divide_by_std=false", f"advantage.reward_scale={scale}"]
+        train(tmp_path / str(scale), *predicting_model, *settings)
+    small, large = ([step.advantage for step in steps(tmp_path / name)] for name in "14")
+    assert any(small) and large == pytest.approx([4 * each for each in small])
+
+
 def test_averaging_by_episode_changes_the_update_only(tmp_path, predicting_model, plain_run):
     train(tmp_path, *predicting_model, "update.average=episodes")
     assert steps(tmp_path) == steps(plain_run) and weights(tmp_path) != weights(plain_run)

@@ -21,6 +21,18 @@ def test_a_well_formed_reply_that_the_env_rejects_is_invalid():
     assert info["response"].format_ok and not info["valid"]
 
 
+def test_an_admissible_command_is_taken_even_if_it_reads_as_prose():
+    class Talkative(Corridor):
+        def reset(self, **arguments):
+            return super().reset(**arguments)[0], {"admissible_actions": ["Hello, who is there?"]}
+
+    env = ParseReply(Talkative())
+    env.reset()
+    for _ in range(2):
+        env.step("Hello, who is there?")
+    assert env.unwrapped.received == ["Hello, who is there?", ""]
+
+
 def test_the_prompt_holds_the_task_recent_turns_and_admissible_actions():
     env = wrap(generated(), history=2)
     env.reset(seed=0)
