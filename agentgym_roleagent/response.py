@@ -116,7 +116,7 @@ def _find_command(text: str, after_reasoning: bool) -> tuple[str, str]:
             return text[: found.start()], _unwrap(found[1], bold=found[0].startswith("**"))
     line = text.strip()
     # After reasoning, a capital more likely begins a sentence than a command.
-    if _is_bare_command(line) and not (after_reasoning and line[:1].isupper()):
+    if is_bare_command(line) and not (after_reasoning and line[:1].isupper()):
         return "", line
     return text, ""
 
@@ -128,7 +128,7 @@ def _unwrap(action: str, bold: bool = False) -> str:
     return action.removesuffix("**").strip() if bold else action
 
 
-def _is_bare_command(text: str) -> bool:
+def is_bare_command(text: str) -> bool:
     if "\n" in text:
         return False
     if _CALL.fullmatch(text):

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["Episode", "Info", "PredictionCredit", "Response", "Step", "Task"]
+__all__ = ["Episode", "FailureMode", "Info", "PredictionCredit", "Response", "Step", "Task"]
 
 Floats: TypeAlias = NDArray[np.float64]
 Tokens: TypeAlias = tuple[int, ...]
@@ -80,6 +80,22 @@ class Episode:
     success: bool
     score: float
     truncated: bool
+
+
+@dataclass(frozen=True, slots=True)
+class FailureMode:
+    """Why an episode failed."""
+
+    task_id: str
+    type: str
+    detail: str
+    step: int | None
+    """The index of the step at which the episode was lost, if the analyst named one."""
+    lesson: str
+    query: str
+    """Text to search with, for tasks that need the same skill."""
+    analyst: str
+    """`model` or `rules`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ import pytest
 
 import agentgym_roleagent  # noqa: F401
 from agentgym_roleagent.spaces import TextSpace
+from agentgym_roleagent.types import Episode, Response, Step, Task
 
 ROOT = Path(__file__).parent.parent
 ALFWORLD = "RoleAgent-ALFWorld-v0"
@@ -26,6 +27,18 @@ def play_expert(env, task_id, **options):
         assert info["valid"], commands
         done = terminated or truncated
     return commands, info
+
+
+def scripted(task, commands=("look",), *, success=False, truncated=True, observations=None):
+    """An episode of `commands`, in which those that begin with "!" were rejected."""
+    task = Task(task, task, "") if isinstance(task, str) else task
+    observations = observations or [f"seen {number}" for number in range(len(commands))]
+    steps = []
+    for observation, marked in zip(observations, commands, strict=True):
+        command = marked.removeprefix("!")
+        response = Response(command=command, format_ok=bool(command))
+        steps.append(Step(observation, command, response, 0.0, bool(command) and command == marked))
+    return Episode(task, "tests", tuple(steps), "end", success, float(success), truncated)
 
 
 class Corridor(gymnasium.Env):

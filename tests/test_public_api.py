@@ -14,16 +14,22 @@ PUBLIC = {
         "step_advantages": "rewards episodes groups states * penalties prediction_returns gamma"
         " episode_weight state_weight divide_by_std baseline",
     },
+    "curriculum": {
+        "Curriculum": "tasks * analyst encoder taxonomy floor half_life max_share shortlist"
+        " capacity",
+    },
     "wrappers": {
+        "AgentInWorld": "env curriculum * tasks learn",
         "ParseReply": "env",
         "PredictionBonus": "env horizon gamma * weight similarity",
         "Prompt": "env style * history",
         "RecordEpisodes": "env path",
         "StateHash": "env key * threshold",
         "WorldInAgent": "env horizon gamma predictor * similarity rescale audit_rate",
-        "wrap": "env * style history state_key wia record_to",
+        "wrap": "env * style history state_key wia record_to aiw",
     },
     "roles": {
+        "Analyst": "chat_model * max_characters",
         "PredictionRequest": "situation command horizon",
         "Predictor": "chat_model * history compact",
         "Situation": "task turns observation admissible_actions",
@@ -34,6 +40,7 @@ PUBLIC = {
     "spaces": {"TextSpace": None},
     "types": {
         "Episode": "task task_set steps final_observation success score truncated",
+        "FailureMode": "task_id type detail step lesson query analyst",
         "Info": None,
         "PredictionCredit": "scores copy_scores prediction_returns returns predictions",
         "Response": "reasoning command predictions format_ok",

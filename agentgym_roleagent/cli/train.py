@@ -15,23 +15,36 @@ def train(
         list[str] | None,
         typer.Argument(
             metavar="[RECIPE] [KEY=VALUE]...",
-            help="A TOML recipe, and settings that override it, such as seed=1.",
+            help=(
+                "A TOML recipe, or one of grpo, gigpo, role-agent, cope and all; then settings "
+                "that override it, such as seed=1."
+            ),
         ),
     ] = None,
     out: Annotated[
         Path | None, typer.Option(help="A new folder for the run. Default: runs/<time>.")
     ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the run in --out, from its checkpoint.")
+    ] = False,
 ) -> None:
     """Train a language model by RL. With no recipe, run the demo, which needs no download."""
     overrides = list(arguments or [])
     recipe = None
     if overrides and ("=" not in overrides[0] or Path(overrides[0]).is_file()):
         recipe = Path(overrides.pop(0))
-    out = out or Path("runs", time.strftime("%Y%m%d-%H%M%S"))
     with plain_errors():
+        if resume and out is None:
+            raise ValueError("--resume needs the run's folder in --out.")
+        out = out or Path("runs", time.strftime("%Y%m%d-%H%M%S"))
         # torch takes seconds to import, so a bad recipe is reported first.
         from agentgym_roleagent.trainers.recipe import load_config
+        from agentgym_roleagent.trainers.run_folder import RunFolder
 
+        if resume:
+            folder = RunFolder(out)
+            folder.refuse_missing()
+            recipe = recipe or folder.config
         config = load_config(recipe, overrides)
 
         import transformers
@@ -41,7 +54,7 @@ def train(
 
         transformers.logging.disable_progress_bar()
         display = Display(Console())
-        summary = trainer.train(config, out, display)
+        summary = trainer.train(config, out, display, resume=resume)
     display.say(
         f"Held-out success went from {summary['success_before']:.1%} to "
         f"{summary['success_after']:.1%} in {summary['seconds']:.0f} s. The run is in {out}."

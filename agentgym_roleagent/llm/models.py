@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import tokenizers
@@ -20,6 +21,13 @@ def load_pretrained(name: str) -> tuple[Any, Any]:
         name, dtype=torch.float32, trust_remote_code=False
     )
     return module, tokenizer
+
+
+def load_saved(folder: Path) -> tuple[Any, Any]:
+    """Load from a folder only: the hub would be asked about a name that is not on disk."""
+    if not any(folder.glob("*.safetensors")):
+        raise FileNotFoundError(f"There are no weights in {folder}.")
+    return load_pretrained(str(folder))
 
 
 def build_tiny(texts: Iterable[str], *, layers: int, width: int, seed: int) -> tuple[Any, Any]:

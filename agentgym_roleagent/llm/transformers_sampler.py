@@ -75,12 +75,14 @@ class TransformersSampler:
         ids = self._encode(self._as_plain_text(text), False)
         return (*ids, self._tokenizer.eos_token_id) if finished else ids
 
+    def fits(self, prompt_tokens: int, reply_tokens: int) -> bool:
+        return self._model.context is None or prompt_tokens + reply_tokens <= self._model.context
+
     def check_fits(self, prompt_tokens: int, reply_tokens: int) -> None:
-        context = self._model.context
-        if context is not None and prompt_tokens + reply_tokens > context:
+        if not self.fits(prompt_tokens, reply_tokens):
             raise ContextOverflowError(
                 f"A prompt of {prompt_tokens} tokens and a reply of up to {reply_tokens} do not "
-                f"fit the model's context of {context}."
+                f"fit the model's context of {self._model.context}."
             )
 
     def sample(self, requests: Sequence[SampleRequest]) -> list[Completion]:

@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from agentgym_roleagent._settings import ALGORITHMS
+
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
@@ -34,6 +36,7 @@ class WarmStartConfig(Section):
     episodes: Count = 1000
     batch_size: Count = 32
     learning_rate: Positive = 1e-5
+    horizon: Annotated[int, Field(ge=0)] | None = None
 
 
 class RolloutConfig(Section):
@@ -67,6 +70,33 @@ class WiaConfig(Section):
     max_new_tokens: Count = 256
 
 
+class AiwConfig(Section):
+    enabled: bool = False
+    analyst: Annotated[str, Field(min_length=1)] = "policy"
+    encoder: Annotated[str, Field(min_length=1)] = "lexical"
+    taxonomy: str | dict[str, str] | None = None
+    temperature: NonNegative = 0.5
+    max_new_tokens: Count = 256
+    floor: Annotated[float, Field(gt=0, le=1)] = 0.3
+    half_life: Positive = 64.0
+    max_share: Fraction | None = None
+    shortlist: Count = 32
+    capacity: Count = 10_000
+
+
+class CopeConfig(Section):
+    enabled: bool = False
+    window: Count = 3
+    update: Literal["separate", "joint"] = "separate"
+    weight: Positive | None = None
+    skip_invalid: bool = True
+    group_weighting: bool = True
+
+    @property
+    def loss_weight(self) -> float:
+        return self.weight or (0.01 if self.update == "separate" else 0.1)
+
+
 class UpdateConfig(Section):
     learning_rate: Positive = 1e-6
     minibatch_size: Count = 256
@@ -92,7 +122,7 @@ class Config(Section):
     version: Literal[1] = 1
     seed: Annotated[int, Field(ge=0)] = 0
     iterations: Annotated[int, Field(ge=0)] = 150
-    algorithm: Literal["grpo", "gigpo"] = "gigpo"
+    algorithm: Literal["grpo", "gigpo", "role-agent", "cope", "all"] = "gigpo"
     save_every: Count = 10
     model: ModelConfig
     env: dict[str, Any] = {}
@@ -101,14 +131,25 @@ class Config(Section):
     rollout: RolloutConfig = RolloutConfig()
     advantage: AdvantageConfig = AdvantageConfig()
     wia: WiaConfig = WiaConfig()
+    aiw: AiwConfig = AiwConfig()
+    cope: CopeConfig = CopeConfig()
     update: UpdateConfig = UpdateConfig()
     eval: EvalConfig = EvalConfig()
 
     @property
     def state_weight(self) -> float:
         if self.advantage.state_weight is None:
-            return 0.0 if self.algorithm == "grpo" else 1.0
+            return 0.0 if "grpo" in ALGORITHMS[self.algorithm] else 1.0
         return self.advantage.state_weight
+
+    @model_validator(mode="before")
+    @classmethod
+    def _turn_on_the_algorithms_parts(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        _, *parts = ALGORITHMS.get(str(settings.get("algorithm")), ("",))
+        for part in parts:
+            if isinstance(section := settings.get(part, {}), dict):
+                settings = {**settings, part: {"enabled": True, **section}}
+        return settings
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
@@ -118,8 +159,17 @@ class Config(Section):
                 f"update.microbatch_size ({update.microbatch_size}) cannot be larger than "
                 f"update.minibatch_size ({update.minibatch_size})."
             )
-        if self.algorithm == "grpo" and self.state_weight:
-            raise ValueError("grpo has no state advantage: leave out advantage.state_weight.")
+        advantage, *parts = ALGORITHMS[self.algorithm]
+        for part in parts:
+            if not getattr(self, part).enabled:
+                raise ValueError(
+                    f"{self.algorithm} includes {part}, but {part}.enabled is false. To leave it "
+                    f"out, set algorithm={advantage} and enable the parts that you want."
+                )
+        if advantage == "grpo" and self.state_weight:
+            raise ValueError(
+                f"{self.algorithm} has no state advantage: leave out advantage.state_weight."
+            )
         if self.wia.enabled and not self.state_weight:
             raise ValueError(
                 "wia.enabled would do nothing: WIA acts on the state advantage, so it needs "

@@ -17,14 +17,14 @@ from agentgym_roleagent.trainers.config import Config
 from agentgym_roleagent.types import Response, Task, TextEnv, TrainingSample
 from agentgym_roleagent.wrappers.base import inner_step_limit
 from agentgym_roleagent.wrappers.predicting import default_horizon
-from agentgym_roleagent.wrappers.record_episodes import task_set_of
+from agentgym_roleagent.wrappers.recorder import task_set_of
 
 _Player = Callable[[str, Mapping[str, Any]], Response]
 
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    """One step. With WIA on, the response's predictions are the observations that followed."""
+    """One step. The response's predictions, if any, are the observations that followed."""
 
     prompt: str
     response: Response
@@ -34,6 +34,8 @@ class Example:
 
 def demonstrate(env: TextEnv, tasks: Sequence[Task], config: Config) -> list[Example]:
     """The steps of the episodes that the env's expert wins, using only what an agent sees."""
+    if not config.warm_start.steps:
+        return []
     if not hasattr(env.unwrapped, "expert"):
         raise ValueError(f"{task_set_of(env)} has no expert to imitate; set warm_start.steps=0.")
     examples = []
@@ -105,13 +107,15 @@ def _play(
         situation = next_situation(situations[-1], response.command, info["raw_observation"], info)
         situations.append(situation)
 
-    horizon = config.wia.horizon or default_horizon(inner_step_limit(env))
-    horizon = horizon if config.wia.enabled else 0
+    horizon = config.warm_start.horizon
+    if horizon is None:
+        horizon = config.wia.horizon or default_horizon(inner_step_limit(env))
+        horizon = horizon if config.wia.enabled else 0
     examples = []
     for step, (prompt, response) in enumerate(turns):
         future = tuple(each.observation for each in situations[step + 1 : step + 1 + horizon])
         question = None
-        if config.wia.enabled and config.wia.mode == "separate":
+        if horizon and config.wia.mode == "separate":
             request = PredictionRequest(situations[step], response.command, horizon)
             compact = config.prompt.style == "compact"
             question = prediction_prompt(request, config.prompt.history, compact)

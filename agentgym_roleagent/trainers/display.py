@@ -42,4 +42,8 @@ class Display:
             parts.append(f"kl {row['kl']:.4f}")
         if row["prediction_score"] is not None:
             parts.append(f"prediction {row['prediction_score']:.2f} (copy {row['copy_score']:.2f})")
+        if "aiw_steered" in row:
+            parts.append(f"steered {row['aiw_steered']:3.0%}")
+        if row.get("forecast_accuracy") is not None:
+            parts.append(f"forecast {row['forecast_accuracy']:3.0%}")
         self.say("  ".join([*parts, f"{row['seconds']:.1f} s"]))

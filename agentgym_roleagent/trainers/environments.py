@@ -15,7 +15,7 @@ from agentgym_roleagent.roles.predictor import Predictor
 from agentgym_roleagent.trainers.config import Config
 from agentgym_roleagent.types import Task, TextEnv
 from agentgym_roleagent.wrappers.base import inner_step_limit
-from agentgym_roleagent.wrappers.record_episodes import task_set_of
+from agentgym_roleagent.wrappers.recorder import task_set_of
 
 _DEFAULT_ID = "RoleAgent-ALFWorld-v0"
 

@@ -2,12 +2,16 @@
 
 import math
 import random
+import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
+import safetensors.torch
 import torch
 
+from agentgym_roleagent._storage import reading
 from agentgym_roleagent.llm.causal_lm import CausalLM, policy_logprobs
 from agentgym_roleagent.trainers import losses
 from agentgym_roleagent.trainers.config import UpdateConfig
@@ -45,7 +49,7 @@ class Learner:
         self._model = model
         self._config = config
         self._temperature = temperature
-        self._reference = reference
+        self.reference = reference
         self._optimizer = torch.optim.AdamW(
             model.module.parameters(),
             lr=config.learning_rate,
@@ -58,12 +62,13 @@ class Learner:
         samples: Sequence[TrainingSample],
         seed: int,
         on_samples: Callable[[int], None] = lambda count: None,
+        ce_weight: float = 1.0,
     ) -> dict[str, float]:
-        """Pass over `samples` once, with a step for each mini-batch. Return the means to log."""
-        shuffled = random.Random(seed).sample(samples, len(samples))
-        # Equal mini-batches, so that a few rows left over do not get a whole step.
-        count = math.ceil(len(samples) / self._config.minibatch_size)
-        minibatches = [self._split(shuffled[start::count]) for start in range(count)]
+        """Pass over `samples` once, with a step for each mini-batch. Return the means to log.
+
+        A mini-batch's loss is its policy loss + `ce_weight` times its cross-entropy.
+        """
+        minibatches = [self._split(rows) for rows in self._deal(samples, seed)]
         # The first mini-batch meets unchanged weights, and needs no pass of its own for this.
         for minibatch in minibatches[1:]:
             for batch in minibatch:
@@ -71,19 +76,54 @@ class Learner:
                     batch.old_logprobs = self._logprobs(self._model, batch)
 
         measured: defaultdict[str, list[torch.Tensor]] = defaultdict(list)
-        skipped = 0
+        skipped, ce_seconds = 0, 0.0
         for minibatch in minibatches:
             for batch in minibatch:
+                started = self._now() if batch.kind == "ce" else 0.0
                 loss, terms = self._loss(batch)
-                loss.backward()
+                (ce_weight * loss if batch.kind == "ce" else loss).backward()
                 for name, values in terms.items():
                     measured[name].append(values.detach().float())
                 on_samples(len(batch.samples))
+                ce_seconds += self._now() - started if batch.kind == "ce" else 0.0
             norm = self._step()
             measured["grad_norm"].append(norm[None])
             skipped += not norm.isfinite()
         means = {name: torch.cat(values).mean().item() for name, values in measured.items()}
-        return {**means, "updates": count - skipped, "skipped_updates": skipped}
+        if "cross_entropy" in means:
+            means["seconds_cross_entropy"] = ce_seconds
+        return {**means, "updates": len(minibatches) - skipped, "skipped_updates": skipped}
+
+    def save(self, path: Path) -> None:
+        """Write the optimiser's state, under the names of the weights."""
+        tensors = {
+            f"{name}:{key}": value
+            for name, weight in self._model.module.named_parameters()
+            for key, value in self._optimizer.state.get(weight, {}).items()
+        }
+        safetensors.torch.save_file(tensors, path)
+
+    def load(self, path: Path) -> None:
+        places = {name: at for at, (name, _) in enumerate(self._model.module.named_parameters())}
+        state: defaultdict[int, dict[str, torch.Tensor]] = defaultdict(dict)
+        with reading(path, "this model's optimiser"):
+            for label, value in safetensors.torch.load_file(path).items():
+                name, _, key = label.rpartition(":")
+                state[places[name]][key] = value.clone()
+        self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
+
+    def _deal(self, samples: Sequence[TrainingSample], seed: int) -> list[list[TrainingSample]]:
+        """Cross-entropy rows join the policy's mini-batches, and leave those as they would be."""
+        pg, ce = ([row for row in samples if row.loss == kind] for kind in ("pg", "ce"))
+        pg, ce = (random.Random(seed).sample(rows, len(rows)) for rows in (pg, ce))
+        # Equal mini-batches, so that a few rows left over do not get a whole step.
+        count = math.ceil(len(pg or ce) / self._config.minibatch_size)
+        return [pg[start::count] + ce[start::count] for start in range(count)]
+
+    def _now(self) -> float:
+        if self._model.device.type == "cuda":
+            torch.cuda.synchronize(self._model.device)
+        return time.perf_counter()
 
     def _split(self, samples: Sequence[TrainingSample]) -> list[_Microbatch]:
         size = self._config.microbatch_size
@@ -104,7 +144,8 @@ class Learner:
     def _loss(self, batch: _Microbatch) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
         distributions, logprobs = self._score(self._model, batch)
         if batch.kind == "ce":
-            loss, terms = -logprobs, {"cross_entropy": -logprobs}
+            likeliest = distributions.detach().amax(-1)[batch.sources]
+            loss, terms = -logprobs, {"cross_entropy": -logprobs, "accuracy": logprobs == likeliest}
         else:
             loss, terms = self._policy_loss(batch, distributions, logprobs)
         weights = self._floats([row.weight for row in batch.samples for _ in row.token_ids])
@@ -128,8 +169,8 @@ class Learner:
             "logprob_gap": (old - sampled).abs(),
         }
         loss = terms["policy_loss"] - config.entropy_weight * terms["entropy"]
-        if self._reference is not None:
-            terms["kl"] = losses.kl_k3(logprobs, self._logprobs(self._reference, batch))
+        if self.reference is not None:
+            terms["kl"] = losses.kl_k3(logprobs, self._logprobs(self.reference, batch))
             loss = loss + config.kl_weight * terms["kl"]
         return loss, terms
 

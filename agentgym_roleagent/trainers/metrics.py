@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from agentgym_roleagent.roles.forecaster import looks_like_forecast
 from agentgym_roleagent.trainers.config import AdvantageConfig
 from agentgym_roleagent.trainers.samples import state_keys
 from agentgym_roleagent.types import Episode, Group
@@ -29,6 +30,7 @@ def rollout_metrics(groups: Sequence[Group], config: AdvantageConfig) -> dict[st
         "invalid": _mean(not step.valid for step in steps),
         "unparseable": _mean(not step.response.format_ok for step in steps),
         "cut_off": _mean(completion.finish_reason == "length" for completion in completions),
+        "forecast_leak": _mean(looks_like_forecast(each.text) for each in completions),
         "groups": len(groups),
         "groups_mixed": sum(len({each.success for each in group.episodes}) > 1 for group in groups),
         "groups_no_signal": sum(
@@ -59,6 +61,12 @@ def warn_of_silent_failure(row: Mapping[str, Any]) -> None:
         )
     if row["cut_off"] > 0.5:
         warnings.warn("Most replies were cut off; raise rollout.max_new_tokens.", stacklevel=1)
+    if "forecast_samples" in row and row["forecast_leak"] > 0.1:
+        warnings.warn(
+            "The model answers with a list of actions where one is asked for (forecast_leak). "
+            "Lower cope.weight, with cope.update=joint.",
+            stacklevel=1,
+        )
     if row["logprob_gap"] > _LARGE_LOGPROB_GAP:
         warnings.warn(
             "The sampler and the learner disagree about this model's log-probs (logprob_gap), "

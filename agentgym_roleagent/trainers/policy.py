@@ -18,11 +18,16 @@ from agentgym_roleagent.types import Response
 
 
 class Policy:
-    def __init__(self, config: Config, texts: Iterable[str]) -> None:
-        """`texts` give the tiny model its vocabulary; other models ignore them."""
+    def __init__(
+        self, config: Config, texts: Iterable[str] = (), saved: Path | None = None
+    ) -> None:
+        """`texts` give a new tiny model its vocabulary. A `saved` model replaces the config's."""
+        self._config = config
         settings = config.model
         device = _device(settings.device)
-        if settings.name == TINY_MODEL:
+        if saved is not None:
+            module, self._tokenizer = models.load_saved(saved)
+        elif settings.name == TINY_MODEL:
             module, self._tokenizer = models.build_tiny(
                 texts, layers=settings.tiny_layers, width=settings.tiny_width, seed=config.seed
             )
@@ -48,8 +53,20 @@ class Policy:
         )
 
     def frozen_copy(self) -> CausalLM:
-        module = copy.deepcopy(self.model.module).requires_grad_(False)
-        return CausalLM(module, bfloat16=self._bfloat16)
+        return self._frozen(copy.deepcopy(self.model.module))
+
+    def load_frozen(self, folder: Path) -> CausalLM:
+        return self._frozen(models.load_saved(folder)[0])
+
+    def load_companion(self, name: str) -> TransformersSampler:
+        """Another model on the same device, which is never trained."""
+        module, tokenizer = models.load_pretrained(name)
+        model = self._frozen(module)
+        model.check_padding()
+        return TransformersSampler(model, tokenizer, batch_size=self._config.rollout.batch_size)
+
+    def _frozen(self, module: torch.nn.Module) -> CausalLM:
+        return CausalLM(module.to(self.model.device).requires_grad_(False), bfloat16=self._bfloat16)
 
     def save(self, folder: Path) -> None:
         self.model.check_weights()
@@ -78,7 +95,7 @@ class Policy:
 
     def _check_predictions_fit(self, responses: Sequence[Response]) -> None:
         """A cut-off prediction scores 0, which would favour steps with short observations."""
-        if not responses[0].predictions:
+        if not self._config.wia.enabled or not responses[0].predictions:
             return
         sampler, decoding = self.sampler, self.decoding
         if decoding.inline_predictions:

@@ -3,40 +3,60 @@
 import contextlib
 import dataclasses
 import itertools
-import random
+import shlex
 import time
-from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+import safetensors
 import torch
 
+from agentgym_roleagent._storage import task_digest
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.llm.batcher import Batcher
 from agentgym_roleagent.llm.transformers_sampler import ContextOverflowError
 from agentgym_roleagent.rollout.collector import Collector
-from agentgym_roleagent.trainers import demonstrations, metrics
+from agentgym_roleagent.trainers import demonstrations, interrupts, metrics, resuming
+from agentgym_roleagent.trainers.checkpoints import (
+    Checkpoints,
+    Progress,
+    TaskSet,
+    read_progress,
+    replace_folder,
+)
 from agentgym_roleagent.trainers.config import Config
 from agentgym_roleagent.trainers.display import Display
 from agentgym_roleagent.trainers.environments import choose_tasks, make_stack
+from agentgym_roleagent.trainers.iteration import Iterations
 from agentgym_roleagent.trainers.learner import Learner
 from agentgym_roleagent.trainers.policy import Policy
-from agentgym_roleagent.trainers.run_folder import RunFolder, refuse_existing
-from agentgym_roleagent.trainers.samples import policy_samples, with_advantages
-from agentgym_roleagent.types import Episode, Task
-from agentgym_roleagent.wrappers.record_episodes import task_set_of
+from agentgym_roleagent.trainers.recipe import load_config
+from agentgym_roleagent.trainers.run_folder import RunFolder, json_safe
+from agentgym_roleagent.trainers.schedules import Schedule, SteeredSchedule, shuffled_for_ever
+from agentgym_roleagent.types import Episode
+from agentgym_roleagent.wrappers.recorder import task_set_of
 
-_T = TypeVar("_T")
 _PROBE_EPISODES = 16
 _PATIENCE = 3
+_OPTIMIZER = "optimizer.safetensors"
 
 
-def train(config: Config, out: Path, display: Display) -> dict[str, Any]:
+def train(config: Config, out: Path, display: Display, *, resume: bool = False) -> dict[str, Any]:
     """Run `config`, write the run to `out`, and return its summary."""
-    refuse_existing(out)
-    with contextlib.ExitStack() as resources:
+    folder = RunFolder(out)
+    with contextlib.ExitStack() as resources, interrupts.sigterm_as_ctrl_c():
+        if resume:
+            folder.refuse_missing()
+            resources.enter_context(folder.locked())
+            resuming.check_config(load_config(folder.config), config)
+        else:
+            folder.refuse_existing()
         try:
-            return _Trainer(config, out, display, resources).run()
+            trainer = _Trainer(config, folder, display, resources)
+            if not resume:
+                resources.enter_context(folder.locked())
+                folder.refuse_existing()
+            return trainer.run()
         except ContextOverflowError as error:
             raise ValueError(
                 f"{error} Lower prompt.history, rollout.max_new_tokens or wia.max_new_tokens."
@@ -46,30 +66,57 @@ def train(config: Config, out: Path, display: Display) -> dict[str, Any]:
                 "Out of memory. Lower update.microbatch_size (for learning) or rollout.batch_size "
                 f"(for sampling). {error}"
             ) from None
+        except safetensors.SafetensorError as error:
+            raise ValueError(f"Cannot read or write the weights for {out}: {error}") from None
 
 
 class _Trainer:
     def __init__(
-        self, config: Config, out: Path, display: Display, resources: contextlib.ExitStack
+        self, config: Config, folder: RunFolder, display: Display, resources: contextlib.ExitStack
     ) -> None:
-        """Whatever can be refused is refused here, before the run's folder exists."""
-        self._started = time.perf_counter()
-        self._config, self._display = config, display
+        """Whatever can be refused is refused here, before anything is written."""
+        started = time.perf_counter()
+        self._config, self._folder, self._display = config, folder, display
         training = resources.enter_context(make_stack(config, held_out=False))
         held_out = resources.enter_context(make_stack(config, held_out=True))
-        self._train_tasks, self._eval_tasks = choose_tasks(config, training, held_out)
+        tasks, self._eval_tasks = choose_tasks(config, training, held_out)
         self._train_set, self._eval_set = task_set_of(training), task_set_of(held_out)
-        display.say(f"Training {config.model.name} on {self._train_set}.")
+        task_sets = {
+            "training": TaskSet(self._train_set, len(tasks), task_digest(tasks)),
+            "evaluation": TaskSet(
+                self._eval_set, len(self._eval_tasks), task_digest(self._eval_tasks)
+            ),
+        }
+        self._checkpoints = Checkpoints(folder.path)
+        self._resumed = self._checkpoints.latest()
+        if self._resumed:
+            self._progress = read_progress(self._resumed)
+            resuming.check_progress(self._progress, config, task_sets)
+            display.say(f"Resuming {folder.path} after iteration {self._progress.iteration}.")
+            self._policy = Policy(config, saved=self._resumed / "model")
+        elif folder.has_results():
+            raise ValueError(
+                f"{folder.path} has no checkpoint to resume from. To train its weights further, "
+                f"start a new run with model.name={folder.model}."
+            )
+        else:
+            self._progress = Progress(0, 0.0, task_sets, {})
+            display.say(f"Training {config.model.name} on {self._train_set}.")
+            self._examples = demonstrations.demonstrate(training, tasks, config)
+            seen = self._examples + demonstrations.wander(training, tasks, _PROBE_EPISODES, config)
+            self._policy = Policy(config, demonstrations.texts(seen, config.prompt.style))
+            seen += demonstrations.wander(held_out, self._eval_tasks, _PROBE_EPISODES, config)
+            self._policy.check_fits(seen)
+        self._started = started - self._progress.seconds
+        # Whether the weights, the optimiser and the schedule are all as of `_progress`.
+        self._between_iterations = False
 
-        self._examples = []
-        if config.warm_start.steps:
-            self._examples = demonstrations.demonstrate(training, self._train_tasks, config)
-        probes = demonstrations.wander(training, self._train_tasks, _PROBE_EPISODES, config)
-        policy = Policy(config, demonstrations.texts(self._examples + probes, config.prompt.style))
-        probes += demonstrations.wander(held_out, self._eval_tasks, _PROBE_EPISODES, config)
-        policy.check_fits(self._examples + probes)
-        self._policy = policy
-
+        policy = self._policy
+        self._schedule = (
+            SteeredSchedule(config, training, policy)
+            if config.aiw.enabled
+            else Schedule(config, tasks)
+        )
         self._collector = Collector(
             lambda agent: make_stack(config, held_out=False, chat_model=agent),
             policy.sampler,
@@ -84,21 +131,35 @@ class _Trainer:
             slots=min(len(self._eval_tasks), config.rollout.batch_size),
         )
         resources.callback(self._evaluator.close)
-        self._folder = RunFolder(out, config)
+        self._learner = Learner(policy.model, config.update, temperature=config.rollout.temperature)
+        if self._resumed:
+            self._learner.load(self._resumed / _OPTIMIZER)
+            self._schedule.load(self._resumed)
+            if config.update.kl_weight:
+                self._learner.reference = policy.load_frozen(self._checkpoints.reference)
 
     def run(self) -> dict[str, Any]:
+        config = self._config
+        self._folder.start_from(self._progress.iteration, config)
         try:
-            self._warm_start()
-            before = self._evaluate(0)
-            after = self._reinforce() if self._config.iterations else before
+            if not self._resumed:
+                self._start()
+            self._between_iterations = True
+            before = self._evaluation(0)
+            self._reinforce()
+            after = self._evaluation(config.iterations)
         except FloatingPointError as error:
             raise FloatingPointError(
                 f"{error} Any earlier save is kept. Try a lower learning rate."
             ) from None
         except BaseException:
-            # After Ctrl-C or an error, the weights are still worth having.
             self._save()
-            self._display.say(f"Stopped. The model so far is in {self._folder.path / 'model'}.")
+            latest = self._checkpoints.latest()
+            self._display.say(
+                f"Stopped. The model so far is in {self._folder.model}. To go on from "
+                f"{f'iteration {int(latest.name)}' if latest else 'the start'}, run: "
+                f"roleagent train --out {shlex.quote(str(self._folder.path))} --resume"
+            )
             raise
         self._save()
         summary = {
@@ -109,21 +170,30 @@ class _Trainer:
             "eval_episodes": len(after),
             "task_set": self._eval_set,
             "train_task_set": self._train_set,
-            "iterations": self._config.iterations,
+            "iterations": config.iterations,
+            "analyst": config.aiw.analyst if config.aiw.enabled else None,
             "device": str(self._policy.model.device),
             "seconds": time.perf_counter() - self._started,
         }
         self._folder.summarise(summary)
         return summary
 
+    def _start(self) -> None:
+        if self._config.warm_start.steps:
+            self._warm_start()
+        with interrupts.held_back():
+            if self._config.update.kl_weight:
+                replace_folder(self._checkpoints.reference, self._policy.save)
+                self._learner.reference = self._policy.frozen_copy()
+            self._between_iterations = True
+            self._save()
+
     def _warm_start(self) -> None:
         config, settings, policy = self._config, self._config.warm_start, self._policy
-        if not settings.steps:
-            return
         samples = demonstrations.imitation_samples(self._examples, policy.sampler, policy.decoding)
         changes = {"learning_rate": settings.learning_rate, "minibatch_size": settings.batch_size}
         learner = Learner(policy.model, config.update.model_copy(update=changes))
-        stream = _shuffled_for_ever(samples, derive_seed(config.seed, "warm start"))
+        stream = shuffled_for_ever(samples, derive_seed(config.seed, "warm start"))
         with self._display.bar("Warm start", settings.steps) as advance:
             for step in range(settings.steps):
                 result = learner.update(list(itertools.islice(stream, settings.batch_size)), step)
@@ -133,97 +203,94 @@ class _Trainer:
             f"last loss {result['cross_entropy']:.3f}."
         )
 
-    def _reinforce(self) -> list[Episode]:
-        """Run every iteration, and return the last evaluation."""
-        config, policy = self._config, self._policy
-        learner = Learner(
-            policy.model,
-            config.update,
-            temperature=config.rollout.temperature,
-            reference=policy.frozen_copy() if config.update.kl_weight else None,
+    def _reinforce(self) -> None:
+        config = self._config
+        iterations = Iterations(
+            config,
+            self._policy,
+            self._learner,
+            self._collector,
+            self._schedule,
+            self._folder,
+            self._display,
         )
-        stream = _shuffled_for_ever(self._train_tasks, derive_seed(config.seed, "tasks"))
-        self._save()
-        failures = 0
-        for iteration in range(1, config.iterations + 1):
-            row = self._iterate(
-                iteration, list(itertools.islice(stream, config.rollout.tasks)), learner
-            )
-            self._display.iteration(row, config.iterations)
-            last = iteration == config.iterations
+        if self._progress.iteration:
             try:
-                if last or (config.eval.every and iteration % config.eval.every == 0):
-                    evaluation = self._evaluate(iteration)
-                    row["eval_success"] = metrics.success_rate(evaluation)
+                self._evaluate_if_due()
             finally:
-                self._folder.log(row)
+                self._folder.log(self._progress.metrics)
+        failures = 0
+        for iteration in range(self._progress.iteration + 1, config.iterations + 1):
+            try:
+                row = self._iterate(iterations, iteration)
+                self._evaluate_if_due()
+            finally:
+                if self._progress.iteration == iteration:
+                    self._folder.log(self._progress.metrics)
             failures = failures + 1 if row["skipped_updates"] else 0
             if failures >= _PATIENCE and not row["updates"]:
                 raise FloatingPointError(
                     f"Gradients were not finite in {failures} iterations running."
                 )
-            if iteration % config.save_every == 0 and not failures and not last:
+            if (
+                iteration % config.save_every == 0
+                and not failures
+                and iteration < config.iterations
+            ):
                 self._save()
-        return evaluation
 
-    def _save(self) -> None:
-        self._folder.save_model(self._policy.save)
-
-    def _iterate(self, iteration: int, tasks: Sequence[Task], learner: Learner) -> dict[str, Any]:
-        config, bar = self._config, self._display.bar
-        seed, group_size = derive_seed(config.seed, iteration), config.rollout.group_size
-        batcher = Batcher(self._policy.sampler)
-
-        started = time.perf_counter()
-        with bar("Rollout", len(tasks) * group_size) as advance:
-            groups = self._collector.collect(batcher, tasks, group_size, seed, advance)
-        played = time.perf_counter()
-        groups = [with_advantages(group, config) for group in groups]
-        samples = [row for group in groups for row in policy_samples(group, config.update.average)]
-        episodes = [episode for group in groups for episode in group.episodes]
-        self._folder.record(f"train-{iteration:05}", episodes)
-        credited = time.perf_counter()
-        with bar("Update", len(samples)) as advance:
-            learned = learner.update(samples, seed, advance)
-        finished = time.perf_counter()
-
-        acting, predicting = batcher.usage, batcher.deferred_usage
-        row = {
-            "iteration": iteration,
-            "task_set": self._train_set,
-            "state_key": config.advantage.state_key,
-            **metrics.rollout_metrics(groups, config.advantage),
-            "kl": None,
-            **learned,
-            "prompt_tokens": acting.prompt_tokens,
-            "reply_tokens": acting.sampled_tokens,
-            "prediction_tokens": predicting.prompt_tokens + predicting.sampled_tokens,
-            "seconds": finished - started,
-            "seconds_sampling": acting.seconds,
-            "seconds_prediction": predicting.seconds,
-            "seconds_env": played - started - acting.seconds - predicting.seconds,
-            "seconds_credit": credited - played,
-            "seconds_update": finished - credited,
-        }
-        metrics.warn_of_silent_failure(row)
+    def _iterate(self, iterations: Iterations, iteration: int) -> dict[str, Any]:
+        rollout = iterations.play(iteration)
+        with interrupts.held_back():
+            self._between_iterations = False
+            row = {
+                "iteration": iteration,
+                "task_set": self._train_set,
+                "state_key": self._config.advantage.state_key,
+                **iterations.learn(rollout),
+            }
+            self._progress = dataclasses.replace(
+                self._progress, iteration=iteration, metrics=json_safe(row)
+            )
+            self._between_iterations = True
+            metrics.warn_of_silent_failure(row)
+            self._display.iteration(row, self._config.iterations)
         return row
 
-    def _evaluate(self, iteration: int) -> list[Episode]:
-        """Play each held-out task once, with the same seeds every time."""
+    def _save(self) -> None:
+        """In mid-update there is no state to resume from, but the weights are worth having."""
+
+        def write(checkpoint: Path) -> None:
+            self._policy.save(checkpoint / "model")
+            self._learner.save(checkpoint / _OPTIMIZER)
+            self._schedule.save(checkpoint)
+
+        with interrupts.held_back():
+            if self._between_iterations:
+                seconds = time.perf_counter() - self._started
+                self._checkpoints.save(dataclasses.replace(self._progress, seconds=seconds), write)
+            replace_folder(self._folder.model, self._policy.save)
+
+    def _evaluate_if_due(self) -> None:
+        iteration, every = self._progress.iteration, self._config.eval.every
+        if iteration == self._config.iterations or (every and iteration % every == 0):
+            self._progress.metrics["eval_success"] = metrics.success_rate(
+                self._evaluation(iteration)
+            )
+
+    def _evaluation(self, iteration: int) -> list[Episode]:
+        """Play each held-out task once, with the same seeds every time, unless that is on file."""
+        if episodes := self._folder.recorded("eval", iteration):
+            return episodes
+        if iteration != self._progress.iteration:
+            raise ValueError(f"{self._folder.path} has lost episodes/eval-{iteration:05}.jsonl.")
         tasks, seed = self._eval_tasks, derive_seed(self._config.seed, "evaluation")
         with self._display.bar("Evaluation", len(tasks)) as advance:
             groups = self._evaluator.collect(Batcher(self._policy.sampler), tasks, 1, seed, advance)
         episodes = [group.episodes[0] for group in groups]
-        self._folder.record(f"eval-{iteration:05}", episodes)
-        success = metrics.success_rate(episodes)
+        self._folder.record("eval", iteration, episodes)
         self._display.say(
-            f"Success after {iteration} iterations: {success:.1%} of {len(episodes)} "
-            f"tasks in {self._eval_set}."
+            f"Success after {iteration} iterations: {metrics.success_rate(episodes):.1%} of "
+            f"{len(episodes)} tasks in {self._eval_set}."
         )
         return episodes
-
-
-def _shuffled_for_ever(items: Sequence[_T], seed: int) -> Iterator[_T]:
-    rng = random.Random(seed)
-    while True:
-        yield from rng.sample(items, len(items))

@@ -1,5 +1,6 @@
 """Gymnasium wrappers. Each works alone on any env whose observations and actions are text."""
 
+from agentgym_roleagent.wrappers.agent_in_world import AgentInWorld
 from agentgym_roleagent.wrappers.parse_reply import ParseReply
 from agentgym_roleagent.wrappers.prediction_bonus import PredictionBonus
 from agentgym_roleagent.wrappers.prompt import Prompt
@@ -9,6 +10,7 @@ from agentgym_roleagent.wrappers.state_hash import StateHash
 from agentgym_roleagent.wrappers.world_in_agent import WorldInAgent
 
 __all__ = [
+    "AgentInWorld",
     "ParseReply",
     "PredictionBonus",
     "Prompt",

@@ -16,9 +16,10 @@ class TextWrapper(gymnasium.Wrapper[str, str, str, str], gymnasium.utils.RecordC
     """Whether this wrapper scores the `<predict>` tags of an action."""
     horizon = 0
     records = False
+    adds_to_record = True
 
     def __init__(self, env: TextEnv, **arguments: Any) -> None:
-        if not self.records and any(each.records for each in own_layers(env)):
+        if self.adds_to_record and any(each.records for each in own_layers(env)):
             raise ValueError(
                 f"RecordEpisodes would miss what {type(self).__name__} adds; put it outermost."
             )

@@ -6,6 +6,7 @@ from typing import Any
 
 from agentgym_roleagent.roles.situation import Situation
 from agentgym_roleagent.types import TextEnv
+from agentgym_roleagent.wrappers.agent_in_world import AgentInWorld
 from agentgym_roleagent.wrappers.parse_reply import ParseReply
 from agentgym_roleagent.wrappers.prompt import Prompt
 from agentgym_roleagent.wrappers.record_episodes import RecordEpisodes
@@ -21,15 +22,21 @@ def wrap(
     state_key: str = "observation",
     wia: Mapping[str, Any] | None = None,
     record_to: str | os.PathLike[str] | None = None,
+    aiw: Mapping[str, Any] | None = None,
 ) -> TextEnv:
     """Make `env` give prompts and take replies.
 
-    Inner to outer: `ParseReply`, `StateHash`, `WorldInAgent`, `Prompt`, `RecordEpisodes`. `wia`
-    holds `WorldInAgent`'s arguments: `{}` for its defaults, and None to leave it out.
+    Inner to outer: `ParseReply`, `StateHash`, `WorldInAgent`, `Prompt`, `RecordEpisodes`,
+    `AgentInWorld`. `wia` and `aiw` hold the arguments of `WorldInAgent` and `AgentInWorld`: `{}`
+    for the defaults, and None to leave the wrapper out.
     """
-    if not isinstance(wia, Mapping | None):
-        raise TypeError(f"wia must be a dict of WorldInAgent's arguments, or None; got {wia!r}.")
+    for name, wrapper, arguments in (("wia", "WorldInAgent", wia), ("aiw", "AgentInWorld", aiw)):
+        if not isinstance(arguments, Mapping | None):
+            raise TypeError(
+                f"{name} must be a dict of {wrapper}'s arguments, or None; got {arguments!r}."
+            )
     env = StateHash(ParseReply(env), state_key)
     if wia is not None:
         env = WorldInAgent(env, **wia)
-    return RecordEpisodes(Prompt(env, style, history=history), record_to)
+    env = RecordEpisodes(Prompt(env, style, history=history), record_to)
+    return env if aiw is None else AgentInWorld(env, **aiw)

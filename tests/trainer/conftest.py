@@ -1,4 +1,6 @@
 import pytest
+from helpers import ROOT
+from training import RECYCLING, train
 
 pytest.importorskip("torch")
 
@@ -21,3 +23,31 @@ def model(tiny):
 @pytest.fixture
 def sampler(model, tiny):
     return TransformersSampler(model, tiny[1])
+
+
+@pytest.fixture(autouse=True)
+def example_env_is_importable(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "envs")
+
+
+@pytest.fixture(scope="session")
+def predicting_model(tmp_path_factory):
+    """A model that has begun to learn the example env, and to predict it."""
+    out = tmp_path_factory.mktemp("warm")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT / "envs")
+        train(out, RECYCLING, "iterations=0", "warm_start.steps=30", "wia.enabled=true")
+    return [
+        RECYCLING,
+        "iterations=1",
+        "warm_start.steps=0",
+        "rollout.temperature=1.5",
+        f"model.name={out / 'model'}",
+    ]
+
+
+@pytest.fixture(scope="session")
+def plain_run(predicting_model, tmp_path_factory):
+    out = tmp_path_factory.mktemp("plain")
+    train(out, *predicting_model)
+    return out

@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 from helpers import ROOT
@@ -33,7 +34,11 @@ def test_overrides_read_as_a_shell_leaves_them():
         ("iterations=true", "iterations: .* integer; got True"),
         ("seed", "form key=value"),
         ("algorithm.name=x", "algorithm is a value"),
-        ("algorithm=ppo", "'grpo' or 'gigpo'"),
+        ("algorithm=ppo", "'grpo', 'gigpo', 'role-agent', 'cope' or 'all'"),
+        ("algorithm=role-agent wia.enabled=false", "includes wia, but wia.enabled is false"),
+        ("algorithm=cope advantage.state_weight=1", "cope has no state advantage"),
+        ("algorithm=all aiw=3", "aiw: "),
+        ("cope.weight=0", "cope.weight: .* greater than 0"),
         ("algorithm=grpo wia.enabled=true", "wia.enabled would do nothing"),
         ("algorithm=grpo advantage.state_weight=1", "grpo has no state advantage"),
         ("prompt.style=think", "no room for reasoning"),
@@ -62,3 +67,47 @@ def test_every_setting_is_documented():
     keys = _keys(Config)
     settings = {key for key in keys if not any(other.startswith(f"{key}.") for other in keys)}
     assert settings - documented == set()
+
+
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("grpo", (0, False, False, False)),
+        ("gigpo", (1, False, False, False)),
+        ("role-agent", (1, True, True, False)),
+        ("cope", (0, False, False, True)),
+        ("all", (1, True, True, True)),
+    ],
+)
+def test_a_name_is_a_recipe_and_an_algorithm(name, parts):
+    qwen = load_config(ROOT / "trainers/qwen2.5-7b.toml", [f"algorithm={name}"])
+    for each in (load_config(Path(name)), qwen):
+        assert (each.state_weight, each.wia.enabled, each.aiw.enabled, each.cope.enabled) == parts
+
+
+@pytest.mark.parametrize("size", ["1.5B", "7B"])
+def test_published_settings(size):
+    gigpo, role_agent = (
+        load_config(ROOT / f"trainers/{prefix}qwen2.5-{size.lower()}.toml")
+        for prefix in ("", "role-agent-")
+    )
+    for config in (gigpo, role_agent):
+        assert config.model.name == f"Qwen/Qwen2.5-{size}-Instruct"
+        assert (config.rollout.tasks, config.rollout.group_size, config.iterations) == (16, 8, 150)
+    assert (gigpo.update.clip_high, gigpo.update.kl_weight) == (0.2, 0.01)
+    assert (role_agent.update.clip_high, role_agent.update.kl_weight) == (0.28, 0.001)
+    assert role_agent.wia.enabled and role_agent.aiw.analyst == "policy"
+
+
+def test_a_recipe_extends_another(tmp_path):
+    (tmp_path / "base.toml").write_text('seed = 1\nmodel.name = "tiny"\nmodel.tiny_width = 32')
+    (tmp_path / "sub").mkdir()
+    child = tmp_path / "sub/child.toml"
+    child.write_text('extends = "../base.toml"\nmodel.tiny_width = 64')
+    config = load_config(child)
+    assert (config.seed, config.model.name, config.model.tiny_width) == (1, "tiny", 64)
+    (tmp_path / "base.toml").write_text('extends = "sub/child.toml"')
+    with pytest.raises(ValueError, match="extends itself"):
+        load_config(child)
+    with pytest.raises(FileNotFoundError, match="Did you mean 'role-agent'"):
+        load_config(Path("roleagent"))

@@ -1,60 +1,13 @@
 """Whole runs, through the command line."""
 
-import json
-
 import pytest
 import torch
 import transformers
 from helpers import ROOT
-from typer.testing import CliRunner
+from training import QUICK, RECYCLING, episodes, invoke, steps, train, weights
 
-from agentgym_roleagent.cli import app
-from agentgym_roleagent.episodes import read_episodes
 from agentgym_roleagent.trainers.learner import Learner
 from agentgym_roleagent.trainers.recipe import load_config
-
-QUICK = [
-    "model.device=cpu",
-    "iterations=1",
-    "model.tiny_width=32",
-    "warm_start.steps=2",
-    "warm_start.episodes=20",
-    "env.games=30",
-    "rollout.tasks=2",
-    "rollout.group_size=3",
-    "eval.tasks=4",
-    "env.max_episode_steps=8",
-]
-RECYCLING = str(ROOT / "trainers/recycling.toml")
-
-
-@pytest.fixture(autouse=True)
-def example_env_is_importable(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "envs")
-
-
-def invoke(out, *arguments):
-    return CliRunner().invoke(app, ["train", *arguments, "--out", str(out)], catch_exceptions=False)
-
-
-def train(out, *arguments):
-    """Return the run's summary and its metrics."""
-    result = invoke(out, *arguments)
-    assert result.exit_code == 0, result.output
-    rows = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
-    return json.loads((out / "summary.json").read_text()), rows
-
-
-def episodes(out, name="train-00001"):
-    return list(read_episodes(out / f"episodes/{name}.jsonl"))
-
-
-def steps(out):
-    return [step for episode in episodes(out) for step in episode.steps]
-
-
-def weights(out):
-    return (out / "model/model.safetensors").read_bytes()
 
 
 def test_a_run_leaves_a_whole_folder(tmp_path):
@@ -80,8 +33,8 @@ def test_a_run_leaves_a_whole_folder(tmp_path):
     assert row["invalid"] == row["unparseable"] == 0 and row["logprob_gap"] < 1e-5
     assert row["reply_tokens"] > len(steps(tmp_path)) and row["state_group_max"] >= 3
     assert rows[1]["kl"] > 0 and row["entropy"] > 0 and row["prediction_score"] is None
-    phases = [value for key, value in row.items() if key.startswith("seconds_")]
-    assert sorted(phases)[0] == row["seconds_prediction"] == 0 < sorted(phases)[1]
+    idle = {key for key, value in row.items() if key.startswith("seconds") and value <= 0}
+    assert idle == {"seconds_prediction", "seconds_curriculum", "seconds_forecast"}
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "model")
     module = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model")
@@ -105,29 +58,6 @@ def test_rl_learns_and_does_not_with_zeroed_advantages(tmp_path):
     assert learned["success_after"] > learned["success_before"] + 0.4
     assert control["success_after"] < control["success_before"] + 0.1
     assert all(row["groups_no_signal"] == row["groups"] for row in rows)
-
-
-@pytest.fixture(scope="module")
-def predicting_model(tmp_path_factory):
-    """A model that has begun to learn the example env, and to predict it."""
-    out = tmp_path_factory.mktemp("warm")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(ROOT / "envs")
-        train(out, RECYCLING, "iterations=0", "warm_start.steps=30", "wia.enabled=true")
-    return [
-        RECYCLING,
-        "iterations=1",
-        "warm_start.steps=0",
-        "rollout.temperature=1.5",
-        f"model.name={out / 'model'}",
-    ]
-
-
-@pytest.fixture(scope="module")
-def plain_run(predicting_model, tmp_path_factory):
-    out = tmp_path_factory.mktemp("plain")
-    train(out, *predicting_model)
-    return out
 
 
 @pytest.mark.parametrize(

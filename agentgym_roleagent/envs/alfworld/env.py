@@ -44,6 +44,7 @@ class ALFWorldEnv(gymnasium.Env[str, str]):
     """
 
     metadata = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012
+    failure_taxonomy = "alfworld"
 
     def __init__(
         self,

@@ -1,0 +1,52 @@
+"""Priorities over tasks, and the probabilities that they give."""
+
+import numpy as np
+
+from agentgym_roleagent.types import Floats
+
+_NEGLIGIBLE = 1e-9
+
+
+class Distribution:
+    """p = what is left, spread evenly, + min((1 - floor)·priority / (total + inertia), cap).
+
+    Each failed attempt adds 1 to the total, so steering fades with the failures that caused it.
+    """
+
+    def __init__(self, size: int, floor: float, half_life: float, max_share: float | None) -> None:
+        if not 0 < floor <= 1:
+            raise ValueError(f"floor must be above 0 and at most 1; got {floor!r}.")
+        if not 0 < half_life < np.inf:
+            raise ValueError(f"half_life must be a positive number; got {half_life!r}.")
+        if max_share is not None and not 1 / size < max_share <= 1:
+            raise ValueError(
+                f"max_share must be above an even share, 1/{size}, and at most 1; "
+                f"got {max_share!r}."
+            )
+        self.priority = np.zeros(size)
+        self.solved = np.zeros(size)
+        """The share of its episodes that each task's latest attempt won."""
+        self._floor = floor
+        self._half_life = half_life
+        self._cap = (max_share or max(0.02, 4 / size)) - 1 / size
+        # About a tenth of the total that failing every attempt would build up.
+        self._inertia = half_life / 8
+
+    def steering(self) -> Floats:
+        share = (1 - self._floor) / (self.priority.sum() + self._inertia)
+        steering: Floats = np.minimum(self.priority * share, self._cap)
+        return steering
+
+    def probabilities(self) -> Floats:
+        steering = self.steering()
+        probabilities: Floats = steering + (1 - steering.sum()) / len(steering)
+        return probabilities
+
+    def record(self, solved: dict[int, float], gained: Floats) -> None:
+        """Age every priority by these attempts, release what they solved, and add `gained`."""
+        rows, shares = list(solved), np.array(list(solved.values()))
+        self.solved[rows] = shares
+        self.priority[rows] *= 1 - shares
+        self.priority *= 0.5 ** (len(rows) / self._half_life)
+        self.priority[self.priority < _NEGLIGIBLE] = 0
+        self.priority += gained

@@ -1,0 +1,162 @@
+"""The analyst of Agent-In-World: says why an episode failed, and which tasks to practise."""
+
+import re
+from collections.abc import Sequence
+
+from agentgym_roleagent.curriculum.analysis import Candidate, Shortlist
+from agentgym_roleagent.curriculum.taxonomies import Taxonomy
+from agentgym_roleagent.llm.interfaces import ChatModel, user_turn
+from agentgym_roleagent.types import Episode, FailureMode
+
+_MAX_FIELD = 300
+_MAX_TASK = 1000
+_MIN_OBSERVATION = 80
+_REASONING = re.compile(r"\A.*</think(?:ing)?>|<think(?:ing)?>.*", re.IGNORECASE | re.DOTALL)
+
+
+class Analyst:
+    """Asks a chat model about failures; pass it to `Curriculum(analyst=...)`.
+
+    Args:
+        max_characters: The room for an episode's steps in a prompt. In a longer one the
+            observations are shortened, and then the middle steps are left out.
+    """
+
+    def __init__(self, chat_model: ChatModel, *, max_characters: int = 8000) -> None:
+        if not hasattr(chat_model, "chat"):
+            raise TypeError(f"chat_model must have a chat method; got {chat_model!r:.80}.")
+        self._chat_model = chat_model
+        self._max_characters = max_characters
+
+    def analyse(self, episodes: Sequence[Episode], taxonomy: Taxonomy) -> list[FailureMode | None]:
+        prompts = [_analysis_prompt(each, taxonomy, self._max_characters) for each in episodes]
+        return [
+            _read_analysis(reply, episode, taxonomy)
+            for episode, reply in zip(episodes, self._ask(prompts), strict=True)
+        ]
+
+    def select(self, shortlists: Sequence[Shortlist]) -> list[list[int] | None]:
+        replies = iter(
+            self._ask([_selection_prompt(each) for each in shortlists if each.candidates])
+        )
+        return [
+            _read_selection(next(replies), len(each.candidates)) if each.candidates else []
+            for each in shortlists
+        ]
+
+    def _ask(self, prompts: Sequence[str]) -> list[str]:
+        # A group often fails in just the same way, and needs asking only once.
+        distinct = list(dict.fromkeys(prompts))
+        replies = self._chat_model.chat([user_turn(each) for each in distinct]) if distinct else []
+        if len(replies) != len(distinct):
+            raise ValueError(
+                f"The chat model gave {len(replies)} replies to {len(distinct)} prompts."
+            )
+        answers = dict(zip(distinct, replies, strict=True))
+        return [_REASONING.sub("", answers[prompt] or "") for prompt in prompts]
+
+
+def _analysis_prompt(episode: Episode, taxonomy: Taxonomy, max_characters: int) -> str:
+    types = "\n".join(f"{name}: {meaning}" for name, meaning in taxonomy.items())
+    ending = "The steps ran out" if episode.truncated else "The episode ended"
+    return (
+        "An agent failed a task in a text environment. Find the main cause.\n\n"
+        f"Task: {_clip(episode.task.description, _MAX_TASK)}\n\n"
+        f"{_trace(episode, max_characters)}\n\n"
+        f"{ending} with a score of {episode.score:g} out of 1.\n\n"
+        f"Failure types:\n{types}\n\n"
+        "Answer with these five elements:\n"
+        "<type>the one type that fits best</type>\n"
+        "<detail>what went wrong, in a sentence</detail>\n"
+        "<step>the number of the step after which it could not recover</step>\n"
+        "<lesson>a short rule that would help in other tasks too</lesson>\n"
+        "<query>a few words to search for tasks that need the same skill</query>"
+    )
+
+
+def _trace(episode: Episode, max_characters: int) -> str:
+    steps = episode.steps
+    # The first observation sets the scene, so it gets a quarter of the room.
+    opening = f"Start: {_clip(steps[0].observation, max_characters // 4)}" if steps else ""
+    room = max_characters - len(opening)
+    results = [*(step.observation for step in steps[1:]), episode.final_observation]
+    actions = [
+        f"{number}. {_clip(step.response.command, _MAX_FIELD) or '(no action)'}"
+        f"{'' if step.valid else ' (rejected)'} -> "
+        for number, step in enumerate(steps, start=1)
+    ]
+    width = max((room - sum(len(each) + 1 for each in actions)) // len(results), _MIN_OBSERVATION)
+    lines = [
+        action + _clip(result, width) for action, result in zip(actions, results, strict=False)
+    ]
+    gap = []
+    while len(lines) > 2 and sum(len(line) + 1 for line in lines) > room:
+        del lines[len(lines) // 2]
+        gap = ["(steps left out)"]
+    middle = (len(lines) + 1) // 2
+    return "\n".join([opening, *lines[:middle], *gap, *lines[middle:]])
+
+
+def _selection_prompt(shortlist: Shortlist) -> str:
+    failure = shortlist.failure
+    listing = "\n".join(
+        f"{number}. {_describe(candidate)}"
+        for number, candidate in enumerate(shortlist.candidates, start=1)
+    )
+    return (
+        f"An agent failed this task: {_clip(shortlist.task.description, _MAX_TASK)}\n"
+        f"Cause: {failure.type}. {failure.detail}\nLesson: {failure.lesson}\n\n"
+        f"Tasks that it could practise next:\n{listing}\n\n"
+        "Choose those that need the same skill, or that failed for the same reason. Give their "
+        "numbers, separated by commas, inside <tasks></tasks>. If none fits, write none there."
+    )
+
+
+def _describe(candidate: Candidate) -> str:
+    task = _clip(candidate.task.description, _MAX_FIELD)
+    return f"{task} (failed before: {candidate.failure.detail})" if candidate.failure else task
+
+
+def _read_analysis(reply: str, episode: Episode, taxonomy: Taxonomy) -> FailureMode | None:
+    """An analysis needs a known type and a query. A step that does not exist is dropped."""
+    types = {_plain(name): name for name in taxonomy}
+    type_, query = _element("type", reply), _element("query", reply)
+    if not query or (name := types.get(_plain(type_.partition(":")[0]))) is None:
+        return None
+    number = re.search(r"\d+", _element("step", reply))
+    step = int(number[0]) - 1 if number else -1
+    return FailureMode(
+        task_id=episode.task.id,
+        type=name,
+        detail=_element("detail", reply),
+        step=step if 0 <= step < len(episode.steps) else None,
+        lesson=_element("lesson", reply),
+        query=query,
+        analyst="model",
+    )
+
+
+def _read_selection(reply: str, candidates: int) -> list[int] | None:
+    listed = _element("tasks", reply)
+    if _plain(listed) == "none":
+        return []
+    numbers = {int(number) for number in re.findall(r"\d+", listed)}
+    for first, last in re.findall(r"(\d+) ?- ?(\d+)", listed):
+        numbers.update(range(int(first), min(int(last), candidates)))
+    return sorted(number - 1 for number in numbers if 1 <= number <= candidates) or None
+
+
+def _element(tag: str, reply: str) -> str:
+    """The last one counts, since a model may repeat the instructions before it answers."""
+    found = re.findall(rf"<{tag}>((?:(?!<{tag}>).)*?)</{tag}>", reply, re.IGNORECASE | re.DOTALL)
+    return _clip(found[-1], _MAX_FIELD) if found else ""
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.lower())
+
+
+def _clip(text: str, limit: int) -> str:
+    """One line, so that text from an env cannot pass for another step or candidate."""
+    line = " ".join(text.split())
+    return line if len(line) <= limit else f"{line[: max(limit - 1, 0)]}…"

@@ -1,0 +1,23 @@
+"""The forecaster of CoPE: lists the actions that it will take next."""
+
+from agentgym_roleagent.response import is_bare_command
+from agentgym_roleagent.roles.situation import Situation, describe
+
+
+def forecast_prompt(situation: Situation, count: int, history: int, compact: bool) -> str:
+    seen = describe(situation, history, compact=compact)
+    if compact:
+        return f"{seen} | next {count}"
+    actions = "the next action" if count == 1 else f"the next {count} actions, in order, one a line"
+    return (
+        f"You are an agent that completes a task in a text environment.\n\n{seen}\n\n"
+        f"Plan ahead: list {actions}. Write only commands, with no tags or reasoning."
+    )
+
+
+def looks_like_forecast(reply: str) -> bool:
+    """Whether a reply gives several bare commands, one a line, where one action was asked for."""
+    acting = reply.rpartition("</think>")[2].partition("<predict>")[0]
+    lines = acting.replace("<action>", "").replace("</action>", "").splitlines()
+    commands = [line.strip() for line in lines if line.strip()]
+    return len(commands) > 1 and all(map(is_bare_command, commands))

@@ -1,0 +1,119 @@
+"""One iteration of RL: play groups of episodes, then learn from them."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from agentgym_roleagent._support import derive_seed
+from agentgym_roleagent.llm.batcher import Batcher
+from agentgym_roleagent.rollout.collector import Collector
+from agentgym_roleagent.trainers import metrics
+from agentgym_roleagent.trainers.config import Config
+from agentgym_roleagent.trainers.display import Display
+from agentgym_roleagent.trainers.forecasts import forecast_samples
+from agentgym_roleagent.trainers.learner import Learner
+from agentgym_roleagent.trainers.policy import Policy
+from agentgym_roleagent.trainers.run_folder import RunFolder
+from agentgym_roleagent.trainers.samples import policy_samples, with_advantages
+from agentgym_roleagent.trainers.schedules import Schedule
+from agentgym_roleagent.types import Group, TrainingSample
+
+
+@dataclass(frozen=True, slots=True)
+class Rollout:
+    iteration: int
+    groups: list[Group]
+    costs: dict[str, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Iterations:
+    config: Config
+    policy: Policy
+    learner: Learner
+    collector: Collector
+    schedule: Schedule
+    folder: RunFolder
+    display: Display
+
+    def play(self, iteration: int) -> Rollout:
+        """This changes nothing, so it may be cut short."""
+        seed, group_size = derive_seed(self.config.seed, iteration), self.config.rollout.group_size
+        batcher = Batcher(self.policy.sampler)
+        started = time.perf_counter()
+        tasks = self.schedule.draw(iteration)
+        with self.display.bar("Rollout", len(tasks) * group_size) as advance:
+            groups = self.collector.collect(batcher, tasks, group_size, seed, advance)
+        acting, predicting = batcher.usage, batcher.deferred_usage
+        costs = {
+            "prompt_tokens": acting.prompt_tokens,
+            "reply_tokens": acting.sampled_tokens,
+            "prediction_tokens": predicting.prompt_tokens + predicting.sampled_tokens,
+            "seconds_sampling": acting.seconds,
+            "seconds_prediction": predicting.seconds,
+            "seconds_env": time.perf_counter() - started - acting.seconds - predicting.seconds,
+        }
+        return Rollout(iteration, groups, costs)
+
+    def learn(self, rollout: Rollout) -> dict[str, Any]:
+        """Update the weights and then the schedule. Return the line to log."""
+        config, iteration = self.config, rollout.iteration
+        started = time.perf_counter()
+        groups = [with_advantages(group, config) for group in rollout.groups]
+        samples = [row for group in groups for row in policy_samples(group, config.update.average)]
+        episodes = [episode for group in groups for episode in group.episodes]
+        self.folder.record("train", iteration, episodes)
+        credited = time.perf_counter()
+        learned = self._update(groups, samples, derive_seed(config.seed, iteration))
+        updated = time.perf_counter()
+        failures, steering = self.schedule.learn(iteration, episodes)
+        self.folder.record_failures(iteration, failures)
+
+        row = {
+            **metrics.rollout_metrics(groups, config.advantage),
+            "kl": None,
+            **learned,
+            **steering,
+            **rollout.costs,
+            "seconds_credit": credited - started,
+            "seconds_update": updated - credited - learned["seconds_forecast"],
+            "seconds_curriculum": time.perf_counter() - updated if steering else 0.0,
+        }
+        row["seconds"] = sum(value for key, value in row.items() if key.startswith("seconds_"))
+        if config.cope.enabled:
+            row["forecast_time_share"] = row["seconds_forecast"] / row["seconds"]
+        return row
+
+    def _update(
+        self, groups: Sequence[Group], samples: list[TrainingSample], seed: int
+    ) -> dict[str, Any]:
+        cope, learner = self.config.cope, self.learner
+        if not cope.enabled:
+            with self.display.bar("Update", len(samples)) as advance:
+                return {**learner.update(samples, seed, advance), "seconds_forecast": 0.0}
+
+        started = time.perf_counter()
+        forecasts = forecast_samples(groups, self.policy.sampler, self.config)
+        for row in forecasts:
+            self.policy.sampler.check_fits(len(row.prompt_ids), len(row.token_ids))
+        seconds = time.perf_counter() - started
+        with self.display.bar("Update", len(samples) + len(forecasts)) as advance:
+            if cope.update == "joint":
+                learned = learner.update(samples + forecasts, seed, advance, cope.loss_weight)
+                forecast = {key: learned.pop(key) for key in _OF_FORECASTS if key in learned}
+            else:
+                learned = learner.update(samples, seed, advance)
+                forecast = learner.update(forecasts, seed, advance, cope.loss_weight)
+                for key in ("updates", "skipped_updates"):
+                    learned[key] += forecast[key]
+        return {
+            **learned,
+            "forecast_samples": len(forecasts),
+            "forecast_loss": forecast.get("cross_entropy"),
+            "forecast_accuracy": forecast.get("accuracy"),
+            "seconds_forecast": seconds + forecast.get("seconds_cross_entropy", 0.0),
+        }
+
+
+_OF_FORECASTS = ("cross_entropy", "accuracy", "seconds_cross_entropy")

@@ -1,0 +1,34 @@
+"""Refuses to go on with a run as anything but the run that it was."""
+
+from collections.abc import Mapping
+
+from agentgym_roleagent._settings import INCIDENTAL, flatten
+from agentgym_roleagent.trainers.checkpoints import Progress, TaskSet
+from agentgym_roleagent.trainers.config import Config
+
+
+def check_config(then: Config, now: Config) -> None:
+    old, new = (flatten(config.model_dump(exclude_none=True)) for config in (then, now))
+    differences = [
+        f"{key} was {old.get(key, 'not set')!r}, and is now {new.get(key, 'not set')!r}"
+        for key in {**old, **new}
+        if old.get(key) != new.get(key) and key not in INCIDENTAL
+    ]
+    if differences:
+        raise ValueError(f"Cannot resume with other settings: {'; '.join(differences)}.")
+
+
+def check_progress(progress: Progress, config: Config, task_sets: Mapping[str, TaskSet]) -> None:
+    if config.iterations < progress.iteration:
+        raise ValueError(
+            f"iterations is {config.iterations}, but the run has done {progress.iteration}."
+        )
+    for purpose, now in task_sets.items():
+        then = progress.task_sets.get(purpose, now)
+        if (then.name, then.size) != (now.name, now.size):
+            change = f"were {then.size} of {then.name}, and are now {now.size} of {now.name}"
+        elif then.digest != now.digest:
+            change = f"of {now.name} have other ids, descriptions or kinds, or another order"
+        else:
+            continue
+        raise ValueError(f"Cannot resume with another task set: the {purpose} tasks {change}.")

@@ -1,0 +1,88 @@
+"""Builds an `Episode` from what passes through a wrapper."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from agentgym_roleagent.types import (
+    Episode,
+    Floats,
+    PredictionCredit,
+    Step,
+    StepResult,
+    Task,
+    TextEnv,
+)
+from agentgym_roleagent.wrappers.base import executed, raw_observation
+
+
+class Recorder:
+    def __init__(self, env: TextEnv) -> None:
+        self._task_set = task_set_of(env)
+        self._kinds = {task.id: task.kind for task in listed_tasks(env)}
+
+    def begin(self, observation: str, info: Mapping[str, Any], step_limit: int | None) -> None:
+        """`step_limit` is that of a `TimeLimit` further out, which ends episodes unseen."""
+        self._step_limit = step_limit
+        self._steps: list[Step] = []
+        self._see(observation, info)
+        task_id = str(info.get("task_id", ""))
+        description = str(info.get("task", self._observation))
+        self._task = Task(task_id, description, self._kinds.get(task_id, ""))
+
+    def add(self, action: str, result: StepResult) -> Episode | None:
+        """Return the episode if this step ended it."""
+        observation, reward, terminated, truncated, info = result
+        response, valid = executed(action, info), bool(info.get("valid", True))
+        self._steps.append(
+            Step(self._observation, action, response, reward, valid, self._state_hash)
+        )
+        self._see(observation, info)
+        if terminated or truncated or len(self._steps) == self._step_limit:
+            return self._episode(info, bool(terminated))
+        return None
+
+    def _see(self, observation: str, info: Mapping[str, Any]) -> None:
+        self._observation = raw_observation(observation, info)
+        self._state_hash = info.get("state_hash")
+
+    def _episode(self, info: Mapping[str, Any], terminated: bool) -> Episode:
+        steps = self._steps
+        if "wia" in info:
+            steps = [_with_credit(step, info["wia"], row) for row, step in enumerate(steps)]
+        last_reward = steps[-1].reward - info.get("prediction_bonus", 0.0)
+        success = bool(info.get("success", terminated and last_reward > 0))
+        return Episode(
+            task=self._task,
+            task_set=self._task_set,
+            steps=tuple(steps),
+            final_observation=self._observation,
+            success=success,
+            score=float(info.get("score", success)),
+            truncated=not terminated,
+        )
+
+
+def task_set_of(env: TextEnv) -> str:
+    base = env.unwrapped
+    return getattr(base, "task_set", base.spec.id if base.spec else type(base).__name__)
+
+
+def listed_tasks(env: TextEnv) -> list[Task]:
+    # A foreign env's `tasks` may be anything.
+    tasks = getattr(env.unwrapped, "tasks", ())
+    return [task for task in tasks if isinstance(task, Task)] if isinstance(tasks, Sequence) else []
+
+
+def _with_credit(step: Step, credit: PredictionCredit, row: int) -> Step:
+    def stored(scores: Floats) -> tuple[float | None, ...]:
+        return tuple(None if math.isnan(score) else score for score in scores[row].tolist())
+
+    return dataclasses.replace(
+        step,
+        response=dataclasses.replace(step.response, predictions=credit.predictions[row]),
+        prediction_scores=stored(credit.scores),
+        copy_scores=stored(credit.copy_scores),
+        prediction_return=float(credit.prediction_returns[row]),
+    )
