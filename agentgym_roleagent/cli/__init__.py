@@ -2,7 +2,7 @@
 
 import typer
 
-from agentgym_roleagent.cli import data, train
+from agentgym_roleagent.cli import compare, data, train
 
 app = typer.Typer(
     help="Train and evaluate LLM agents in text environments.",
@@ -11,4 +11,5 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(train.train)
+app.command()(compare.compare)
 app.add_typer(data.app, name="data")

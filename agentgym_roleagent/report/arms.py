@@ -1,0 +1,67 @@
+"""Sorts runs into arms, whose runs differ only in their seeds, and names each arm."""
+
+import collections
+import statistics
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Any
+
+from agentgym_roleagent._settings import ALGORITHMS, INCIDENTAL
+from agentgym_roleagent.report.runs import Run
+
+_PARTS = ("wia", "aiw", "cope")
+_IGNORED = {*INCIDENTAL, "seed", "algorithm", *(f"{part}.enabled" for part in _PARTS)} - {
+    "iterations"
+}
+
+
+def into_arms(runs: Sequence[Run]) -> dict[str, list[Run]]:
+    """An arm's name is its method, and the settings in which it departs from the other arms."""
+    ignored = _IGNORED | ({"model.name"} if _one_warm_start_a_seed(runs) else set())
+    settings = [
+        {key: _text(value) for key, value in run.settings.items() if key not in ignored}
+        for run in runs
+    ]
+    names = [_method(run) for run in runs]
+    for key in dict.fromkeys(key for each in settings for key in each):
+        values = {
+            number: each.get(key, "unset")
+            for number, each in enumerate(settings)
+            if _applies(key, runs[number])
+        }
+        usual = statistics.mode(values.values()) if values else None
+        for number, value in values.items():
+            names[number] += f" {key}={value}" if value != usual else ""
+
+    arms = collections.defaultdict[str, list[Run]](list)
+    for name, run in zip(names, runs, strict=True):
+        if twin := next((other for other in arms[name] if other.seed == run.seed), None):
+            raise ValueError(
+                f"{twin.path} and {run.path} have the same settings and seed; leave one out."
+            )
+        arms[name].append(run)
+    return dict(arms)
+
+
+def _method(run: Run) -> str:
+    advantage = ALGORITHMS[run.settings["algorithm"]][0]
+    parts = (advantage, *(part for part in _PARTS if run.settings.get(f"{part}.enabled")))
+    return next((name for name in ALGORITHMS if ALGORITHMS[name] == parts), "+".join(parts))
+
+
+def _applies(key: str, run: Run) -> bool:
+    section = key.partition(".")[0]
+    return section not in _PARTS or bool(run.settings.get(f"{section}.enabled"))
+
+
+def _one_warm_start_a_seed(runs: Sequence[Run]) -> bool:
+    """Whether the runs start from other runs' `model` folders, and the seed says from which."""
+    starts = {(run.seed, str(run.settings.get("model.name"))) for run in runs}
+    saved = all(PurePath(name).name == "model" for _, name in starts)
+    return saved and len(starts) == len({seed for seed, _ in starts})
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_text, value))}]"
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,50 @@
+"""Means with 95% intervals, for the few seeds that an RL experiment has."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from agentgym_roleagent.types import Floats
+
+_T_FOR_FEW_DEGREES = (12.706, 4.303, 3.182, 2.776, 2.571)
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    mean: float
+    margin: float | None
+    """Half the width of the 95% interval. One seed gives none."""
+
+
+def over_seeds(values: Sequence[float] | Floats) -> Estimate:
+    return over_seeds_and_tasks(np.asarray(values, dtype=np.float64)[:, None])
+
+
+def over_seeds_and_tasks(table: Floats) -> Estimate:
+    """The mean of a (seeds, tasks) table, treating both as samples.
+
+    Seeds that share their tasks also share those tasks' luck, which the spread between seeds
+    cannot show. A two-way analysis of variance estimates that part, and it is added.
+    """
+    seeds, tasks = table.shape
+    mean = float(table.mean())
+    if seeds < 2:
+        return Estimate(mean, None)
+    by_seed, by_task = table.mean(axis=1), table.mean(axis=0)
+    of_seeds, of_tasks = float(by_seed.var(ddof=1)) / seeds, 0.0
+    if tasks > 1:
+        residual = ((table - by_seed[:, None] - by_task + mean) ** 2).sum()
+        noise = residual / (seeds - 1) / (tasks - 1) / seeds
+        of_tasks = max(float(by_task.var(ddof=1) - noise), 0.0) / tasks
+    # Each part is scaled by its own quantile, since few seeds say little about their spread.
+    squares = of_seeds * student_t(seeds - 1) ** 2 + of_tasks * student_t(max(tasks - 1, 1)) ** 2
+    return Estimate(mean, math.sqrt(squares))
+
+
+def student_t(degrees: int) -> float:
+    """The 97.5% quantile: tabled, and then by its expansion in 1/degrees."""
+    if degrees <= len(_T_FOR_FEW_DEGREES):
+        return _T_FOR_FEW_DEGREES[degrees - 1]
+    return 1.95996 + 2.3723 / degrees + 2.8225 / degrees**2 + 2.5558 / degrees**3

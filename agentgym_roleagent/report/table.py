@@ -1,0 +1,54 @@
+"""A comparison as text. The table is Markdown, aligned to read well in a terminal."""
+
+from agentgym_roleagent.report.comparison import Arm, Comparison
+from agentgym_roleagent.report.intervals import Estimate
+
+
+def as_text(comparison: Comparison) -> str:
+    header = ["Method", "Seeds", "Start", "End", "Δ end", "Δ curve", "Episodes", "Overhead"]
+    [baseline] = [arm for arm in comparison.arms if arm.name == comparison.baseline]
+    rows = [[printable(cell) for cell in _row(arm, baseline)] for arm in comparison.arms]
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [
+        "| " + " | ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) + " |"
+        for row in (header, ["-" * width for width in widths], *rows)
+    ]
+    tasks = f"{comparison.tasks} tasks" if comparison.tasks else "each run's own tasks"
+    notes = [
+        f"Start, End: % success on {tasks} of {', '.join(comparison.task_sets)}.",
+        f"Δ: points above {baseline.name}, paired by seed and task; at the end, and averaged over "
+        "the curve. ±: 95% interval.",
+        f"Episodes: training episodes until the mean curve reaches {comparison.target:.1%}, and "
+        f"their ratio to {baseline.name}'s.",
+        "Overhead: time in prediction, curriculum and forecasting, over the rest of an iteration.",
+    ]
+    return "\n".join([*lines, "", *map(printable, notes)])
+
+
+def printable(text: str) -> str:
+    """Names come from files, and must not act on a terminal or break out of a cell."""
+    return "".join(each if each.isprintable() and each != "|" else "?" for each in text)
+
+
+def _row(arm: Arm, baseline: Arm) -> list[str]:
+    curve, reached = list(arm.curve.values()), arm.episodes_to_target
+    episodes = "not reached" if reached is None else f"{reached:,.0f}"
+    if reached is not None and baseline.episodes_to_target:
+        episodes += f" ({reached / baseline.episodes_to_target:.2f})"
+    return [
+        arm.name,
+        str(len(arm.seeds)),
+        f"{100 * curve[0].mean:.1f}",
+        _points(curve[-1], "-"),
+        _points(arm.difference, "+"),
+        _points(arm.curve_difference, "+"),
+        episodes,
+        "" if arm.overhead is None else f"{arm.overhead:.1%}",
+    ]
+
+
+def _points(estimate: Estimate | None, sign: str) -> str:
+    if estimate is None:
+        return ""
+    margin = "" if estimate.margin is None else f" ± {100 * estimate.margin:.1f}"
+    return f"{100 * estimate.mean:{sign}.1f}{margin}"

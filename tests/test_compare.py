@@ -1,0 +1,183 @@
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import scripted
+from typer.testing import CliRunner
+
+from agentgym_roleagent.cli import app
+from agentgym_roleagent.episodes import append_episodes
+from agentgym_roleagent.report.comparison import compare
+from agentgym_roleagent.report.intervals import over_seeds, over_seeds_and_tasks, student_t
+from agentgym_roleagent.report.runs import read_run
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Write a run of 100 episodes an iteration. `curve` has each evaluation's wins, as "0110"."""
+
+    def write(algorithm, seed, curve, tasks="abcd", **changes):
+        out = tmp_path / str(len(list(tmp_path.iterdir())))
+        settings = {
+            "version": 1,
+            "seed": seed,
+            "algorithm": algorithm,
+            "iterations": len(curve) - 1,
+            "model.name": f"warm-{seed}/model",
+            "rollout.tasks": 25,
+            "rollout.group_size": 4,
+            "cope.enabled": algorithm == "cope",
+            **{key.replace("__", "."): value for key, value in changes.items()},
+        }
+        for iteration, wins in enumerate(curve):
+            played = [scripted(t, success=won == "1") for t, won in zip(tasks, wins, strict=True)]
+            append_episodes(out / f"episodes/eval-{iteration:05}.jsonl", played)
+        lines = [f"{key} = {json.dumps(value)}\n" for key, value in settings.items()]
+        (out / "config.toml").write_text("".join(lines))
+        row = {
+            "version": 1,
+            "task_set": "train",
+            "seconds": 5,
+            "seconds_forecast": algorithm == "cope",
+        }
+        (out / "metrics.jsonl").write_text(f"{json.dumps(row)}\n" * (len(curve) - 1))
+        return out
+
+    return write
+
+
+@pytest.fixture
+def experiment(run):
+    return [
+        run("cope", 1, ["0000", "1110", "1111"]),
+        run("cope", 0, ["0000", "1110", "1110"]),
+        run("grpo", 0, ["0000", "1000", "1000"]),
+        run("grpo", 1, ["0000", "1000", "1110"]),
+    ]
+
+
+def compared(paths, baseline=None, target=None):
+    return compare([read_run(path) for path in paths], baseline, target)
+
+
+def test_a_comparison_worked_on_paper(experiment):
+    result = compared(experiment)
+    cope, grpo = result.arms
+    assert (result.baseline, result.target, result.warnings) == ("grpo", 0.5, ())
+    assert [each.mean for each in cope.curve.values()] == [0, 0.75, 0.875]
+    assert grpo.curve[200].margin == pytest.approx(12.706 * 0.25)
+    # Seed 0 gains 1/2 and seed 1 gains 1/4; pairing in the order given would make it 3/4 and 0.
+    assert (cope.difference.mean, cope.difference.margin) == pytest.approx((0.375, 12.706 / 8))
+    assert cope.curve_difference.mean == (0.5 + 0.375) / 2 and grpo.difference is None
+    assert (cope.episodes_to_target, grpo.episodes_to_target) == pytest.approx((100 / 1.5, 200))
+    assert (cope.overhead, grpo.overhead) == (0.25, 0)
+    assert [arm.episodes_to_target for arm in compared(experiment, target=0.8).arms] == [
+        pytest.approx(140),
+        None,
+    ]
+
+
+def test_runs_are_paired_by_task_id_and_not_by_order(run):
+    paths = [run("grpo", seed, ["1100"]) for seed in (0, 1)]
+    paths += [run("cope", seed, ["0011"], tasks="dcba") for seed in (0, 1)]
+    assert compared(paths).arms[1].difference.margin == 0
+
+
+def test_a_gain_on_the_same_task_in_every_seed_is_still_uncertain():
+    table = np.tile([1.0] + [0.0] * 9, (3, 1))
+    assert over_seeds(table.mean(axis=1)).margin == pytest.approx(0)
+    assert over_seeds_and_tasks(table).margin == pytest.approx(2.262 * 0.1, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("of_seeds", "of_tasks"), [(0.0, 0.0), (0.3, 0.0), (0.05, 1.0), (0.1, 0.5)]
+)
+def test_intervals_cover_the_truth(of_seeds, of_tasks):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(1000):
+        table = rng.normal(0, of_seeds, (3, 1)) + rng.normal(0, of_tasks, 60)
+        estimate = over_seeds_and_tasks(table + rng.normal(0, 0.5, (3, 60)))
+        covered.append(abs(estimate.mean) <= estimate.margin)
+    assert 0.93 < np.mean(covered) < 0.995
+
+
+@pytest.mark.parametrize("degrees", [1, 2, 3, 4, 5, 6, 9, 30, 299])
+def test_student_t_leaves_five_percent_outside(degrees):
+    x = np.linspace(0, student_t(degrees), 20_000)
+    scale = math.exp(math.lgamma((degrees + 1) / 2) - math.lgamma(degrees / 2))
+    density = scale / math.sqrt(degrees * math.pi) * (1 + x**2 / degrees) ** (-(degrees + 1) / 2)
+    assert 2 * density.mean() * x[-1] == pytest.approx(0.95, abs=3e-4)
+
+
+def test_arms_are_named_by_what_sets_them_apart(run):
+    wia = {"wia__enabled": True, "wia__horizon": 3}
+    paths = [
+        run("gigpo", 0, ["0000"], wia__horizon=9, save_every=1),
+        run("gigpo", 1, ["0000"]),
+        run("gigpo", 0, ["0000"], **wia),
+        run("gigpo", 0, ["0000"], **wia, aiw__enabled=True),
+        run("gigpo", 0, ["0000"], **{**wia, "wia__horizon": 1}),
+    ]
+    assert [(arm.name, arm.seeds) for arm in compared(paths).arms] == [
+        ("gigpo", (0, 1)),
+        ("gigpo+wia", (0,)),
+        ("role-agent", (0,)),
+        ("gigpo+wia wia.horizon=1", (0,)),
+    ]
+    models = [run("grpo", seed, ["0000"], model__name=f"org/{seed}") for seed in (0, 1)]
+    assert [arm.name for arm in compared(models).arms] == ["grpo", "grpo model.name=org/1"]
+
+
+@pytest.mark.parametrize(
+    ("change", "warning"),
+    [
+        ({"curve": ["000"] * 3, "tasks": "abc"}, "differ in held-out task set: 4 of tests"),
+        ({"tasks": "abcx"}, "Only the 3 held-out tasks"),
+        ({"tasks": "wxyz"}, "cannot be paired"),
+        ({"rollout__tasks": 50}, "differ in budget of training episodes: 200 in"),
+        ({"env__games": 7}, "differ in training task set"),
+        ({"env__max_episode_steps": 7}, "step limit"),
+        ({"iterations": 9}, "Not finished"),
+        ({}, "differ in their seeds"),
+        ({}, "One seed gives no interval: gigpo"),
+    ],
+)
+def test_unequal_runs_are_warned_of(experiment, run, change, warning):
+    odd = run("gigpo", 0, **{"curve": ["0000"] * 3, **change})
+    assert warning in " ".join(compared([*experiment, odd]).warnings)
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(app, ["compare", *map(str, arguments)], catch_exceptions=False)
+
+
+def test_the_command_prints_a_table_and_draws_a_plot(experiment, run, tmp_path, monkeypatch):
+    pytest.importorskip("matplotlib")
+    monkeypatch.chdir(tmp_path)
+    Path("compare.png").write_text("mine")
+    output = invoke(*experiment, "compare.png").output
+    cells = [cell.strip() for cell in output.splitlines()[2].split("|")[1:-1]]
+    assert cells[:5] == ["cope", "2", "0.0", "87.5 ± 158.8", "+37.5 ± 158.8"]
+    assert cells[6:] == ["67 (0.33)", "25.0%"]
+    assert Path("compare.png").read_text() == "mine"
+    assert Path("compare-2.png").read_bytes().startswith(b"\x89PNG")
+
+    odd = run("grpo", 0, ["0000"] * 3, prompt__style="$\\x$ | \x1b[2J <b>")
+    result = invoke(*experiment, odd, "--plot", "curves.svg")
+    assert result.exit_code == 0 and "\x1b" not in result.output and "Warning: " in result.output
+    assert "cope" in Path("curves.svg").read_text() and "<b>" not in Path("curves.svg").read_text()
+
+
+def test_bad_input_is_named(experiment, tmp_path):
+    first = experiment[0]
+    assert "is not a run's folder" in invoke(tmp_path).output
+    assert "same settings and seed" in invoke(first, first).output
+    assert "Did you mean 'grpo'" in invoke(*experiment, "--baseline", "grp").output
+    assert "a fraction" in invoke(first, "--target", "70").output
+    with (first / "metrics.jsonl").open("a") as log:
+        log.write('{"version": 1, "seco')
+    assert read_run(first).seconds == 10
+    (first / "metrics.jsonl").write_text("{}\n")
+    assert "metrics.jsonl, line 1, is not" in invoke(first).output
