@@ -3,6 +3,6 @@
 Importing the package registers the `RoleAgent-*` environment ids. It does not import torch.
 """
 
-from agentgym_roleagent import credit, curriculum, envs, llm, roles, wrappers
+from agentgym_roleagent import credit, curriculum, editing, envs, llm, roles, wrappers
 
-__all__ = ["credit", "curriculum", "envs", "llm", "roles", "wrappers"]
+__all__ = ["credit", "curriculum", "editing", "envs", "llm", "roles", "wrappers"]

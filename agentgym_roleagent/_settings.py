@@ -1,6 +1,7 @@
-"""What the trainer and the readers of its runs both know about settings."""
+"""What the commands all know about settings."""
 
-from collections.abc import Mapping
+import tomllib
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 ALGORITHMS = {
@@ -21,6 +22,7 @@ INCIDENTAL = frozenset(
         "model.precision",
         "rollout.batch_size",
         "update.microbatch_size",
+        "editact.base_url",
         "env.data_dir",
         "eval.env.data_dir",
     }
@@ -35,3 +37,42 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         nested = isinstance(value, Mapping)
         flat.update(flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value})
     return flat
+
+
+def differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    """Between two flat sets of settings, in words. "" if there are none that matter."""
+    return "; ".join(
+        f"{key} was {then.get(key, 'not set')!r}, and is now {now.get(key, 'not set')!r}"
+        for key in {**then, **now}
+        if then.get(key) != now.get(key) and key not in INCIDENTAL
+    )
+
+
+def read_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for assignment in assignments:
+        assign(assignment, settings)
+    return settings
+
+
+def assign(override: str, settings: dict[str, Any]) -> None:
+    key, equals, text = override.partition("=")
+    if not equals or not key:
+        raise ValueError(f"A setting has the form key=value; got {override!r}.")
+    *sections, name = key.strip().split(".")
+    for section in sections:
+        settings = settings.setdefault(section, {})
+        if not isinstance(settings, dict):
+            raise ValueError(f"Cannot set {key}: {section} is a value, not a section.")
+    settings[name] = _value(text)
+
+
+def _value(text: str) -> Any:
+    """Read TOML, allowing for the quotes that a shell removes and for Python's True and False."""
+    literal = text.lower() if text in ("True", "False") else text
+    try:
+        return tomllib.loads(f"value = {literal}")["value"]
+    except tomllib.TOMLDecodeError:
+        if text.startswith("[") and text.endswith("]"):
+            return [_value(item.strip()) for item in text[1:-1].split(",")]
+        return text

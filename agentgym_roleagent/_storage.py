@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import json
 import os
+import types
 import typing
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,6 +12,26 @@ from typing import Any
 
 from agentgym_roleagent._support import digest
 from agentgym_roleagent.types import Task
+
+LOCK_FILE = ".lock"
+
+
+def holds_anything(path: Path) -> bool:
+    return path.exists() and (not path.is_dir() or bool({*path.iterdir()} - {path / LOCK_FILE}))
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    # Imported here, since it is slow to import and only the commands need it.
+    import filelock
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / LOCK_FILE).acquire(blocking=False)
+    except filelock.Timeout:
+        raise OSError(f"Another process is writing to {folder}.") from None
+    with lock:
+        yield
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -42,6 +64,22 @@ def reading(source: object, what: str) -> Iterator[None]:
         raise ValueError(f"{source} is not {what}: {cause}") from None
 
 
+def whole_lines(path: Path) -> Iterator[tuple[str, bytes]]:
+    """Each line of a log of JSON objects, with its place. A crash may have torn the last one."""
+    lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
+    for number, line in enumerate(lines, start=1):
+        if line.strip() and (line.endswith((b"\n", b"\r")) or _is_json(line)):
+            yield f"{path}, line {number},", line.rstrip() + b"\n"
+
+
+def _is_json(text: bytes) -> bool:
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True
+
+
 def task_digest(tasks: Iterable[Task]) -> str:
     return digest(*(part for task in tasks for part in (task.id, task.description, task.kind)))
 
@@ -56,12 +94,14 @@ def check_version(record: Any, version: int) -> dict[str, Any]:
 
 def build(kind: Any, value: Any, name: str) -> Any:
     """Turn JSON back into `kind`, checking each value against its annotation."""
+    if isinstance(kind, types.UnionType) and isinstance(value, dict):
+        kind = typing.get_args(kind)[0]
     if isinstance(value, dict) and dataclasses.is_dataclass(kind) and isinstance(kind, type):
         kinds = {field.name: field.type for field in dataclasses.fields(kind)}
         return kind(**{key: build(kinds.get(key, object), value[key], key) for key in value})
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is tuple:
-        if isinstance(value, list):
+        if isinstance(value, list) and (... in arguments or len(value) == len(arguments)):
             return tuple(build(arguments[0], item, name) for item in value)
     elif origin is dict:
         if isinstance(value, dict):

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from agentgym_roleagent._storage import build, check_version, reading
 from agentgym_roleagent.types import Episode
@@ -37,5 +38,26 @@ def read_episodes(path: str | os.PathLike[str]) -> Iterator[Episode]:
                 yield episode
 
 
+def gather_episodes(paths: Iterable[Path]) -> list[Episode]:
+    """From files and folders. A training run's folder gives no held-out episodes."""
+    episodes = []
+    for path in paths:
+        files = [path]
+        if path.is_dir():
+            files = sorted(
+                (path / "episodes" if (path / "episodes").is_dir() else path).glob("*.jsonl")
+            )
+            files = [file for file in files if not file.name.startswith(("eval-", "judged-"))]
+        found = [episode for file in files for episode in read_episodes(file)]
+        if not found:
+            raise ValueError(f"There are no episodes to use in {path}.")
+        episodes += found
+    return episodes
+
+
 def episode_line(episode: Episode) -> str:
-    return json.dumps({"version": _VERSION, **dataclasses.asdict(episode)}) + "\n"
+    record: dict[str, Any] = {"version": _VERSION, **dataclasses.asdict(episode)}
+    for step in record["steps"]:
+        if step["intervention"] is None:
+            del step["intervention"]
+    return json.dumps(record) + "\n"

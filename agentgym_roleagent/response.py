@@ -72,6 +72,11 @@ def parse_response(reply: str, *, cut_off: bool = False) -> Response:
     return Response(reasoning, command, predictions, format_ok=bool(command))
 
 
+def whole_reply(reply: str, cut_off: bool) -> str:
+    """The reply, or "" if it was cut off before its action was whole."""
+    return "" if cut_off and not parse_response(reply, cut_off=True).format_ok else str(reply)
+
+
 def split_predictions(reply: str) -> tuple[str, tuple[str, ...]]:
     """Return the reply without its `<predict>` elements, and their contents in order.
 

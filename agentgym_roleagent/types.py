@@ -7,11 +7,22 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["Episode", "FailureMode", "Info", "PredictionCredit", "Response", "Step", "Task"]
+__all__ = [
+    "Episode",
+    "FailureMode",
+    "Info",
+    "Intervention",
+    "PredictionCredit",
+    "Response",
+    "Step",
+    "Task",
+]
 
 Floats: TypeAlias = NDArray[np.float64]
 Tokens: TypeAlias = tuple[int, ...]
 TextEnv: TypeAlias = gymnasium.Env[str, str]
+
+VERDICTS = ("critical", "exploratory", "noisy")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,8 +67,23 @@ class PredictionCredit:
 
 
 @dataclass(frozen=True, slots=True)
+class Intervention:
+    """What EditAct made of a proposed turn."""
+
+    verdict: str | None
+    """`critical`, `exploratory` or `noisy`; None if the judge failed or was not asked."""
+    proposed: str
+    executed: str
+    outcome: str
+    """`edited`, or why the proposal stood: `kept`, `not_judged`, `judge_failed`,
+    `revision_failed` or `revision_repeated`."""
+    tokens: int = 0
+    """What the judge, the reviser and any further proposals cost, where their model says."""
+
+
+@dataclass(frozen=True, slots=True)
 class Step:
-    """One turn. `observation` and `state_hash` describe the state before the action."""
+    """One executed turn. `observation` and `state_hash` describe the state before it."""
 
     observation: str
     action: str
@@ -69,6 +95,11 @@ class Step:
     copy_scores: tuple[float | None, ...] = ()
     prediction_return: float = 0.0
     advantage: float | None = None
+    intervention: Intervention | None = None
+
+    @property
+    def edited(self) -> bool:
+        return self.intervention is not None and self.intervention.outcome == "edited"
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,6 +178,7 @@ class Info(TypedDict):
     wia: NotRequired[PredictionCredit]
     prediction_bonus: NotRequired[float]
     raw_observation: NotRequired[str]
+    intervention: NotRequired[Intervention]
     recorded_episode: NotRequired[Episode]
 
 

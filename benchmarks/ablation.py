@@ -30,7 +30,12 @@ STUDIES = {
         "wia-alpha-0.5": f"{WIA} advantage.episode_weight=0.5",
         "wia-alpha-2": f"{WIA} advantage.episode_weight=2",
         "wia-horizon-1": f"{WIA} wia.horizon=1",
-        "wia-horizon-2": f"{WIA} wia.horizon=2",
+    },
+    # A separate forecast step also replays Adam's momentum. The last arm takes only that.
+    "cope": {
+        "grpo": "grpo",
+        "cope": "cope",
+        "cope-no-forecast": "cope cope.weight=1e-12",
     },
 }
 

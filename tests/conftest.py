@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from server import serving
 
 # Test processes run side by side, so each keeps to one core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -30,3 +31,10 @@ def test_data():
     if not folder:
         pytest.skip("set ROLEAGENT_TEST_DATA to the public test data (docs/architecture.md)")
     return Path(folder)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    with serving() as server:
+        yield server

@@ -3,13 +3,22 @@ from pathlib import Path
 
 import gymnasium
 import pytest
+from typer.testing import CliRunner
 
 import agentgym_roleagent  # noqa: F401
+from agentgym_roleagent.cli import app
 from agentgym_roleagent.spaces import TextSpace
 from agentgym_roleagent.types import Episode, Response, Step, Task
 
 ROOT = Path(__file__).parent.parent
 ALFWORLD = "RoleAgent-ALFWorld-v0"
+
+
+def roleagent(*arguments, code=0, input=None):
+    """Run the command in process, and return its output."""
+    result = CliRunner().invoke(app, list(map(str, arguments)), input, catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result.output
 
 
 def generated(**options):

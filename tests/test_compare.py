@@ -126,6 +126,11 @@ def test_arms_are_named_by_what_sets_them_apart(run):
         ("role-agent", (0,)),
         ("gigpo+wia wia.horizon=1", (0,)),
     ]
+    warm = run("gigpo", 0, ["0000"], model__name="tiny")
+    assert compared([warm, *paths]).arms[1].seeds == (0, 1)
+    assert compared([*paths, run("grpo", 0, ["0000"], prompt__history=1)]).baseline.startswith(
+        "grpo"
+    )
     models = [run("grpo", seed, ["0000"], model__name=f"org/{seed}") for seed in (0, 1)]
     assert [arm.name for arm in compared(models).arms] == ["grpo", "grpo model.name=org/1"]
 

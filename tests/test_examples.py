@@ -31,3 +31,9 @@ def test_credit_for_any_agent():
 def test_the_example_env_passes_gymnasiums_checker(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "envs")
     check_env(gymnasium.make("recycling:Recycling-v0").unwrapped)
+
+
+@pytest.mark.filterwarnings("ignore:.*proposal stands")
+def test_editact_around_a_react_function():
+    result = runpy.run_path(str(ROOT / "wrappers/editact_react.py"))
+    assert result["with_editact"] > result["alone"] + 10

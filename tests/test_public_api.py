@@ -18,7 +18,14 @@ PUBLIC = {
         "Curriculum": "tasks * analyst encoder taxonomy floor half_life max_share shortlist"
         " capacity",
     },
+    "editing": {
+        "EditActMiddleware": "judge reviser * domain mode rate samples agent",
+        "EditReport": "verdicts outcomes tokens seconds",
+        "MODES": None,
+        "best_episode": "episodes",
+    },
     "wrappers": {
+        "EditAct": "env judge reviser * domain mode rate samples agent",
         "AgentInWorld": "env curriculum * tasks learn",
         "ParseReply": "env",
         "PredictionBonus": "env horizon gamma * weight similarity",
@@ -26,15 +33,24 @@ PUBLIC = {
         "RecordEpisodes": "env path",
         "StateHash": "env key * threshold",
         "WorldInAgent": "env horizon gamma predictor * similarity rescale audit_rate",
-        "wrap": "env * style history state_key wia record_to aiw",
+        "wrap": "env * style history state_key wia record_to aiw editact",
     },
     "roles": {
         "Analyst": "chat_model * max_characters",
+        "Decision": "situation proposal domain tools",
+        "Judge": "chat_model * compact max_characters",
+        "Reviser": "chat_model * compact max_characters",
         "PredictionRequest": "situation command horizon",
         "Predictor": "chat_model * history compact",
         "Situation": "task turns observation admissible_actions",
     },
-    "llm": {"ChatModel": None},
+    "llm": {
+        "ChatError": None,
+        "ChatModel": None,
+        "OpenAIChat": "base_url model * api_key temperature max_tokens concurrency timeout retries"
+        " extra_body",
+        "Reply": "text * cut_off prompt_tokens reply_tokens",
+    },
     "response": {"parse_response": "reply * cut_off"},
     "episodes": {"append_episodes": "path episodes", "read_episodes": "path"},
     "spaces": {"TextSpace": None},
@@ -42,10 +58,11 @@ PUBLIC = {
         "Episode": "task task_set steps final_observation success score truncated",
         "FailureMode": "task_id type detail step lesson query analyst",
         "Info": None,
+        "Intervention": "verdict proposed executed outcome tokens",
         "PredictionCredit": "scores copy_scores prediction_returns returns predictions",
         "Response": "reasoning command predictions format_ok",
         "Step": "observation action response reward valid state_hash prediction_scores"
-        " copy_scores prediction_return advantage",
+        " copy_scores prediction_return advantage intervention",
         "Task": "id description kind",
     },
     "envs.alfworld": {

@@ -2,7 +2,7 @@
 
 import typer
 
-from agentgym_roleagent.cli import compare, data, train
+from agentgym_roleagent.cli import compare, data, evaluate, judge, play, train
 
 app = typer.Typer(
     help="Train and evaluate LLM agents in text environments.",
@@ -11,5 +11,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(train.train)
+app.command("eval")(evaluate.evaluate)
 app.command()(compare.compare)
+app.command()(play.play)
+app.add_typer(judge.app, name="judge")
 app.add_typer(data.app, name="data")

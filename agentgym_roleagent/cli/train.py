@@ -8,6 +8,7 @@ import typer
 from rich.console import Console
 
 from agentgym_roleagent.cli.errors import plain_errors
+from agentgym_roleagent.display import Display
 
 
 def train(
@@ -47,15 +48,16 @@ def train(
             recipe = recipe or folder.config
         config = load_config(recipe, overrides)
 
-        import transformers
-
         from agentgym_roleagent.trainers import trainer
-        from agentgym_roleagent.trainers.display import Display
 
-        transformers.logging.disable_progress_bar()
         display = Display(Console())
         summary = trainer.train(config, out, display, resume=resume)
     display.say(
         f"Held-out success went from {summary['success_before']:.1%} to "
         f"{summary['success_after']:.1%} in {summary['seconds']:.0f} s. The run is in {out}."
     )
+    if "success_after_judged" in summary:
+        display.say(
+            f"With the judge on, it went from {summary['success_before_judged']:.1%} to "
+            f"{summary['success_after_judged']:.1%}."
+        )

@@ -217,7 +217,7 @@ class Curriculum:
             counts["analysis_fallbacks"] = sum(answer is None for answer in answers)
         counts["analyses"] = len(episodes)
         return [
-            answer or rules.analyse(episode, self._taxonomy)
+            answer or rules.analyse(episode, self._taxonomy, self.tasks[self._row(episode.task.id)])
             for episode, answer in zip(episodes, answers, strict=True)
         ]
 

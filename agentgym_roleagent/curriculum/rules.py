@@ -2,13 +2,13 @@
 
 import collections
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from agentgym_roleagent.curriculum.analysis import Shortlist
 from agentgym_roleagent.curriculum.retrieval import task_text, words
 from agentgym_roleagent.curriculum.taxonomies import Taxonomy
-from agentgym_roleagent.types import Episode, FailureMode, Step
+from agentgym_roleagent.types import Episode, FailureMode, Step, Task
 
 RULES = "rules"
 
@@ -49,12 +49,14 @@ _CAUSES = {
 }
 
 _THING = r"(?:(?:the|an?) )?([a-z ]+?)(?: \d+)?"
-_TAKE = re.compile(rf"(?:take|pick up|grab) {_THING}(?: from .+)?")
-_PLACE = re.compile(rf"(?:put|move) {_THING} (?:in/on|in|on|to) {_THING}")
+TAKE = re.compile(rf"(?:take|pick up|grab) {_THING}(?: from .+)?")
+PLACE = re.compile(rf"(?:put|move) {_THING} (?:in/on|in|on|to) {_THING}")
 _TREATMENTS = {"clean": "clean", "heat": "heat", "hot": "heat", "cool": "cool"}
 _HANDLING = {"take", "put", "move", "open", "close", "use", "slice", "unlock", *_TREATMENTS}
 # A fault that takes up this share of the steps is what lost the episode.
 _DOMINANT = 1 / 3
+# So is retrying one rejected command this often, however long the episode.
+_STUBBORN = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +66,8 @@ class _Finding:
     detail: str
 
 
-def analyse(episode: Episode, taxonomy: Taxonomy) -> FailureMode:
+def analyse(episode: Episode, taxonomy: Taxonomy, listed: Task | None = None) -> FailureMode:
+    """`listed` is the task as the index has it, which a foreign env's own text may not match."""
     finding = next(_findings(episode))
     lesson, names = _CAUSES[finding.cause]
     known = [name for name in names.split() if name in taxonomy]
@@ -74,7 +77,7 @@ def analyse(episode: Episode, taxonomy: Taxonomy) -> FailureMode:
         detail=finding.detail,
         step=finding.step,
         lesson=lesson,
-        query=task_text(episode.task),
+        query=task_text(listed or episode.task),
         analyst=RULES,
     )
 
@@ -110,13 +113,6 @@ def _dominates(rows: Sequence[int], steps: Sequence[Step]) -> bool:
     return bool(rows) and len(rows) >= _DOMINANT * len(steps)
 
 
-def _repeats(rows: Iterable[int], steps: Sequence[Step], *, same_state: bool) -> list[int]:
-    seen = collections.defaultdict(list)
-    for row in rows:
-        seen[_command(steps[row]), same_state and steps[row].observation].append(row)
-    return sorted(row for alike in seen.values() for row in alike[1:])
-
-
 def _bad_format(steps: Sequence[Step]) -> Iterator[_Finding]:
     rows = [row for row, step in enumerate(steps) if not _command(step)]
     if _dominates(rows, steps):
@@ -124,9 +120,12 @@ def _bad_format(steps: Sequence[Step]) -> Iterator[_Finding]:
 
 
 def _repeated_rejection(steps: Sequence[Step]) -> Iterator[_Finding]:
-    rejected = (row for row, step in enumerate(steps) if _command(step) and not step.valid)
-    rows = _repeats(rejected, steps, same_state=False)
-    if _dominates(rows, steps):
+    rejected = collections.defaultdict(list)
+    for row, step in enumerate(steps):
+        if _command(step) and not step.valid:
+            rejected[_command(step)].append(row)
+    rows = max(rejected.values(), key=len, default=[])[1:]
+    if len(rows) >= _STUBBORN or _dominates(rows, steps):
         command = _command(steps[rows[0]])
         yield _Finding("rejected", rows[0], f"{command!r:.80} was tried again after it failed.")
 
@@ -134,7 +133,7 @@ def _repeated_rejection(steps: Sequence[Step]) -> Iterator[_Finding]:
 def _mishandling(steps: Sequence[Step], asked: Sequence[str]) -> Iterator[_Finding]:
     """Faults in taking and placing things, judged by the words of the task."""
     done = [(row, _command(step)) for row, step in enumerate(steps) if step.valid]
-    taken = [(row, words(found[1])) for row, text in done if (found := _TAKE.fullmatch(text))]
+    taken = [(row, words(found[1])) for row, text in done if (found := TAKE.fullmatch(text))]
     if taken and not any({*name} & {*asked} for _, name in taken):
         row, name = taken[0][0], " ".join(taken[0][1])
         # Short words such as "in" are part of too many names.
@@ -146,7 +145,7 @@ def _mishandling(steps: Sequence[Step], asked: Sequence[str]) -> Iterator[_Findi
     placed = [
         (row, found)
         for row, text in done
-        if (found := _PLACE.fullmatch(text)) and {*words(found[1])} & {*asked}
+        if (found := PLACE.fullmatch(text)) and {*words(found[1])} & {*asked}
     ]
     if placed:
         row, found = placed[-1]
@@ -171,7 +170,8 @@ def _rejections(steps: Sequence[Step]) -> Iterator[_Finding]:
 
 
 def _loop(steps: Sequence[Step]) -> Iterator[_Finding]:
-    rows = _repeats(range(len(steps)), steps, same_state=True)
+    turns = [(step.observation, _command(step)) for step in steps]
+    rows = [row for row, turn in enumerate(turns) if turn in turns[:row]]
     if _dominates(rows, steps):
         walking = all(_command(steps[row]).startswith("go ") for row in rows)
         detail = f"{len(rows)} of {len(steps)} steps repeated an earlier one."

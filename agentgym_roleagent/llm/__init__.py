@@ -1,5 +1,6 @@
-"""Model back ends. Only the interface that roles need is public; this import needs no torch."""
+"""Model back ends. The public ones need no torch."""
 
-from agentgym_roleagent.llm.interfaces import ChatModel
+from agentgym_roleagent.llm.interfaces import ChatModel, Reply
+from agentgym_roleagent.llm.openai_chat import ChatError, OpenAIChat
 
-__all__ = ["ChatModel"]
+__all__ = ["ChatError", "ChatModel", "OpenAIChat", "Reply"]

@@ -2,11 +2,39 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Protocol, Self, TypeAlias
 
 from agentgym_roleagent.types import Completion, Tokens
 
 Messages: TypeAlias = Sequence[Mapping[str, str]]
+
+
+class Reply(str):
+    """A model's text, with what it cost and whether it hit the token limit."""
+
+    cut_off: bool
+    prompt_tokens: int
+    reply_tokens: int
+
+    def __new__(
+        cls, text: str, *, cut_off: bool = False, prompt_tokens: int = 0, reply_tokens: int = 0
+    ) -> Self:
+        reply = super().__new__(cls, text)
+        reply.cut_off, reply.prompt_tokens, reply.reply_tokens = (
+            cut_off,
+            prompt_tokens,
+            reply_tokens,
+        )
+        return reply
+
+    @classmethod
+    def of(cls, completion: Completion, text: str | None = None) -> Self:
+        return cls(
+            completion.text if text is None else text,
+            cut_off=completion.finish_reason == "length",
+            prompt_tokens=len(completion.prompt_ids),
+            reply_tokens=len(completion.token_ids),
+        )
 
 
 class ChatModel(Protocol):

@@ -9,6 +9,8 @@ import tokenizers
 import torch
 import transformers
 
+transformers.logging.disable_progress_bar()
+
 _END, _REPLY = "<end>", "<reply>"
 _WORD = r"</?[a-z]+>| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}<]+|\s+"
 

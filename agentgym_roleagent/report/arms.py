@@ -9,7 +9,7 @@ from typing import Any
 from agentgym_roleagent._settings import ALGORITHMS, INCIDENTAL
 from agentgym_roleagent.report.runs import Run
 
-_PARTS = ("wia", "aiw", "cope")
+_PARTS = ("wia", "aiw", "cope", "editact")
 _IGNORED = {*INCIDENTAL, "seed", "algorithm", *(f"{part}.enabled" for part in _PARTS)} - {
     "iterations"
 }
@@ -17,11 +17,12 @@ _IGNORED = {*INCIDENTAL, "seed", "algorithm", *(f"{part}.enabled" for part in _P
 
 def into_arms(runs: Sequence[Run]) -> dict[str, list[Run]]:
     """An arm's name is its method, and the settings in which it departs from the other arms."""
-    ignored = _IGNORED | ({"model.name"} if _one_warm_start_a_seed(runs) else set())
     settings = [
-        {key: _text(value) for key, value in run.settings.items() if key not in ignored}
+        {key: _text(value) for key, value in run.settings.items() if key not in _IGNORED}
         for run in runs
     ]
+    for number in _warm_started_by_seed(runs):
+        settings[number]["model.name"] = "warm-started"
     names = [_method(run) for run in runs]
     for key in dict.fromkeys(key for each in settings for key in each):
         values = {
@@ -54,11 +55,14 @@ def _applies(key: str, run: Run) -> bool:
     return section not in _PARTS or bool(run.settings.get(f"{section}.enabled"))
 
 
-def _one_warm_start_a_seed(runs: Sequence[Run]) -> bool:
-    """Whether the runs start from other runs' `model` folders, and the seed says from which."""
-    starts = {(run.seed, str(run.settings.get("model.name"))) for run in runs}
-    saved = all(PurePath(name).name == "model" for _, name in starts)
-    return saved and len(starts) == len({seed for seed, _ in starts})
+def _warm_started_by_seed(runs: Sequence[Run]) -> list[int]:
+    """The runs that start from another run's `model` folder, if each seed has just one such."""
+    starts = {
+        number: (run.seed, name)
+        for number, run in enumerate(runs)
+        if PurePath(name := str(run.settings.get("model.name"))).name == "model"
+    }
+    return [*starts] if len({*starts.values()}) == len(dict(starts.values())) else []
 
 
 def _text(value: Any) -> str:

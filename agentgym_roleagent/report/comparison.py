@@ -47,7 +47,7 @@ def compare(runs: Sequence[Run], baseline: str | None, target: float | None) -> 
     if target is not None and not 0 < target <= 1:
         raise ValueError(f"The target is a fraction above 0 and at most 1; got {target!r}.")
     arms = into_arms(runs)
-    baseline = baseline or ("grpo" if "grpo" in arms else next(iter(arms)))
+    baseline = baseline or min(arms, key=lambda name: (name != "grpo", name.split()[0] != "grpo"))
     check_choice("The baseline", baseline, arms)
     played = [{*outcomes} for run in runs for outcomes in run.outcomes.values()]
     tasks = sorted(set.intersection(*played))

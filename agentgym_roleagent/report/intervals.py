@@ -8,6 +8,7 @@ import numpy as np
 
 from agentgym_roleagent.types import Floats
 
+_Z = 1.959964
 _T_FOR_FEW_DEGREES = (12.706, 4.303, 3.182, 2.776, 2.571)
 
 
@@ -43,8 +44,16 @@ def over_seeds_and_tasks(table: Floats) -> Estimate:
     return Estimate(mean, math.sqrt(squares))
 
 
+def wilson(wins: int, tries: int) -> tuple[float, float]:
+    """Wilson's score interval for a success rate, which holds up near 0 and 1."""
+    rate, spread = wins / tries, _Z**2 / tries
+    margin = math.sqrt(spread * rate * (1 - rate) + spread**2 / 4)
+    low, high = ((rate + spread / 2 + side * margin) / (1 + spread) for side in (-1, 1))
+    return max(low, 0.0), min(high, 1.0)
+
+
 def student_t(degrees: int) -> float:
     """The 97.5% quantile: tabled, and then by its expansion in 1/degrees."""
     if degrees <= len(_T_FOR_FEW_DEGREES):
         return _T_FOR_FEW_DEGREES[degrees - 1]
-    return 1.95996 + 2.3723 / degrees + 2.8225 / degrees**2 + 2.5558 / degrees**3
+    return _Z + 2.3723 / degrees + 2.8225 / degrees**2 + 2.5558 / degrees**3

@@ -2,17 +2,16 @@
 
 import json
 import tomllib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from agentgym_roleagent._settings import ALGORITHMS, flatten
-from agentgym_roleagent._storage import check_version, reading
+from agentgym_roleagent._storage import check_version, reading, whole_lines
 from agentgym_roleagent.episodes import read_episodes
 
 _VERSION = 1
-_METHOD_PHASES = ("seconds_prediction", "seconds_curriculum", "seconds_forecast")
+_METHOD_PHASES = ("seconds_prediction", "seconds_curriculum", "seconds_forecast", "seconds_editing")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +27,7 @@ class Run:
     """For each count of training episodes at which there was an evaluation, each task's success."""
     seconds: float
     method_seconds: float
-    """The part of `seconds` that went on prediction, the curriculum and forecasting."""
+    """The part of `seconds` that went on prediction, the curriculum, forecasting and editing."""
 
     @property
     def budget(self) -> int:
@@ -57,7 +56,7 @@ def read_run(path: Path) -> Run:
         raise ValueError(f"{path} has no evaluation yet, so there is nothing to compare.")
 
     train_set, seconds, method_seconds = None, 0.0, 0.0
-    for source, line in _log_lines(path / "metrics.jsonl"):
+    for source, line in whole_lines(path / "metrics.jsonl"):
         with reading(source, "an iteration's metrics"):
             row = check_version(json.loads(line), _VERSION)
             train_set = str(row["task_set"])
@@ -67,10 +66,3 @@ def read_run(path: Path) -> Run:
     return Run(
         path, seed, settings, finished, train_set, eval_set, outcomes, seconds, method_seconds
     )
-
-
-def _log_lines(path: Path) -> Iterator[tuple[str, bytes]]:
-    for number, line in enumerate(path.read_bytes().splitlines(keepends=True), start=1):
-        # A run that is going on, or was killed, may have written part of its last line.
-        if line.strip() and (line.endswith((b"\n", b"\r")) or line.rstrip().endswith(b"}")):
-            yield f"{path}, line {number},", line

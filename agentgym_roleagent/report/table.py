@@ -1,5 +1,7 @@
 """A comparison as text. The table is Markdown, aligned to read well in a terminal."""
 
+from collections.abc import Sequence
+
 from agentgym_roleagent.report.comparison import Arm, Comparison
 from agentgym_roleagent.report.intervals import Estimate
 
@@ -7,12 +9,7 @@ from agentgym_roleagent.report.intervals import Estimate
 def as_text(comparison: Comparison) -> str:
     header = ["Method", "Seeds", "Start", "End", "Δ end", "Δ curve", "Episodes", "Overhead"]
     [baseline] = [arm for arm in comparison.arms if arm.name == comparison.baseline]
-    rows = [[printable(cell) for cell in _row(arm, baseline)] for arm in comparison.arms]
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    lines = [
-        "| " + " | ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) + " |"
-        for row in (header, ["-" * width for width in widths], *rows)
-    ]
+    table = markdown(header, [_row(arm, baseline) for arm in comparison.arms])
     tasks = f"{comparison.tasks} tasks" if comparison.tasks else "each run's own tasks"
     notes = [
         f"Start, End: % success on {tasks} of {', '.join(comparison.task_sets)}.",
@@ -20,14 +17,27 @@ def as_text(comparison: Comparison) -> str:
         "the curve. ±: 95% interval.",
         f"Episodes: training episodes until the mean curve reaches {comparison.target:.1%}, and "
         f"their ratio to {baseline.name}'s.",
-        "Overhead: time in prediction, curriculum and forecasting, over the rest of an iteration.",
+        "Overhead: time in the method's own phases, over the rest of an iteration.",
     ]
-    return "\n".join([*lines, "", *map(printable, notes)])
+    return "\n".join([table, "", *map(printable, notes)])
+
+
+def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    cells = [[printable(cell).replace("|", "?") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
+    return "\n".join(
+        "| " + " | ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) + " |"
+        for row in (header, ["-" * width for width in widths], *cells)
+    )
 
 
 def printable(text: str) -> str:
-    """Names come from files, and must not act on a terminal or break out of a cell."""
-    return "".join(each if each.isprintable() and each != "|" else "?" for each in text)
+    """Text from files, envs and servers must not act on a terminal."""
+    return "".join(each if each.isprintable() else "?" for each in text)
+
+
+def points(mean: float, margin: float | None, sign: str) -> str:
+    return f"{100 * mean:{sign}.1f}" + ("" if margin is None else f" ± {100 * margin:.1f}")
 
 
 def _row(arm: Arm, baseline: Arm) -> list[str]:
@@ -48,7 +58,4 @@ def _row(arm: Arm, baseline: Arm) -> list[str]:
 
 
 def _points(estimate: Estimate | None, sign: str) -> str:
-    if estimate is None:
-        return ""
-    margin = "" if estimate.margin is None else f" ± {100 * estimate.margin:.1f}"
-    return f"{100 * estimate.mean:{sign}.1f}{margin}"
+    return "" if estimate is None else points(estimate.mean, estimate.margin, sign)

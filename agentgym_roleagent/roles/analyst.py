@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from agentgym_roleagent.curriculum.analysis import Candidate, Shortlist
 from agentgym_roleagent.curriculum.taxonomies import Taxonomy
 from agentgym_roleagent.llm.interfaces import ChatModel, user_turn
+from agentgym_roleagent.roles import quoting
 from agentgym_roleagent.types import Episode, FailureMode
 
 _MAX_FIELD = 300
 _MAX_TASK = 1000
-_MIN_OBSERVATION = 80
-_REASONING = re.compile(r"\A.*</think(?:ing)?>|<think(?:ing)?>.*", re.IGNORECASE | re.DOTALL)
 
 
 class Analyst:
@@ -53,7 +52,7 @@ class Analyst:
                 f"The chat model gave {len(replies)} replies to {len(distinct)} prompts."
             )
         answers = dict(zip(distinct, replies, strict=True))
-        return [_REASONING.sub("", answers[prompt] or "") for prompt in prompts]
+        return [quoting.without_reasoning(answers[prompt]) for prompt in prompts]
 
 
 def _analysis_prompt(episode: Episode, taxonomy: Taxonomy, max_characters: int) -> str:
@@ -61,8 +60,8 @@ def _analysis_prompt(episode: Episode, taxonomy: Taxonomy, max_characters: int) 
     ending = "The steps ran out" if episode.truncated else "The episode ended"
     return (
         "An agent failed a task in a text environment. Find the main cause.\n\n"
-        f"Task: {_clip(episode.task.description, _MAX_TASK)}\n\n"
-        f"{_trace(episode, max_characters)}\n\n"
+        f"Task: {quoting.line(episode.task.description, _MAX_TASK)}\n\n"
+        f"{episode_trace(episode, max_characters)}\n\n"
         f"{ending} with a score of {episode.score:g} out of 1.\n\n"
         f"Failure types:\n{types}\n\n"
         "Answer with these five elements:\n"
@@ -74,27 +73,14 @@ def _analysis_prompt(episode: Episode, taxonomy: Taxonomy, max_characters: int) 
     )
 
 
-def _trace(episode: Episode, max_characters: int) -> str:
+def episode_trace(episode: Episode, max_characters: int) -> str:
     steps = episode.steps
-    # The first observation sets the scene, so it gets a quarter of the room.
-    opening = f"Start: {_clip(steps[0].observation, max_characters // 4)}" if steps else ""
-    room = max_characters - len(opening)
     results = [*(step.observation for step in steps[1:]), episode.final_observation]
-    actions = [
-        f"{number}. {_clip(step.response.command, _MAX_FIELD) or '(no action)'}"
-        f"{'' if step.valid else ' (rejected)'} -> "
-        for number, step in enumerate(steps, start=1)
+    turns = [
+        (step.response.command + ("" if step.valid else " (rejected)"), result)
+        for step, result in zip(steps, results, strict=False)
     ]
-    width = max((room - sum(len(each) + 1 for each in actions)) // len(results), _MIN_OBSERVATION)
-    lines = [
-        action + _clip(result, width) for action, result in zip(actions, results, strict=False)
-    ]
-    gap = []
-    while len(lines) > 2 and sum(len(line) + 1 for line in lines) > room:
-        del lines[len(lines) // 2]
-        gap = ["(steps left out)"]
-    middle = (len(lines) + 1) // 2
-    return "\n".join([opening, *lines[:middle], *gap, *lines[middle:]])
+    return quoting.trace(steps[0].observation if steps else "", turns, max_characters)
 
 
 def _selection_prompt(shortlist: Shortlist) -> str:
@@ -104,7 +90,7 @@ def _selection_prompt(shortlist: Shortlist) -> str:
         for number, candidate in enumerate(shortlist.candidates, start=1)
     )
     return (
-        f"An agent failed this task: {_clip(shortlist.task.description, _MAX_TASK)}\n"
+        f"An agent failed this task: {quoting.line(shortlist.task.description, _MAX_TASK)}\n"
         f"Cause: {failure.type}. {failure.detail}\nLesson: {failure.lesson}\n\n"
         f"Tasks that it could practise next:\n{listing}\n\n"
         "Choose those that need the same skill, or that failed for the same reason. Give their "
@@ -113,7 +99,7 @@ def _selection_prompt(shortlist: Shortlist) -> str:
 
 
 def _describe(candidate: Candidate) -> str:
-    task = _clip(candidate.task.description, _MAX_FIELD)
+    task = quoting.line(candidate.task.description, _MAX_FIELD)
     return f"{task} (failed before: {candidate.failure.detail})" if candidate.failure else task
 
 
@@ -137,26 +123,20 @@ def _read_analysis(reply: str, episode: Episode, taxonomy: Taxonomy) -> FailureM
 
 
 def _read_selection(reply: str, candidates: int) -> list[int] | None:
-    listed = _element("tasks", reply)
+    listed = _element("tasks", reply, 10 * candidates + _MAX_FIELD)
     if _plain(listed) == "none":
         return []
-    numbers = {int(number) for number in re.findall(r"\d+", listed)}
-    for first, last in re.findall(r"(\d+) ?- ?(\d+)", listed):
+    numbers = {int(number) for number in re.findall(r"\d{1,9}", listed)}
+    for first, last in re.findall(r"(\d{1,9}) ?- ?(\d{1,9})", listed):
         numbers.update(range(int(first), min(int(last), candidates)))
     return sorted(number - 1 for number in numbers if 1 <= number <= candidates) or None
 
 
-def _element(tag: str, reply: str) -> str:
+def _element(tag: str, reply: str, limit: int = _MAX_FIELD) -> str:
     """The last one counts, since a model may repeat the instructions before it answers."""
     found = re.findall(rf"<{tag}>((?:(?!<{tag}>).)*?)</{tag}>", reply, re.IGNORECASE | re.DOTALL)
-    return _clip(found[-1], _MAX_FIELD) if found else ""
+    return quoting.line(found[-1], limit) if found else ""
 
 
 def _plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.lower())
-
-
-def _clip(text: str, limit: int) -> str:
-    """One line, so that text from an env cannot pass for another step or candidate."""
-    line = " ".join(text.split())
-    return line if len(line) <= limit else f"{line[: max(limit - 1, 0)]}…"

@@ -8,7 +8,7 @@ from typing import Any
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.llm.batcher import Line
 from agentgym_roleagent.llm.interfaces import Messages, Sampler, SampleRequest, user_turn
-from agentgym_roleagent.response import parse_response, split_predictions, tag_predictions
+from agentgym_roleagent.response import split_predictions, tag_predictions, whole_reply
 from agentgym_roleagent.roles.actor import write_reply
 from agentgym_roleagent.roles.situation import admissible_actions
 from agentgym_roleagent.types import Completion, Response, Tokens
@@ -61,11 +61,8 @@ class Agent:
         )
         request = self._request(user_turn(prompt), decoding.max_new_tokens, choices)
         [completion] = self._line.sample([request])
-        reply = completion.text
-        cut_off = completion.finish_reason == "length"
-        if cut_off and not parse_response(reply, cut_off=True).format_ok:
-            reply = ""
-        elif choices and decoding.inline_predictions:
+        reply = whole_reply(completion.text, completion.finish_reason == "length")
+        if reply and choices and decoding.inline_predictions:
             # Stray text among the predictions must not become part of the chosen action.
             reply = reply.partition(_PREDICT_TAG)[0] + tag_predictions(split_predictions(reply)[1])
         return completion, reply

@@ -70,7 +70,7 @@ class Collector:
             prompt, _, _, _, info = env.step(reply)
         episode = info["recorded_episode"]
         steps = tuple(
-            dataclasses.replace(step, action=completion.text)
+            step if step.edited else dataclasses.replace(step, action=completion.text)
             for step, completion in zip(episode.steps, completions, strict=True)
         )
         return dataclasses.replace(episode, steps=steps), tuple(completions)

@@ -5,6 +5,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from agentgym_roleagent._settings import ALGORITHMS
+from agentgym_roleagent._support import check_choice
+from agentgym_roleagent.llm.openai_chat import check_base_url
+from agentgym_roleagent.roles.decision import DOMAINS
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -33,6 +36,7 @@ class PromptConfig(Section):
 
 class WarmStartConfig(Section):
     steps: Annotated[int, Field(ge=0)] = 0
+    recorded: str | list[str] | None = None
     episodes: Count = 1000
     batch_size: Count = 32
     learning_rate: Positive = 1e-5
@@ -97,6 +101,14 @@ class CopeConfig(Section):
         return self.weight or (0.01 if self.update == "separate" else 0.1)
 
 
+class EditActConfig(Section):
+    enabled: bool = False
+    judge: Annotated[str, Field(min_length=1)] = "rules"
+    base_url: str | None = None
+    domain: str | None = None
+    max_new_tokens: Count = 512
+
+
 class UpdateConfig(Section):
     learning_rate: Positive = 1e-6
     minibatch_size: Count = 256
@@ -133,6 +145,7 @@ class Config(Section):
     wia: WiaConfig = WiaConfig()
     aiw: AiwConfig = AiwConfig()
     cope: CopeConfig = CopeConfig()
+    editact: EditActConfig = EditActConfig()
     update: UpdateConfig = UpdateConfig()
     eval: EvalConfig = EvalConfig()
 
@@ -159,6 +172,12 @@ class Config(Section):
                 f"update.microbatch_size ({update.microbatch_size}) cannot be larger than "
                 f"update.minibatch_size ({update.minibatch_size})."
             )
+        if self.editact.base_url is not None:
+            check_base_url(self.editact.base_url)
+        if self.editact.domain is not None:
+            check_choice("editact.domain", self.editact.domain, DOMAINS)
+        if self.warm_start.recorded and not self.warm_start.steps:
+            raise ValueError("warm_start.recorded would do nothing, since warm_start.steps is 0.")
         advantage, *parts = ALGORITHMS[self.algorithm]
         for part in parts:
             if not getattr(self, part).enabled:

@@ -2,11 +2,14 @@
 
 import dataclasses
 import random
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from agentgym_roleagent._support import derive_seed
+from agentgym_roleagent.episodes import gather_episodes
 from agentgym_roleagent.llm.interfaces import Sampler, user_turn
 from agentgym_roleagent.response import tag_predictions
 from agentgym_roleagent.roles.actor import write_reply
@@ -14,7 +17,7 @@ from agentgym_roleagent.roles.predictor import PredictionRequest, prediction_pro
 from agentgym_roleagent.roles.situation import admissible_actions, first_situation, next_situation
 from agentgym_roleagent.rollout.agent import Decoding, encode_reply
 from agentgym_roleagent.trainers.config import Config
-from agentgym_roleagent.types import Response, Task, TextEnv, TrainingSample
+from agentgym_roleagent.types import Episode, Response, Task, TextEnv, TrainingSample
 from agentgym_roleagent.wrappers.base import inner_step_limit
 from agentgym_roleagent.wrappers.predicting import default_horizon
 from agentgym_roleagent.wrappers.recorder import task_set_of
@@ -36,6 +39,8 @@ def demonstrate(env: TextEnv, tasks: Sequence[Task], config: Config) -> list[Exa
     """The steps of the episodes that the env's expert wins, using only what an agent sees."""
     if not config.warm_start.steps:
         return []
+    if config.warm_start.recorded:
+        return _replay_wins(env, tasks, config)
     if not hasattr(env.unwrapped, "expert"):
         raise ValueError(f"{task_set_of(env)} has no expert to imitate; set warm_start.steps=0.")
     examples = []
@@ -46,6 +51,37 @@ def demonstrate(env: TextEnv, tasks: Sequence[Task], config: Config) -> list[Exa
     if not examples:
         raise ValueError("The expert won no episode to imitate; raise env.max_episode_steps.")
     return examples
+
+
+def _replay_wins(env: TextEnv, tasks: Sequence[Task], config: Config) -> list[Example]:
+    """The valid steps of recorded wins, each verified by winning again with the same commands."""
+    recorded, known = config.warm_start.recorded or [], {task.id for task in tasks}
+    paths = map(Path, [recorded] if isinstance(recorded, str) else recorded)
+    wins = [episode for episode in gather_episodes(paths) if episode.success]
+    if strangers := [episode.task.id for episode in wins if episode.task.id not in known]:
+        raise ValueError(
+            f"warm_start.recorded has {len(strangers)} wins of tasks that are not in "
+            f"{task_set_of(env)}, such as {strangers[0]}. Record episodes on the training split."
+        )
+    random.Random(derive_seed(config.seed, "recorded")).shuffle(wins)
+    examples, unverified = [], 0
+    for episode in wins[: config.warm_start.episodes]:
+        start = env.reset(seed=config.seed, options={"task_id": episode.task.id})
+        steps, success = _play(env, start, _repeating(episode), config)
+        if success and len(steps) == len(episode.steps):
+            examples += [each for each, was in zip(steps, episode.steps, strict=True) if was.valid]
+        else:
+            unverified += 1
+    if not examples:
+        raise ValueError(f"None of the {len(wins)} wins in warm_start.recorded won when replayed.")
+    if unverified:
+        warnings.warn(f"{unverified} recorded wins did not replay, and are left out.", stacklevel=1)
+    return examples
+
+
+def _repeating(episode: Episode) -> _Player:
+    executed = (Response(step.response.reasoning, step.response.command) for step in episode.steps)
+    return lambda observation, info: next(executed, Response())
 
 
 def wander(env: TextEnv, tasks: Sequence[Task], episodes: int, config: Config) -> list[Example]:

@@ -6,18 +6,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentgym_roleagent._support import derive_seed
+from agentgym_roleagent.display import Display
 from agentgym_roleagent.llm.batcher import Batcher
 from agentgym_roleagent.rollout.collector import Collector
 from agentgym_roleagent.trainers import metrics
 from agentgym_roleagent.trainers.config import Config
-from agentgym_roleagent.trainers.display import Display
 from agentgym_roleagent.trainers.forecasts import forecast_samples
 from agentgym_roleagent.trainers.learner import Learner
 from agentgym_roleagent.trainers.policy import Policy
 from agentgym_roleagent.trainers.run_folder import RunFolder
 from agentgym_roleagent.trainers.samples import policy_samples, with_advantages
 from agentgym_roleagent.trainers.schedules import Schedule
-from agentgym_roleagent.types import Group, TrainingSample
+from agentgym_roleagent.types import Episode, Group, TrainingSample
+
+_OF_FORECASTS = ("cross_entropy", "accuracy", "seconds_cross_entropy")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,47 +40,50 @@ class Iterations:
     display: Display
 
     def play(self, iteration: int) -> Rollout:
-        """This changes nothing, so it may be cut short."""
+        """This leaves the weights and the schedule alone, so it may be cut short."""
         seed, group_size = derive_seed(self.config.seed, iteration), self.config.rollout.group_size
         batcher = Batcher(self.policy.sampler)
         started = time.perf_counter()
         tasks = self.schedule.draw(iteration)
         with self.display.bar("Rollout", len(tasks) * group_size) as advance:
             groups = self.collector.collect(batcher, tasks, group_size, seed, advance)
-        acting, predicting = batcher.usage, batcher.deferred_usage
+        played = time.perf_counter()
+        groups = [with_advantages(group, self.config) for group in groups]
+        self.folder.record("train", iteration, _episodes(groups))
+        acting, predicting, editing = batcher.usage, batcher.deferred_usage, batcher.role_usage
+        in_models = acting.seconds + predicting.seconds + editing.seconds
         costs = {
             "prompt_tokens": acting.prompt_tokens,
             "reply_tokens": acting.sampled_tokens,
             "prediction_tokens": predicting.prompt_tokens + predicting.sampled_tokens,
             "seconds_sampling": acting.seconds,
             "seconds_prediction": predicting.seconds,
-            "seconds_env": time.perf_counter() - started - acting.seconds - predicting.seconds,
+            "seconds_editing": editing.seconds,
+            "seconds_env": played - started - in_models,
+            "seconds_credit": time.perf_counter() - played,
         }
         return Rollout(iteration, groups, costs)
 
     def learn(self, rollout: Rollout) -> dict[str, Any]:
         """Update the weights and then the schedule. Return the line to log."""
-        config, iteration = self.config, rollout.iteration
-        started = time.perf_counter()
-        groups = [with_advantages(group, config) for group in rollout.groups]
+        config, iteration, groups = self.config, rollout.iteration, rollout.groups
+        started, episodes = time.perf_counter(), _episodes(groups)
         samples = [row for group in groups for row in policy_samples(group, config.update.average)]
-        episodes = [episode for group in groups for episode in group.episodes]
-        self.folder.record("train", iteration, episodes)
-        credited = time.perf_counter()
         learned = self._update(groups, samples, derive_seed(config.seed, iteration))
         updated = time.perf_counter()
         failures, steering = self.schedule.learn(iteration, episodes)
         self.folder.record_failures(iteration, failures)
+        steered = time.perf_counter()
 
-        row = {
-            **metrics.rollout_metrics(groups, config.advantage),
-            "kl": None,
+        row: dict[str, Any] = {
+            **metrics.rollout_metrics(groups, config),
+            **dict.fromkeys(("kl", "entropy", "logprob_gap")),
             **learned,
             **steering,
+            **(metrics.edit_metrics(episodes) if config.editact.enabled else {}),
             **rollout.costs,
-            "seconds_credit": credited - started,
-            "seconds_update": updated - credited - learned["seconds_forecast"],
-            "seconds_curriculum": time.perf_counter() - updated if steering else 0.0,
+            "seconds_update": updated - started - learned["seconds_forecast"],
+            "seconds_curriculum": steered - updated if steering else 0.0,
         }
         row["seconds"] = sum(value for key, value in row.items() if key.startswith("seconds_"))
         if config.cope.enabled:
@@ -104,7 +109,9 @@ class Iterations:
                 forecast = {key: learned.pop(key) for key in _OF_FORECASTS if key in learned}
             else:
                 learned = learner.update(samples, seed, advance)
+                started = time.perf_counter()
                 forecast = learner.update(forecasts, seed, advance, cope.loss_weight)
+                forecast["seconds_cross_entropy"] = time.perf_counter() - started
                 for key in ("updates", "skipped_updates"):
                     learned[key] += forecast[key]
         return {
@@ -116,4 +123,5 @@ class Iterations:
         }
 
 
-_OF_FORECASTS = ("cross_entropy", "accuracy", "seconds_cross_entropy")
+def _episodes(groups: Sequence[Group]) -> list[Episode]:
+    return [episode for group in groups for episode in group.episodes]

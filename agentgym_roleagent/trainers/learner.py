@@ -94,6 +94,9 @@ class Learner:
             means["seconds_cross_entropy"] = ce_seconds
         return {**means, "updates": len(minibatches) - skipped, "skipped_updates": skipped}
 
+    def set_learning_rate(self, rate: float) -> None:
+        self._optimizer.param_groups[0]["lr"] = rate
+
     def save(self, path: Path) -> None:
         """Write the optimiser's state, under the names of the weights."""
         tensors = {

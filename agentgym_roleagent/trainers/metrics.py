@@ -6,8 +6,9 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from agentgym_roleagent.editing import EditReport
 from agentgym_roleagent.roles.forecaster import looks_like_forecast
-from agentgym_roleagent.trainers.config import AdvantageConfig
+from agentgym_roleagent.trainers.config import Config
 from agentgym_roleagent.trainers.samples import state_keys
 from agentgym_roleagent.types import Episode, Group
 
@@ -15,13 +16,16 @@ from agentgym_roleagent.types import Episode, Group
 _LARGE_LOGPROB_GAP = 0.1
 
 
-def rollout_metrics(groups: Sequence[Group], config: AdvantageConfig) -> dict[str, float | None]:
+def rollout_metrics(groups: Sequence[Group], config: Config) -> dict[str, float | None]:
     episodes = [episode for group in groups for episode in group.episodes]
     failures = [episode for episode in episodes if not episode.success]
     steps = [step for episode in episodes for step in episode.steps]
     completions = [each for group in groups for row in group.completions for each in row]
     sizes = [
-        size for group in groups for size in collections.Counter(state_keys(group, config)).values()
+        size
+        for group in groups
+        for key, size in collections.Counter(state_keys(group, config.advantage)).items()
+        if key is not None
     ]
     return {
         "episodes": len(episodes),
@@ -30,7 +34,10 @@ def rollout_metrics(groups: Sequence[Group], config: AdvantageConfig) -> dict[st
         "invalid": _mean(not step.valid for step in steps),
         "unparseable": _mean(not step.response.format_ok for step in steps),
         "cut_off": _mean(completion.finish_reason == "length" for completion in completions),
-        "forecast_leak": _mean(looks_like_forecast(each.text) for each in completions),
+        # Restricted decoding cannot write a list, so there is nothing to measure.
+        "forecast_leak": None
+        if config.rollout.restrict_actions
+        else _mean(looks_like_forecast(each.text) for each in completions),
         "groups": len(groups),
         "groups_mixed": sum(len({each.success for each in group.episodes}) > 1 for group in groups),
         "groups_no_signal": sum(
@@ -38,7 +45,7 @@ def rollout_metrics(groups: Sequence[Group], config: AdvantageConfig) -> dict[st
             for group in groups
         ),
         "state_group_mean": _mean(sizes),
-        "state_group_max": max(sizes),
+        "state_group_max": max(sizes, default=0),
         "state_group_singletons": sizes.count(1) / len(steps),
         "predictions_missing": _mean(
             not any(step.response.predictions)
@@ -52,6 +59,12 @@ def rollout_metrics(groups: Sequence[Group], config: AdvantageConfig) -> dict[st
     }
 
 
+def edit_metrics(episodes: Sequence[Episode]) -> dict[str, Any]:
+    report = EditReport.of(episodes).as_dict()
+    counts = {f"edit_{name}": report[name] for name in ("verdicts", "outcomes", "tokens")}
+    return {"edit_rate": report["edit_rate"], **counts}
+
+
 def warn_of_silent_failure(row: Mapping[str, Any]) -> None:
     if (row["predictions_missing"] or 0) > 0.5:
         warnings.warn(
@@ -61,18 +74,40 @@ def warn_of_silent_failure(row: Mapping[str, Any]) -> None:
         )
     if row["cut_off"] > 0.5:
         warnings.warn("Most replies were cut off; raise rollout.max_new_tokens.", stacklevel=1)
-    if "forecast_samples" in row and row["forecast_leak"] > 0.1:
+    if "forecast_samples" in row and (row["forecast_leak"] or 0) > 0.1:
         warnings.warn(
             "The model answers with a list of actions where one is asked for (forecast_leak). "
             "Lower cope.weight, with cope.update=joint.",
             stacklevel=1,
         )
-    if row["logprob_gap"] > _LARGE_LOGPROB_GAP:
+    if (row["logprob_gap"] or 0) > _LARGE_LOGPROB_GAP:
         warnings.warn(
             "The sampler and the learner disagree about this model's log-probs (logprob_gap), "
             "so the updates are off-policy. Try model.precision=float32.",
             stacklevel=1,
         )
+
+
+def progress_line(row: Mapping[str, Any], total: int) -> str:
+    parts = [
+        f"iteration {row['iteration']:>{len(str(total))}}/{total}",
+        f"success {row['success']:4.0%}",
+        f"invalid {row['invalid']:3.0%}",
+        f"mixed groups {row['groups_mixed']:>2}/{row['groups']}",
+    ]
+    if row["entropy"] is not None:
+        parts.append(f"entropy {row['entropy']:.3f}")
+    if row["kl"] is not None:
+        parts.append(f"kl {row['kl']:.4f}")
+    if row["prediction_score"] is not None:
+        parts.append(f"prediction {row['prediction_score']:.2f} (copy {row['copy_score']:.2f})")
+    if "edit_rate" in row:
+        parts.append(f"edited {row['edit_rate']:3.0%}")
+    if "aiw_steered" in row:
+        parts.append(f"steered {row['aiw_steered']:3.0%}")
+    if row.get("forecast_accuracy") is not None:
+        parts.append(f"forecast {row['forecast_accuracy']:3.0%}")
+    return "  ".join([*parts, f"{row['seconds']:.1f} s"])
 
 
 def success_rate(episodes: Sequence[Episode]) -> float:

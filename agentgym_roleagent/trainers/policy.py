@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from agentgym_roleagent.llm import models
+from agentgym_roleagent.llm import local, models
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.interfaces import user_turn
 from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
@@ -24,7 +24,7 @@ class Policy:
         """`texts` give a new tiny model its vocabulary. A `saved` model replaces the config's."""
         self._config = config
         settings = config.model
-        device = _device(settings.device)
+        local.find_device(settings.device)
         if saved is not None:
             module, self._tokenizer = models.load_saved(saved)
         elif settings.name == TINY_MODEL:
@@ -33,13 +33,7 @@ class Policy:
             )
         else:
             module, self._tokenizer = models.load_pretrained(settings.name)
-        # Older cards only emulate bfloat16, slowly.
-        fast_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
-        self._bfloat16 = settings.precision == "bfloat16" or (
-            settings.precision == "auto" and fast_bfloat16
-        )
-        self.model = CausalLM(module.to(device), bfloat16=self._bfloat16)
-        self.model.check_padding()
+        self.model = local.place(module, settings.device, settings.precision)
         self.sampler = TransformersSampler(
             self.model, self._tokenizer, batch_size=config.rollout.batch_size
         )
@@ -58,15 +52,9 @@ class Policy:
     def load_frozen(self, folder: Path) -> CausalLM:
         return self._frozen(models.load_saved(folder)[0])
 
-    def load_companion(self, name: str) -> TransformersSampler:
-        """Another model on the same device, which is never trained."""
-        module, tokenizer = models.load_pretrained(name)
-        model = self._frozen(module)
-        model.check_padding()
-        return TransformersSampler(model, tokenizer, batch_size=self._config.rollout.batch_size)
-
     def _frozen(self, module: torch.nn.Module) -> CausalLM:
-        return CausalLM(module.to(self.model.device).requires_grad_(False), bfloat16=self._bfloat16)
+        settings = self._config.model
+        return local.place(module.requires_grad_(False), settings.device, settings.precision)
 
     def save(self, folder: Path) -> None:
         self.model.check_weights()
@@ -111,16 +99,3 @@ class Policy:
             raise ValueError(
                 f"{key} is {limit}, but one correct prediction in ten takes {usual} tokens or more."
             )
-
-
-def _device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    kind, _, index = name.partition(":")
-    if name == "cpu":
-        return torch.device(name)
-    if kind != "cuda" or not (index or "0").isdecimal():
-        raise ValueError(f"model.device must be auto, cpu, cuda or cuda:N; got {name!r}.")
-    if int(index or 0) >= torch.cuda.device_count():
-        raise ValueError(f"model.device is {name!r}, but torch finds no such GPU.")
-    return torch.device(name)

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from agentgym_roleagent._settings import ALGORITHMS
+from agentgym_roleagent._settings import ALGORITHMS, assign
 from agentgym_roleagent._support import did_you_mean
 from agentgym_roleagent.trainers.config import Config, Section
 
@@ -19,7 +19,7 @@ def load_config(recipe: Path | None = None, overrides: Sequence[str] = ()) -> Co
     """`recipe` is a file, or an algorithm's name. With none, this gives the demo."""
     settings = _read(recipe or DEMO_RECIPE)
     for override in overrides:
-        _apply(override, settings)
+        assign(override, settings)
     try:
         return Config.model_validate(settings)
     except ValidationError as error:
@@ -42,7 +42,8 @@ def _read(recipe: Path, extended_by: tuple[Path, ...] = ()) -> dict[str, Any]:
         raise ValueError(f"{recipe} is not valid TOML in UTF-8: {error}") from None
     if "extends" not in settings:
         return settings
-    base = recipe.parent / str(settings.pop("extends"))
+    name = str(settings.pop("extends"))
+    base = Path(name) if name in ALGORITHMS else recipe.parent / name
     return _merge(_read(base, (*extended_by, recipe.resolve())), settings)
 
 
@@ -52,29 +53,6 @@ def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
         both_sections = isinstance(value, dict) and isinstance(base.get(key), dict)
         merged[key] = _merge(base[key], value) if both_sections else value
     return merged
-
-
-def _apply(override: str, settings: dict[str, Any]) -> None:
-    key, equals, text = override.partition("=")
-    if not equals or not key:
-        raise ValueError(f"An override has the form key=value; got {override!r}.")
-    *sections, name = key.strip().split(".")
-    for section in sections:
-        settings = settings.setdefault(section, {})
-        if not isinstance(settings, dict):
-            raise ValueError(f"Cannot set {key}: {section} is a value, not a section.")
-    settings[name] = _value(text)
-
-
-def _value(text: str) -> Any:
-    """Read TOML, allowing for the quotes that a shell removes and for Python's True and False."""
-    literal = text.lower() if text in ("True", "False") else text
-    try:
-        return tomllib.loads(f"value = {literal}")["value"]
-    except tomllib.TOMLDecodeError:
-        if text.startswith("[") and text.endswith("]"):
-            return [_value(item.strip()) for item in text[1:-1].split(",")]
-        return text
 
 
 def _explain(problem: Mapping[str, Any]) -> str:

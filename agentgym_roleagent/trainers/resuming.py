@@ -2,20 +2,18 @@
 
 from collections.abc import Mapping
 
-from agentgym_roleagent._settings import INCIDENTAL, flatten
+from agentgym_roleagent._settings import differences, flatten
 from agentgym_roleagent.trainers.checkpoints import Progress, TaskSet
 from agentgym_roleagent.trainers.config import Config
 
 
 def check_config(then: Config, now: Config) -> None:
     old, new = (flatten(config.model_dump(exclude_none=True)) for config in (then, now))
-    differences = [
-        f"{key} was {old.get(key, 'not set')!r}, and is now {new.get(key, 'not set')!r}"
-        for key in {**old, **new}
-        if old.get(key) != new.get(key) and key not in INCIDENTAL
-    ]
-    if differences:
-        raise ValueError(f"Cannot resume with other settings: {'; '.join(differences)}.")
+    if changes := differences(old, new):
+        raise ValueError(
+            f"Cannot resume with other settings: {changes}. To change them, start a new run whose "
+            "model.name is this run's model folder."
+        )
 
 
 def check_progress(progress: Progress, config: Config, task_sets: Mapping[str, TaskSet]) -> None:

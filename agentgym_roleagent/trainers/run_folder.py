@@ -1,23 +1,20 @@
 """Writes a run's folder. docs/training.md describes its files."""
 
-import contextlib
 import dataclasses
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 import tomli_w
 
-from agentgym_roleagent._storage import flush_to_disk, write_atomically
+from agentgym_roleagent._storage import flush_to_disk, holds_anything, write_atomically
 from agentgym_roleagent.episodes import episode_line, read_episodes
 from agentgym_roleagent.trainers.config import Config
 from agentgym_roleagent.types import Episode, FailureMode
 
 _VERSION = 1
-_LOCK = ".lock"
 
 
 class RunFolder:
@@ -30,7 +27,7 @@ class RunFolder:
 
     def refuse_existing(self) -> None:
         path = self.path
-        if path.exists() and (not path.is_dir() or {*path.iterdir()} - {path / _LOCK}):
+        if holds_anything(path):
             hint = ", or pass --resume to go on with that run" if self.config.exists() else ""
             raise FileExistsError(
                 f"{path} is not an empty folder. Choose another with --out{hint}."
@@ -43,16 +40,6 @@ class RunFolder:
     def has_results(self) -> bool:
         return any(self.path.glob("episodes/*")) or self._summary.exists()
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
-        except filelock.Timeout:
-            raise OSError(f"Another process is training in {self.path}.") from None
-        with lock:
-            yield
-
     def start_from(self, iteration: int, config: Config) -> None:
         """Take out whatever is about to be done again, and this iteration's line of the log."""
         write_atomically(self.config, tomli_w.dumps(config.model_dump(exclude_none=True)))
@@ -61,7 +48,12 @@ class RunFolder:
             self._metrics.read_text().splitlines(keepends=True) if self._metrics.exists() else []
         )
         write_atomically(self._metrics, "".join(lines[: max(iteration - 1, 0)]))
-        for pattern in ("episodes/train-*", "episodes/eval-*", "failures/train-*"):
+        for pattern in (
+            "episodes/train-*",
+            "episodes/eval-*",
+            "episodes/judged-*",
+            "failures/train-*",
+        ):
             for path in self.path.glob(f"{pattern}.jsonl*"):
                 number = path.name.partition("-")[2].partition(".")[0]
                 if path.suffix == ".partial" or (number.isdecimal() and int(number) > iteration):

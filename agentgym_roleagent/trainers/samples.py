@@ -9,11 +9,13 @@ from agentgym_roleagent.types import Group, TrainingSample
 
 
 def state_keys(group: Group, config: AdvantageConfig) -> Sequence[str | None]:
+    """A step that the judge overrode is not the policy's, so it is in no state group."""
     steps = [step for episode in group.episodes for step in episode.steps]
+    keys: Sequence[str | None] = [step.state_hash for step in steps]
     if config.state_key == "similarity":
         observations = [step.observation for step in steps]
-        return credit.cluster_states(observations, threshold=config.similarity_threshold)
-    return [step.state_hash for step in steps]
+        keys = credit.cluster_states(observations, threshold=config.similarity_threshold)
+    return [None if step.edited else key for step, key in zip(steps, keys, strict=True)]
 
 
 def with_advantages(group: Group, config: Config) -> Group:
@@ -23,7 +25,7 @@ def with_advantages(group: Group, config: Config) -> Group:
         rewards=[settings.reward_scale * step.reward for step in steps],
         episodes=[number for number, episode in enumerate(group.episodes) for _ in episode.steps],
         groups=[0] * len(steps),
-        states=state_keys(group, settings),
+        states=[row if key is None else key for row, key in enumerate(state_keys(group, settings))],
         penalties=[0.0 if step.valid else settings.invalid_penalty for step in steps],
         prediction_returns=[step.prediction_return for step in steps],
         gamma=settings.gamma,
@@ -32,7 +34,9 @@ def with_advantages(group: Group, config: Config) -> Group:
         divide_by_std=settings.divide_by_std,
         baseline=settings.baseline,
     )
-    remaining = iter(advantages.tolist())
+    remaining = iter(
+        None if step.edited else each for step, each in zip(steps, advantages.tolist(), strict=True)
+    )
     episodes = tuple(
         dataclasses.replace(
             episode,
@@ -48,8 +52,9 @@ def with_advantages(group: Group, config: Config) -> Group:
 def policy_samples(group: Group, average: str) -> list[TrainingSample]:
     samples = []
     for episode, completions in zip(group.episodes, group.completions, strict=True):
-        tokens = sum(len(completion.token_ids) for completion in completions)
-        for step, completion in zip(episode.steps, completions, strict=True):
+        own = [pair for pair in zip(episode.steps, completions, strict=True) if not pair[0].edited]
+        tokens = sum(len(completion.token_ids) for _, completion in own)
+        for step, completion in own:
             assert step.advantage is not None
             samples.append(
                 TrainingSample(

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.curriculum import Curriculum
+from agentgym_roleagent.llm.local import load_sampler
 from agentgym_roleagent.llm.sentence_encoder import load_encoder
 from agentgym_roleagent.llm.transformers_chat import TransformersChat
 from agentgym_roleagent.roles.analyst import Analyst
@@ -58,7 +59,14 @@ class SteeredSchedule(Schedule):
         if settings.analyst != "rules":
             own = settings.analyst == "policy"
             self._chat = TransformersChat(
-                policy.sampler if own else policy.load_companion(settings.analyst),
+                policy.sampler
+                if own
+                else load_sampler(
+                    settings.analyst,
+                    config.model.device,
+                    config.model.precision,
+                    config.rollout.batch_size,
+                ),
                 temperature=settings.temperature,
                 max_new_tokens=settings.max_new_tokens,
             )
@@ -81,7 +89,7 @@ class SteeredSchedule(Schedule):
     ) -> tuple[list[FailureMode], dict[str, Any]]:
         curriculum, before = self._curriculum, dict(self._curriculum.counts)
         if self._chat:
-            self._chat.reseed(derive_seed(self._config.seed, "analyst", iteration))
+            self._chat.seed = derive_seed(self._config.seed, "analyst", iteration)
         failures = curriculum.update(episodes)
         probabilities = curriculum.probabilities().tolist()
         by_kind = collections.defaultdict[str, float](float)

@@ -11,9 +11,9 @@ from typing import Any
 import safetensors
 import torch
 
-from agentgym_roleagent._storage import task_digest
+from agentgym_roleagent._storage import locked, task_digest
 from agentgym_roleagent._support import derive_seed
-from agentgym_roleagent.llm.batcher import Batcher
+from agentgym_roleagent.display import Display
 from agentgym_roleagent.llm.transformers_sampler import ContextOverflowError
 from agentgym_roleagent.rollout.collector import Collector
 from agentgym_roleagent.trainers import demonstrations, interrupts, metrics, resuming
@@ -25,15 +25,14 @@ from agentgym_roleagent.trainers.checkpoints import (
     replace_folder,
 )
 from agentgym_roleagent.trainers.config import Config
-from agentgym_roleagent.trainers.display import Display
-from agentgym_roleagent.trainers.environments import choose_tasks, make_stack
+from agentgym_roleagent.trainers.environments import choose_tasks, load_judge, make_stack
+from agentgym_roleagent.trainers.evaluator import Evaluator
 from agentgym_roleagent.trainers.iteration import Iterations
 from agentgym_roleagent.trainers.learner import Learner
 from agentgym_roleagent.trainers.policy import Policy
 from agentgym_roleagent.trainers.recipe import load_config
 from agentgym_roleagent.trainers.run_folder import RunFolder, json_safe
 from agentgym_roleagent.trainers.schedules import Schedule, SteeredSchedule, shuffled_for_ever
-from agentgym_roleagent.types import Episode
 from agentgym_roleagent.wrappers.recorder import task_set_of
 
 _PROBE_EPISODES = 16
@@ -47,14 +46,14 @@ def train(config: Config, out: Path, display: Display, *, resume: bool = False) 
     with contextlib.ExitStack() as resources, interrupts.sigterm_as_ctrl_c():
         if resume:
             folder.refuse_missing()
-            resources.enter_context(folder.locked())
+            resources.enter_context(locked(out))
             resuming.check_config(load_config(folder.config), config)
         else:
             folder.refuse_existing()
         try:
             trainer = _Trainer(config, folder, display, resources)
             if not resume:
-                resources.enter_context(folder.locked())
+                resources.enter_context(locked(out))
                 folder.refuse_existing()
             return trainer.run()
         except ContextOverflowError as error:
@@ -79,13 +78,11 @@ class _Trainer:
         self._config, self._folder, self._display = config, folder, display
         training = resources.enter_context(make_stack(config, held_out=False))
         held_out = resources.enter_context(make_stack(config, held_out=True))
-        tasks, self._eval_tasks = choose_tasks(config, training, held_out)
+        tasks, eval_tasks = choose_tasks(config, training, held_out)
         self._train_set, self._eval_set = task_set_of(training), task_set_of(held_out)
         task_sets = {
             "training": TaskSet(self._train_set, len(tasks), task_digest(tasks)),
-            "evaluation": TaskSet(
-                self._eval_set, len(self._eval_tasks), task_digest(self._eval_tasks)
-            ),
+            "evaluation": TaskSet(self._eval_set, len(eval_tasks), task_digest(eval_tasks)),
         }
         self._checkpoints = Checkpoints(folder.path)
         self._resumed = self._checkpoints.latest()
@@ -105,7 +102,7 @@ class _Trainer:
             self._examples = demonstrations.demonstrate(training, tasks, config)
             seen = self._examples + demonstrations.wander(training, tasks, _PROBE_EPISODES, config)
             self._policy = Policy(config, demonstrations.texts(seen, config.prompt.style))
-            seen += demonstrations.wander(held_out, self._eval_tasks, _PROBE_EPISODES, config)
+            seen += demonstrations.wander(held_out, eval_tasks, _PROBE_EPISODES, config)
             self._policy.check_fits(seen)
         self._started = started - self._progress.seconds
         # Whether the weights, the optimiser and the schedule are all as of `_progress`.
@@ -117,21 +114,19 @@ class _Trainer:
             if config.aiw.enabled
             else Schedule(config, tasks)
         )
+        judge = load_judge(config, policy.sampler)
         self._collector = Collector(
-            lambda agent: make_stack(config, held_out=False, chat_model=agent),
+            lambda agent: make_stack(config, held_out=False, chat_model=agent, judge=judge),
             policy.sampler,
             policy.decoding,
             slots=config.rollout.tasks * config.rollout.group_size,
         )
         resources.callback(self._collector.close)
-        self._evaluator = Collector(
-            lambda _: make_stack(config, held_out=True),
-            policy.sampler,
-            dataclasses.replace(policy.decoding, temperature=config.eval.temperature),
-            slots=min(len(self._eval_tasks), config.rollout.batch_size),
-        )
+        self._evaluator = Evaluator(config, eval_tasks, policy, judge, folder, display)
         resources.callback(self._evaluator.close)
         self._learner = Learner(policy.model, config.update, temperature=config.rollout.temperature)
+        if self._progress.iteration:
+            self._evaluator.check_on_file(0)
         if self._resumed:
             self._learner.load(self._resumed / _OPTIMIZER)
             self._schedule.load(self._resumed)
@@ -145,9 +140,8 @@ class _Trainer:
             if not self._resumed:
                 self._start()
             self._between_iterations = True
-            before = self._evaluation(0)
+            self._evaluator.evaluate(0)
             self._reinforce()
-            after = self._evaluation(config.iterations)
         except FloatingPointError as error:
             raise FloatingPointError(
                 f"{error} Any earlier save is kept. Try a lower learning rate."
@@ -163,11 +157,7 @@ class _Trainer:
             raise
         self._save()
         summary = {
-            "success_before": metrics.success_rate(before),
-            "success_after": metrics.success_rate(after),
-            "success_before_by_kind": metrics.success_by_kind(before),
-            "success_after_by_kind": metrics.success_by_kind(after),
-            "eval_episodes": len(after),
+            **self._evaluator.summary(config.iterations),
             "task_set": self._eval_set,
             "train_task_set": self._train_set,
             "iterations": config.iterations,
@@ -199,7 +189,7 @@ class _Trainer:
                 result = learner.update(list(itertools.islice(stream, settings.batch_size)), step)
                 advance()
         self._display.say(
-            f"Warm start: {settings.steps} batches from {len(self._examples)} expert steps, "
+            f"Warm start: {settings.steps} batches from {len(self._examples)} steps of play, "
             f"last loss {result['cross_entropy']:.3f}."
         )
 
@@ -254,7 +244,7 @@ class _Trainer:
             )
             self._between_iterations = True
             metrics.warn_of_silent_failure(row)
-            self._display.iteration(row, self._config.iterations)
+            self._display.say(metrics.progress_line(row, self._config.iterations))
         return row
 
     def _save(self) -> None:
@@ -274,23 +264,4 @@ class _Trainer:
     def _evaluate_if_due(self) -> None:
         iteration, every = self._progress.iteration, self._config.eval.every
         if iteration == self._config.iterations or (every and iteration % every == 0):
-            self._progress.metrics["eval_success"] = metrics.success_rate(
-                self._evaluation(iteration)
-            )
-
-    def _evaluation(self, iteration: int) -> list[Episode]:
-        """Play each held-out task once, with the same seeds every time, unless that is on file."""
-        if episodes := self._folder.recorded("eval", iteration):
-            return episodes
-        if iteration != self._progress.iteration:
-            raise ValueError(f"{self._folder.path} has lost episodes/eval-{iteration:05}.jsonl.")
-        tasks, seed = self._eval_tasks, derive_seed(self._config.seed, "evaluation")
-        with self._display.bar("Evaluation", len(tasks)) as advance:
-            groups = self._evaluator.collect(Batcher(self._policy.sampler), tasks, 1, seed, advance)
-        episodes = [group.episodes[0] for group in groups]
-        self._folder.record("eval", iteration, episodes)
-        self._display.say(
-            f"Success after {iteration} iterations: {metrics.success_rate(episodes):.1%} of "
-            f"{len(episodes)} tasks in {self._eval_set}."
-        )
-        return episodes
+            self._progress.metrics.update(self._evaluator.evaluate(iteration))

@@ -1,6 +1,7 @@
 """Gymnasium wrappers. Each works alone on any env whose observations and actions are text."""
 
 from agentgym_roleagent.wrappers.agent_in_world import AgentInWorld
+from agentgym_roleagent.wrappers.edit_act import EditAct
 from agentgym_roleagent.wrappers.parse_reply import ParseReply
 from agentgym_roleagent.wrappers.prediction_bonus import PredictionBonus
 from agentgym_roleagent.wrappers.prompt import Prompt
@@ -11,6 +12,7 @@ from agentgym_roleagent.wrappers.world_in_agent import WorldInAgent
 
 __all__ = [
     "AgentInWorld",
+    "EditAct",
     "ParseReply",
     "PredictionBonus",
     "Prompt",

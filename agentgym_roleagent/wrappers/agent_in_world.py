@@ -77,7 +77,7 @@ class AgentInWorld(TextWrapper):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> ResetResult:
         self._count_abandoned()
-        if seed is not None:
+        if seed is not None and not self._evaluating:
             self._rng = np.random.default_rng(derive_seed(seed, "curriculum"))
         task_id = (options or {}).get("task_id")
         if task_id is None and not self._evaluating:
@@ -90,9 +90,11 @@ class AgentInWorld(TextWrapper):
                 f"Asked for task {task_id!r}, the env began {info['task_id']!r}. It must start "
                 "the task in reset's options['task_id']."
             )
-        self._learning = self._learn and not self._evaluating and task_id in self.curriculum
-        if self._learning:
+        if self._learn and not self._evaluating:
+            self._learning = str(task_id) in self.curriculum
             self._recorder.begin(observation, {**info, "task_id": task_id}, outer_step_limit(self))
+            if not self._learning:
+                warnings.warn("Tasks outside the curriculum are not learnt from.", stacklevel=2)
         return observation, info
 
     def step(self, action: str) -> StepResult:

@@ -1,8 +1,8 @@
 """What the wrappers share: their base class, and their view of the rest of the stack."""
 
 import inspect
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
 
 import gymnasium
 from gymnasium.wrappers import TimeLimit
@@ -17,6 +17,7 @@ class TextWrapper(gymnasium.Wrapper[str, str, str, str], gymnasium.utils.RecordC
     horizon = 0
     records = False
     adds_to_record = True
+    edits = False
 
     def __init__(self, env: TextEnv, **arguments: Any) -> None:
         if self.adds_to_record and any(each.records for each in own_layers(env)):
@@ -28,6 +29,19 @@ class TextWrapper(gymnasium.Wrapper[str, str, str, str], gymnasium.utils.RecordC
         if isinstance(env.observation_space, gymnasium.spaces.Text):
             # That space garbles observations in an async vector env.
             self.observation_space = TextSpace()
+
+
+class Shared:
+    """Gymnasium deep-copies a wrapper's arguments into its spec; a model must not be copied."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._function(*arguments)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -50,6 +64,13 @@ def refuse_to_hide_predictions(name: str, env: TextEnv) -> None:
         raise ValueError(
             f"{name} would take out the <predict> tags before the wrapper inside it could score "
             "them. Put ParseReply innermost, and use only one wrapper that reads predictions."
+        )
+
+
+def refuse_outside_edits(name: str, env: TextEnv) -> None:
+    if any(each.edits for each in own_layers(env)):
+        raise ValueError(
+            f"{name} outside EditAct would take a rejected proposal for what was executed."
         )
 
 

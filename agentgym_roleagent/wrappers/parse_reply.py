@@ -6,7 +6,11 @@ from agentgym_roleagent.response import parse_response
 from agentgym_roleagent.roles.situation import admissible_actions
 from agentgym_roleagent.spaces import TextSpace
 from agentgym_roleagent.types import ResetResult, Response, StepResult, TextEnv
-from agentgym_roleagent.wrappers.base import TextWrapper, refuse_to_hide_predictions
+from agentgym_roleagent.wrappers.base import (
+    TextWrapper,
+    refuse_outside_edits,
+    refuse_to_hide_predictions,
+)
 
 
 class ParseReply(TextWrapper):
@@ -23,6 +27,7 @@ class ParseReply(TextWrapper):
 
     def __init__(self, env: TextEnv) -> None:
         refuse_to_hide_predictions("ParseReply", env)
+        refuse_outside_edits("ParseReply", env)
         super().__init__(env)
         self.action_space = TextSpace()
         self._admissible: tuple[str, ...] = ()

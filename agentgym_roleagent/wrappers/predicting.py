@@ -15,6 +15,7 @@ from agentgym_roleagent.wrappers.base import (
     inner_step_limit,
     layers,
     outer_step_limit,
+    refuse_outside_edits,
     refuse_to_hide_predictions,
 )
 from agentgym_roleagent.wrappers.prompt import Prompt
@@ -33,6 +34,7 @@ class PredictingWrapper(TextWrapper):
     ) -> None:
         name = type(self).__name__
         refuse_to_hide_predictions(name, env)
+        refuse_outside_edits(name, env)
         if self.reads_predictions and any(isinstance(each, Prompt) for each in layers(env)):
             raise ValueError(f"Put Prompt outside {name}, or it would never ask for predictions.")
         check_gamma(gamma)

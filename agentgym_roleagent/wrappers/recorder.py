@@ -8,6 +8,7 @@ from typing import Any
 from agentgym_roleagent.types import (
     Episode,
     Floats,
+    Intervention,
     PredictionCredit,
     Step,
     StepResult,
@@ -35,8 +36,13 @@ class Recorder:
         """Return the episode if this step ended it."""
         observation, reward, terminated, truncated, info = result
         response, valid = executed(action, info), bool(info.get("valid", True))
+        intervention = info.get("intervention")
+        if not isinstance(intervention, Intervention):
+            intervention = None
+        action = intervention.executed if intervention else str(action)
+        step = Step(self._observation, action, response, reward, valid, self._state_hash)
         self._steps.append(
-            Step(self._observation, action, response, reward, valid, self._state_hash)
+            dataclasses.replace(step, intervention=intervention) if intervention else step
         )
         self._see(observation, info)
         if terminated or truncated or len(self._steps) == self._step_limit:
@@ -79,6 +85,8 @@ def _with_credit(step: Step, credit: PredictionCredit, row: int) -> Step:
     def stored(scores: Floats) -> tuple[float | None, ...]:
         return tuple(None if math.isnan(score) else score for score in scores[row].tolist())
 
+    if step.edited:
+        return step
     return dataclasses.replace(
         step,
         response=dataclasses.replace(step.response, predictions=credit.predictions[row]),

@@ -7,6 +7,7 @@ from typing import Any
 from agentgym_roleagent.roles.situation import Situation
 from agentgym_roleagent.types import TextEnv
 from agentgym_roleagent.wrappers.agent_in_world import AgentInWorld
+from agentgym_roleagent.wrappers.edit_act import EditAct
 from agentgym_roleagent.wrappers.parse_reply import ParseReply
 from agentgym_roleagent.wrappers.prompt import Prompt
 from agentgym_roleagent.wrappers.record_episodes import RecordEpisodes
@@ -23,20 +24,22 @@ def wrap(
     wia: Mapping[str, Any] | None = None,
     record_to: str | os.PathLike[str] | None = None,
     aiw: Mapping[str, Any] | None = None,
+    editact: Mapping[str, Any] | None = None,
 ) -> TextEnv:
     """Make `env` give prompts and take replies.
 
-    Inner to outer: `ParseReply`, `StateHash`, `WorldInAgent`, `Prompt`, `RecordEpisodes`,
-    `AgentInWorld`. `wia` and `aiw` hold the arguments of `WorldInAgent` and `AgentInWorld`: `{}`
-    for the defaults, and None to leave the wrapper out.
+    Inner to outer: `ParseReply`, `StateHash`, `WorldInAgent`, `Prompt`, `EditAct`,
+    `RecordEpisodes`, `AgentInWorld`. `wia`, `editact` and `aiw` hold the arguments of the optional
+    three: `{}` for the defaults, and None to leave the wrapper out.
     """
-    for name, wrapper, arguments in (("wia", "WorldInAgent", wia), ("aiw", "AgentInWorld", aiw)):
+    for name, arguments in (("wia", wia), ("editact", editact), ("aiw", aiw)):
         if not isinstance(arguments, Mapping | None):
-            raise TypeError(
-                f"{name} must be a dict of {wrapper}'s arguments, or None; got {arguments!r}."
-            )
+            raise TypeError(f"{name} must be a dict of arguments, or None; got {arguments!r}.")
     env = StateHash(ParseReply(env), state_key)
     if wia is not None:
         env = WorldInAgent(env, **wia)
-    env = RecordEpisodes(Prompt(env, style, history=history), record_to)
+    env = Prompt(env, style, history=history)
+    if editact is not None:
+        env = EditAct(env, **editact)
+    env = RecordEpisodes(env, record_to)
     return env if aiw is None else AgentInWorld(env, **aiw)

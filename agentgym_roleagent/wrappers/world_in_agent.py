@@ -1,7 +1,7 @@
 """`WorldInAgent`."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,31 +21,27 @@ from agentgym_roleagent.types import (
     StepResult,
     TextEnv,
 )
-from agentgym_roleagent.wrappers.base import raw_observation
+from agentgym_roleagent.wrappers.base import Shared, raw_observation
 from agentgym_roleagent.wrappers.predicting import PredictingWrapper
 
 Predict: TypeAlias = Callable[[Sequence[PredictionRequest]], Sequence[Sequence[str]]]
 
 
-class _SharedPredictor:
-    """Gymnasium deep-copies a wrapper's arguments into its spec; a model must not be copied."""
-
+class _SharedPredictor(Shared):
     def __init__(self, predict: Predict) -> None:
         if not callable(predict):
             raise TypeError(f"predictor must be callable; got {predict!r}. See roles.Predictor.")
-        self._predict = predict
+        super().__init__(predict)
 
-    def __call__(self, requests: Sequence[PredictionRequest]) -> list[tuple[str, ...]]:
-        answers = self._predict(requests)
+    def __call__(self, *arguments: Any) -> list[tuple[str, ...]]:
+        [requests] = arguments
+        answers = self._function(requests)
         if len(answers) != len(requests) or any(isinstance(each, str) for each in answers):
             raise ValueError(
                 f"The predictor must return a list of predictions for each of its {len(requests)} "
                 f"requests; got {answers!r:.200}."
             )
         return [tuple(answer) for answer in answers]
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self
 
 
 class WorldInAgent(PredictingWrapper):

@@ -41,6 +41,14 @@ def test_each_fault_is_found(commands, alfworld, general, step):
         assert (failure.type, failure.step) == (expected, step)
 
 
+def test_one_command_rejected_three_times_is_the_cause_in_a_long_episode():
+    commands = [f"go to drawer {number}" for number in range(30)] + [f"!{TAKE}"] * 3
+    assert (
+        rules.analyse(scripted(TASK, commands), TAXONOMIES["alfworld"]).type
+        == "repeated_failed_action"
+    )
+
+
 def test_a_wrong_ending_in_each_taxonomy():
     episode = scripted("who?", ["<answer>me</answer>"], truncated=False)
     assert {name: rules.analyse(episode, each).type for name, each in TAXONOMIES.items()} == {

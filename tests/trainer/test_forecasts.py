@@ -131,12 +131,13 @@ def test_cope_changes_the_update_and_not_the_advantages(
     size = load_config(tmp_path / "config.toml").update.minibatch_size
     extra = -(-row["forecast_samples"] // size) if update == "separate" else 0
     assert row["updates"] == -(-len(steps(tmp_path)) // size) + extra
-    assert 0 < row["forecast_time_share"] < 1 and row["forecast_leak"] == 0
+    assert 0 < row["forecast_time_share"] < 1 and row["forecast_leak"] is None
 
 
-def test_the_model_learns_to_forecast_by_the_weight_given(tmp_path, predicting_model):
-    joint = [*predicting_model, "iterations=6", "algorithm=cope", "cope.update=joint"]
-    heavy, light = (train(tmp_path / w, *joint, f"cope.weight={w}")[1] for w in ("1.0", "1e-9"))
+@pytest.mark.parametrize("update", ["separate", "joint"])
+def test_the_model_learns_to_forecast_by_the_weight_given(tmp_path, predicting_model, update):
+    cope = [*predicting_model, "iterations=6", "algorithm=cope", f"cope.update={update}"]
+    heavy, light = (train(tmp_path / w, *cope, f"cope.weight={w}")[1] for w in ("1.0", "1e-9"))
     assert heavy[-1]["forecast_loss"] < 0.7 * min(
         heavy[0]["forecast_loss"], light[-1]["forecast_loss"]
     )
@@ -158,5 +159,7 @@ def test_a_leak_into_acting_is_counted_and_warned_of(tmp_path, predicting_model,
         lambda self, row: dataclasses.replace(completion(self, row), text="use glass\nuse paper"),
     )
     with pytest.warns(UserWarning, match="list of actions"):
-        _, [row] = train(tmp_path, *predicting_model, "algorithm=cope")
+        _, [row] = train(
+            tmp_path, *predicting_model, "algorithm=cope", "rollout.restrict_actions=false"
+        )
     assert row["forecast_leak"] == 1

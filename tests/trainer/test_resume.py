@@ -215,6 +215,11 @@ def test_a_damaged_checkpoint_is_named(finished, name, message):
     assert (finished / "metrics.jsonl").read_text() == before
 
 
+def test_a_run_that_has_lost_its_first_evaluation_is_left_alone(finished):
+    shutil.rmtree(finished / "episodes")
+    assert "has lost episodes/eval-00000" in refusal(finished, "--resume", "iterations=11")
+
+
 def test_settings_for_memory_may_change(finished):
     _, rows = train(finished, "--resume", "iterations=11", "update.microbatch_size=4")
     assert [row["iteration"] for row in rows] == list(range(1, 12))
@@ -222,7 +227,7 @@ def test_settings_for_memory_may_change(finished):
 
 def test_a_run_in_use_or_missing(finished, tmp_path):
     with filelock.FileLock(finished / ".lock"):
-        assert "Another process is training" in refusal(finished, "--resume")
+        assert "Another process is writing" in refusal(finished, "--resume")
     assert "no run to resume" in invoke(tmp_path / "typo", "--resume").output
     assert not (tmp_path / "typo").exists()
 

@@ -34,7 +34,9 @@ def test_a_run_leaves_a_whole_folder(tmp_path):
     assert row["reply_tokens"] > len(steps(tmp_path)) and row["state_group_max"] >= 3
     assert rows[1]["kl"] > 0 and row["entropy"] > 0 and row["prediction_score"] is None
     idle = {key for key, value in row.items() if key.startswith("seconds") and value <= 0}
-    assert idle == {"seconds_prediction", "seconds_curriculum", "seconds_forecast"}
+    assert idle == {
+        f"seconds_{part}" for part in ("prediction", "curriculum", "forecast", "editing")
+    }
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "model")
     module = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model")

@@ -5,6 +5,7 @@ from helpers import ALFWORLD, Corridor, generated
 from steering import play, shares
 
 from agentgym_roleagent.curriculum import Curriculum
+from agentgym_roleagent.types import Task
 from agentgym_roleagent.wrappers import AgentInWorld, ParseReply, RecordEpisodes, wrap
 
 HEAT = "pick_heat_then_place_in_recep"
@@ -50,6 +51,19 @@ def test_evaluation_is_not_steered_and_leaves_the_curriculum_unchanged(tmp_path)
     assert env.curriculum.counts["analyses"] == 2
 
 
+def test_an_evaluations_seed_does_not_reach_the_training_draws():
+    draws = []
+    for evaluate in (False, True):
+        env = AgentInWorld(generated())
+        env.reset(seed=0)
+        if evaluate:
+            with env.evaluating():
+                env.reset(seed=123)
+        draws.append([env.reset()[1]["task_id"] for _ in range(5)])
+    assert draws[0] == draws[1]
+
+
+@pytest.mark.filterwarnings("ignore:Tasks outside the curriculum")
 def test_a_given_task_is_played_and_learnt_from_if_it_is_the_curriculums():
     env = generated(max_episode_steps=3)
     tasks = env.unwrapped.tasks
@@ -76,6 +90,13 @@ def test_a_foreign_env_inside_or_outside_its_time_limit():
         [failure] = env.get_wrapper_attr("curriculum").failures
         assert env.unwrapped.options == {"light": 1, "task_id": failure.task_id}
         assert failure.type == "loop"
+
+
+def test_a_foreign_envs_tasks_are_found_by_the_descriptions_given():
+    tasks = [Task(str(n), f"{'climb' if n < 4 else 'swim'} route{n}", "") for n in range(40)]
+    env = AgentInWorld(gymnasium.wrappers.TimeLimit(Doors(), 1), tasks=tasks)
+    fail(env, options={"task_id": 0})
+    assert (env.curriculum.probabilities() > 1 / 40).nonzero()[0].tolist() == [0, 1, 2, 3]
 
 
 def test_a_foreign_envs_records_can_be_learnt_from_in_a_batch():

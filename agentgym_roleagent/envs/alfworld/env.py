@@ -15,6 +15,7 @@ from agentgym_roleagent.envs.alfworld import dataset, generator, wording
 from agentgym_roleagent.envs.alfworld.expert import Expert
 from agentgym_roleagent.envs.alfworld.game import Game
 from agentgym_roleagent.envs.alfworld.goals import TASK_TYPES, goal_from_description
+from agentgym_roleagent.envs.alfworld.hindsight import Hindsight
 from agentgym_roleagent.envs.alfworld.native import NativeEngine, load_scene
 from agentgym_roleagent.envs.alfworld.official import OfficialEngine
 from agentgym_roleagent.spaces import TextSpace
@@ -44,6 +45,7 @@ class ALFWorldEnv(gymnasium.Env[str, str]):
     """
 
     metadata = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012
+    domain = "household"
     failure_taxonomy = "alfworld"
 
     def __init__(
@@ -127,6 +129,12 @@ class ALFWorldEnv(gymnasium.Env[str, str]):
             )
         return Expert(goal, seed=seed)
 
+    def hindsight(self) -> Hindsight:
+        """A second engine at the start of this game, whose `verdict` labels commands."""
+        engine = Hindsight()
+        engine.reset(self._current_game())
+        return engine
+
     @functools.cached_property
     def _tasks_by_id(self) -> dict[str, Task]:
         return {task.id: task for task in self.tasks}
@@ -170,6 +178,21 @@ class ALFWorldEnv(gymnasium.Env[str, str]):
                 "'put' to 'move', so the prompt or agent may be meant for the other release.",
                 stacklevel=3,
             )
+
+
+def for_task_set(
+    task_set: str, tasks: Sequence[Task], data_dir: str | os.PathLike[str] | None
+) -> ALFWorldEnv:
+    """An env that has these recorded tasks."""
+    source, *rest = task_set.partition("[")[0].split("/")
+    if source == "alfworld" and len(rest) == 1:
+        return ALFWorldEnv(rest[0], data_dir)
+    if source != "generated" or len(rest) != 2:
+        raise ValueError(
+            f"{task_set} is not ALFWorld, so the simulator cannot label it; use --model."
+        )
+    each_kind = 1 + max(int(task.id.rpartition("-")[2]) for task in tasks)
+    return ALFWorldEnv(f"generated/{rest[1]}", size=rest[0], games=each_kind * len(TASK_TYPES))
 
 
 def _select_kinds(task_types: str | Sequence[str] | None) -> tuple[str, ...]:

@@ -1,0 +1,7 @@
+"""EditAct: judge an agent's turn before it is executed, and replace it if it is noisy."""
+
+from agentgym_roleagent.editing.editor import MODES
+from agentgym_roleagent.editing.middleware import EditActMiddleware
+from agentgym_roleagent.editing.report import EditReport, best_episode
+
+__all__ = ["MODES", "EditActMiddleware", "EditReport", "best_episode"]

@@ -1,0 +1,199 @@
+"""The rules of EditAct, behind both the wrapper and the middleware."""
+
+import dataclasses
+import re
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+
+from agentgym_roleagent._support import check_choice, derive_seed
+from agentgym_roleagent.editing import rules
+from agentgym_roleagent.editing.report import EditReport, worth
+from agentgym_roleagent.llm.meter import metering
+from agentgym_roleagent.roles.decision import DOMAINS, Decision
+from agentgym_roleagent.roles.situation import Situation
+from agentgym_roleagent.types import VERDICTS, Intervention, Response
+
+MODES = ("edit", "observe", "random", "resample", "hint", "reasoning", "action", "best")
+NEED_THE_AGENT = ("resample", "hint", "best")
+
+JudgeFunction: TypeAlias = Callable[[Decision], str | None]
+ReviseFunction: TypeAlias = Callable[[Decision], Response | None]
+Turn = TypeVar("Turn")
+
+_REVISION_TRIES = 3
+_FINISH = re.compile(
+    r"<answer>.*|(?:finish|answer|final_answer|submit)\s*(?:[(\[].*)?", re.IGNORECASE | re.DOTALL
+)
+_LOCK = threading.Lock()
+
+
+class Entrance(Protocol[Turn]):
+    """One turn of one agent, in whatever form that agent writes turns."""
+
+    situation: Situation
+    tools: str
+    previous_revision: str | None
+
+    def read(self, turn: Turn) -> list[Response]:
+        """Each action of a turn, with the turn's reasoning. A plain answer has none."""
+
+    def executable(self, command: str) -> str | None:
+        """The command in its usual spelling, or None if it cannot be executed."""
+
+    def write(self, proposed: Turn, reasoning: str, command: str | None) -> Turn:
+        """A turn in the form of `proposed`. With no command, it keeps the proposed actions."""
+
+    def ask_agent(self, hint: str) -> Turn: ...
+
+    def as_text(self, turn: Turn) -> str: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Result(Generic[Turn]):
+    turn: Turn
+    intervention: Intervention
+    revision: str | None
+    """The reviser's command, if it was used."""
+
+
+class Editor:
+    def __init__(
+        self,
+        judge: JudgeFunction | None,
+        reviser: ReviseFunction | None,
+        *,
+        domain: str,
+        mode: str,
+        rate: float | None,
+        samples: int,
+    ) -> None:
+        check_choice("mode", mode, MODES)
+        check_choice("domain", domain, DOMAINS)
+        for name, role in (("judge", judge), ("reviser", reviser)):
+            if role is not None and not callable(role):
+                raise TypeError(f"{name} must be callable, as roles.{name.title()}(chat_model) is.")
+        if (mode == "random") != (rate is not None) or not 0 <= (rate or 0) <= 1:
+            raise ValueError(
+                f"The random mode, and no other, needs a rate in [0, 1]; got {rate!r}."
+            )
+        if samples < 1:
+            raise ValueError(f"samples must be at least 1; got {samples!r}.")
+        self._judge, self._reviser = judge or rules.judge, reviser or rules.revise
+        self._domain, self._mode, self._rate, self._samples = domain, mode, rate, samples
+        self.report = EditReport()
+
+    def review(self, entrance: Entrance[Turn], proposed: Turn, seed: object) -> Result[Turn]:
+        started = time.perf_counter()
+        with metering() as tokens:
+            verdict, outcome, turn, revision = self._decide(entrance, proposed, seed)
+        before, after = entrance.as_text(proposed), entrance.as_text(turn)
+        if outcome == "edited" and before == after:
+            outcome, turn, revision = "kept", proposed, None
+        intervention = Intervention(verdict, before, after, outcome, sum(tokens))
+        with _LOCK:
+            self.report.add(intervention, time.perf_counter() - started)
+        return Result(turn, intervention, revision)
+
+    def _decide(
+        self, entrance: Entrance[Turn], proposed: Turn, seed: object
+    ) -> tuple[str | None, str, Turn, str | None]:
+        actions = entrance.read(proposed)
+        if _finishes(actions):
+            return None, "not_judged", proposed, None
+        verdict = None
+        if self._rate is not None:
+            if derive_seed(seed, entrance.situation, actions) / 2**63 >= self._rate:
+                return None, "kept", proposed, None
+        else:
+            verdict = self._verdict(entrance, actions)
+            if verdict is None:
+                return None, "judge_failed", proposed, None
+            if self._mode == "best":
+                return verdict, "edited", self._best(entrance, proposed, verdict), None
+            if verdict != "noisy" or self._mode == "observe":
+                return verdict, "kept", proposed, None
+        if self._mode == "resample":
+            return verdict, "edited", entrance.ask_agent(""), None
+
+        revision = self._revision(entrance, actions)
+        if revision is None:
+            return verdict, "revision_failed", proposed, None
+        if self._mode == "hint":
+            hint = f"Hint: {revision.reasoning} Consider this action: {revision.command}"
+            return verdict, "edited", entrance.ask_agent(hint), None
+        if self._mode == "reasoning":
+            return verdict, "edited", entrance.write(proposed, revision.reasoning, None), None
+        if revision.command == entrance.previous_revision:
+            return verdict, "revision_repeated", proposed, None
+        reasoning = actions[0].reasoning if self._mode == "action" else revision.reasoning
+        turn = entrance.write(proposed, reasoning, revision.command)
+        return verdict, "edited", turn, revision.command
+
+    def _decision(self, entrance: Entrance[Any], action: Response) -> Decision:
+        return Decision(entrance.situation, action, self._domain, entrance.tools)
+
+    def _verdict(self, entrance: Entrance[Any], actions: list[Response]) -> str | None:
+        """One noisy call makes the turn noisy. Otherwise it is as good as its best call."""
+        verdicts = [
+            self._judge_one(self._decision(entrance, action))
+            for action in actions
+            if not _finishes([action])
+        ]
+        if "noisy" in verdicts:
+            return "noisy"
+        return None if None in verdicts else max(verdicts, key=worth)
+
+    def _judge_one(self, decision: Decision) -> str | None:
+        try:
+            verdict = self._judge(decision)
+        except Exception as error:
+            _warn(f"The judge failed ({type(error).__name__}: {error})")
+            return None
+        if verdict not in VERDICTS:
+            _warn("The judge gave no verdict")
+            return None
+        return verdict
+
+    def _best(self, entrance: Entrance[Turn], best: Turn, verdict: str | None) -> Turn:
+        """Step-level Best@N. The earliest of equals wins, so nothing can beat a critical turn."""
+        for _ in range(self._samples - 1):
+            if verdict == "critical":
+                break
+            other = entrance.ask_agent("")
+            actions = entrance.read(other)
+            its = None if _finishes(actions) else self._verdict(entrance, actions)
+            if worth(its) > worth(verdict):
+                best, verdict = other, its
+        return best
+
+    def _revision(self, entrance: Entrance[Any], actions: list[Response]) -> Response | None:
+        whole = dataclasses.replace(actions[0], command="\n".join(each.command for each in actions))
+        revision = None
+        for _ in range(_REVISION_TRIES):
+            try:
+                revision = self._reviser(self._decision(entrance, whole))
+            except Exception as error:
+                _warn(f"The reviser failed ({type(error).__name__}: {error})")
+                return None
+            if revision is not None:
+                break
+        if not isinstance(revision, Response | None):
+            raise TypeError(f"The reviser must return a Response or None; got {revision!r:.80}.")
+        if revision and revision.format_ok and (command := entrance.executable(revision.command)):
+            revision = Response(revision.reasoning, command)
+            if not (self._domain == "search" and _finishes([revision])):
+                return revision
+        _warn("The reviser gave no action that may be executed")
+        return None
+
+
+def _finishes(actions: list[Response]) -> bool:
+    return all(_FINISH.fullmatch(action.command) for action in actions)
+
+
+def _warn(problem: str) -> None:
+    warnings.warn(f"{problem}, so the agent's proposal stands.", stacklevel=1)

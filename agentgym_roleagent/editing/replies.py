@@ -1,0 +1,42 @@
+"""Reads a turn that is written as text, and writes another in the same form."""
+
+import re
+
+from agentgym_roleagent.response import parse_response
+from agentgym_roleagent.roles import quoting
+from agentgym_roleagent.types import Response, Step
+
+_ACTION_TAG = re.compile(r"<action>", re.IGNORECASE)
+_REACT = re.compile(r"^\W*action(?: \d+)?\W*:", re.IGNORECASE | re.MULTILINE)
+_OTHER_TAG = re.compile(r"</think>|</search>|</answer>", re.IGNORECASE)
+
+
+def is_marked_up(text: str) -> bool:
+    """Whether the text says which part of it is the action."""
+    return any(form.search(text) for form in (_ACTION_TAG, _REACT, _OTHER_TAG))
+
+
+def in_form_of(proposed: str, reasoning: str, command: str) -> str:
+    """A whole reply. Tags are the fall-back, where the proposal's form would be misread."""
+    reasoning = quoting.defang(reasoning).replace("<predict>", "")
+    thought = f"<think>{reasoning}</think>" if reasoning else ""
+    tagged = f"{thought}<action>{command}</action>"
+    if _ACTION_TAG.search(proposed) or not is_marked_up(proposed):
+        return tagged
+    reply = thought + command
+    if _REACT.search(proposed):
+        reply = (f"Thought: {reasoning}\n" if reasoning else "") + f"Action: {command}"
+    return reply if parse_response(reply).command == command else tagged
+
+
+def read_reply(text: str) -> Response:
+    """Predictions are no part of what is judged."""
+    response = parse_response(text)
+    return Response(response.reasoning, response.command, (), response.format_ok)
+
+
+def proposal_of(step: Step) -> Response:
+    """What the agent itself wanted to do at a recorded step."""
+    if step.edited and step.intervention:
+        return read_reply(step.intervention.proposed)
+    return Response(step.response.reasoning, step.response.command, (), step.response.format_ok)

@@ -1,0 +1,83 @@
+"""What editing did, and what it cost."""
+
+import collections
+import dataclasses
+import statistics
+from collections.abc import Sequence
+from typing import Any, Self
+
+from agentgym_roleagent.types import VERDICTS, Episode, Intervention
+
+_WORTH = {"critical": 1.0, "exploratory": 0.5, None: 0.25, "noisy": 0.0}
+
+
+@dataclasses.dataclass
+class EditReport:
+    """Totals over the turns seen. `seconds` and `tokens` are what editing added to the agent's."""
+
+    verdicts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    outcomes: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    tokens: int = 0
+    seconds: float = 0.0
+
+    @property
+    def turns(self) -> int:
+        return self.outcomes.total()
+
+    @property
+    def edit_rate(self) -> float:
+        return self.outcomes["edited"] / max(self.turns, 1)
+
+    def add(self, intervention: Intervention, seconds: float = 0.0) -> None:
+        self.verdicts.update([intervention.verdict] if intervention.verdict else [])
+        self.outcomes[intervention.outcome] += 1
+        self.tokens += intervention.tokens
+        self.seconds += seconds
+
+    @classmethod
+    def of(cls, episodes: Sequence[Episode], seconds: float = 0.0) -> Self:
+        report = cls(seconds=seconds)
+        for episode in episodes:
+            for step in episode.steps:
+                if step.intervention:
+                    report.add(step.intervention)
+        return report
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "turns": self.turns,
+            "edit_rate": self.edit_rate,
+            "verdicts": {verdict: self.verdicts[verdict] for verdict in VERDICTS},
+            "outcomes": dict(sorted(self.outcomes.items())),
+            "tokens": self.tokens,
+            "seconds": self.seconds,
+        }
+
+    def __str__(self) -> str:
+        turns, outcomes = max(self.turns, 1), self.outcomes
+        mix = ", ".join(f"{self.verdicts[each] / turns:.0%} {each}" for each in VERDICTS)
+        return (
+            f"{self.turns} turns: {mix}; {self.edit_rate:.1%} edited. The judge failed on "
+            f"{outcomes['judge_failed']} and the revision on {outcomes['revision_failed']}. "
+            f"Added to each turn: {self.tokens / turns:.0f} tokens, "
+            f"{1000 * self.seconds / turns:.0f} ms."
+        )
+
+
+def worth(verdict: str | None) -> float:
+    return _WORTH[verdict]
+
+
+def best_episode(episodes: Sequence[Episode]) -> Episode:
+    """Episode-level Best@N: the one whose steps the judge liked best. Rewards play no part.
+
+    The episodes must have been recorded around `EditAct`, as a rule with `mode="observe"`.
+    """
+
+    def merit(episode: Episode) -> float:
+        judged = [step.intervention for step in episode.steps if step.intervention]
+        if not judged:
+            raise ValueError("These episodes hold no verdicts; record them around EditAct.")
+        return statistics.fmean(worth(each.verdict) for each in judged)
+
+    return max(episodes, key=merit)

@@ -1,0 +1,77 @@
+"""The judge and the reviser that need no model. They go by repetition and by the task's words."""
+
+import dataclasses
+import re
+
+from agentgym_roleagent.curriculum.retrieval import words
+from agentgym_roleagent.curriculum.rules import PLACE, TAKE
+from agentgym_roleagent.roles.decision import Decision
+from agentgym_roleagent.roles.situation import Situation
+from agentgym_roleagent.types import Response
+
+_LOOKING = re.compile(
+    r"<?(?:go|open|close|look|examine|inventory|help|search|read|view|list|find|fetch|get|web)"
+    r"(?![a-z])|(?:\w+\(\{\"\w+\": \")?(?:ls|cat|head|tail|grep|find|pwd|wc)\b[^>]*\Z"
+)
+_IDLE = ("look", "inventory", "help", "examine", "close")
+
+
+def judge(decision: Decision) -> str:
+    situation, command = decision.situation, decision.proposal.command
+    admissible = situation.admissible_actions
+    if not command or (admissible and command not in admissible) or _repeats(situation, command):
+        return "noisy"
+    if decision.domain == "household" and (verdict := _in_a_house(situation, command)):
+        return verdict
+    return "exploratory" if _LOOKING.match(command.lower()) else "critical"
+
+
+def revise(decision: Decision) -> Response:
+    """The admissible action that `judge` likes best, and then that has most of the task's words."""
+    asked, ranked = {*words(decision.situation.task)}, []
+    for command in decision.situation.admissible_actions:
+        verdict = judge(dataclasses.replace(decision, proposal=Response(command=command)))
+        if verdict != "noisy" and command != decision.proposal.command:
+            opens = command.startswith("open")
+            ranked.append((verdict == "critical", opens, len(asked & {*words(command)}), command))
+    if not ranked:
+        return Response(format_ok=False)
+    critical, *_, command = max(ranked)
+    return Response(
+        "This brings the task closer." if critical else "I have not tried this.", command
+    )
+
+
+def _repeats(situation: Situation, command: str) -> bool:
+    """Whether it was done from this very observation, or is a look with nothing changed since."""
+    if (situation.observation, command) in situation.turns:
+        return True
+    for _, earlier in reversed(situation.turns):
+        if earlier == command:
+            return not command.startswith(("go ", "open "))
+        if earlier.startswith("go ") or not _LOOKING.match(earlier.lower()):
+            return False
+    return False
+
+
+def _in_a_house(situation: Situation, command: str) -> str | None:
+    asked, done = {*words(situation.task)}, [earlier for _, earlier in situation.turns]
+
+    def named(text: str) -> bool:
+        return bool(asked & {*words(text)})
+
+    if taking := TAKE.fullmatch(command):
+        return "critical" if named(taking[1]) else "noisy"
+    if placing := PLACE.fullmatch(command):
+        return "noisy" if named(placing[1]) and not named(placing[2]) else "critical"
+    if command.startswith(_IDLE):
+        return "noisy"
+    handled = [
+        TAKE.fullmatch(each) for each in done if TAKE.fullmatch(each) or PLACE.fullmatch(each)
+    ]
+    holding = handled[-1] if handled else None
+    if command.startswith(("go to ", "open ")):
+        if holding and named(holding[1]) and named(command.split()[-2]):
+            return "critical"
+        return "noisy" if command in done and not holding else "exploratory"
+    return None

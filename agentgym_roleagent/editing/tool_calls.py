@@ -1,0 +1,58 @@
+"""Tool calls as the judge and the reviser see them: `name({"argument": "value"})`."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_CALL = re.compile(r"([\w.-]+)\s*\((.*)\)", re.DOTALL)
+_JSON_TYPES: Mapping[str, type | tuple[type, ...]] = {
+    "string": str,
+    "integer": int,
+    "number": (int, float),
+    "boolean": bool,
+    "array": list,
+    "object": dict,
+}
+
+
+def write_call(name: str, arguments: Any) -> str:
+    return f"{name}({json.dumps(arguments, ensure_ascii=False, sort_keys=True)})"
+
+
+def read_call(command: str) -> tuple[str, dict[str, Any]] | None:
+    """Also reads `{"name": ..., "arguments": ...}`, which many models are trained to write."""
+    try:
+        if found := _CALL.fullmatch(command):
+            name, arguments = found[1], json.loads(found[2].strip() or "{}")
+        else:
+            call = json.loads(command)
+            name, arguments = call["name"], call.get("arguments", {})
+            arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
+    return (name, arguments) if isinstance(name, str) and isinstance(arguments, dict) else None
+
+
+def definitions(tools: Sequence[Mapping[str, Any]]) -> dict[str, Mapping[str, Any]]:
+    functions = [tool.get("function", tool) for tool in tools]
+    return {function["name"]: function for function in functions}
+
+
+def fits(arguments: Mapping[str, Any], definition: Mapping[str, Any]) -> bool:
+    """Checks the arguments' names, top-level types and enums. The rest is up to the tool."""
+    schema = definition.get("parameters") or {}
+    if not {*schema.get("required", ())} <= {*arguments}:
+        return False
+    if "properties" not in schema:
+        return True
+    for name, value in arguments.items():
+        expected = schema["properties"].get(name)
+        if expected is None:
+            if not schema.get("additionalProperties"):
+                return False
+        elif value not in expected.get("enum", [value]) or not isinstance(
+            value, _JSON_TYPES.get(str(expected.get("type")), object)
+        ):
+            return False
+    return True

@@ -1,0 +1,94 @@
+"""An evaluation's settings. docs/evaluation.md describes each one."""
+
+import tomllib
+import warnings
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from agentgym_roleagent._storage import reading
+from agentgym_roleagent._support import check_choice
+from agentgym_roleagent.editing import MODES
+from agentgym_roleagent.envs.alfworld import dataset
+from agentgym_roleagent.envs.making import DEFAULT_ID
+from agentgym_roleagent.llm.openai_chat import check_base_url
+from agentgym_roleagent.roles.actor import STYLES
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    agent: str
+    env: dict[str, object]
+    base_url: str | None = None
+    tasks: int | None = None
+    seed: int = 0
+    style: str = "think"
+    history: int = 2
+    temperature: float = 0.0
+    max_new_tokens: int = 512
+    restrict_actions: bool = False
+    inline_horizon: int | None = None
+    """For a model that was trained to predict inline: its WIA horizon, or 0 for the default."""
+    judge: str | None = None
+    judge_url: str | None = None
+    mode: str = "edit"
+    rate: float | None = None
+    samples: int = 3
+    best_of: int = 1
+    judge_off: bool = True
+
+    def __post_init__(self) -> None:
+        check_choice("The style", self.style, STYLES)
+        check_choice("The mode", self.mode, MODES)
+        for url in filter(None, (self.base_url, self.judge_url)):
+            check_base_url(url)
+        if self.judge is None and (self.mode != "edit" or self.best_of > 1 or self.judge_url):
+            raise ValueError("--mode, --best-of and --judge-url need a --judge.")
+        if self.restrict_actions and (self.base_url or self.style == "think"):
+            raise ValueError(
+                "--restrict-actions needs a local model, and a style other than think."
+            )
+        asks_again = self.best_of > 1 or self.mode in ("resample", "best")
+        if asks_again and not self.temperature and self.agent != "random":
+            warnings.warn("At temperature 0, asking again gives the same answer.", stacklevel=1)
+
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        if self.judge is None:
+            return ("judge-off",)
+        return ("judge-off", "judge-on") if self.judge_off else ("judge-on",)
+
+
+def resolve(agent: str, env: dict[str, Any], **given: Any) -> Settings:
+    """What is not given comes from the training run that `agent` names, or else the defaults."""
+    given = {name: value for name, value in given.items() if value is not None}
+    if given.get("best_of", 1) > 1:
+        given.setdefault("mode", "observe")
+    config = Path(agent, "config.toml")
+    if "base_url" in given or not config.is_file():
+        return Settings(agent, _held_out(env), **given)
+    with reading(config, "a run's config"):
+        run = tomllib.loads(config.read_text(encoding="utf-8-sig"))
+        inline = run["wia"]["enabled"] and run["wia"]["mode"] == "inline"
+        trained = {
+            "style": run["prompt"]["style"],
+            "history": run["prompt"]["history"],
+            "temperature": run["eval"]["temperature"],
+            "max_new_tokens": run["rollout"]["max_new_tokens"],
+            "restrict_actions": run["rollout"]["restrict_actions"],
+            "inline_horizon": run["wia"].get("horizon", 0) if inline else None,
+        }
+        arguments = {**run["env"], **run["eval"]["env"]}
+    if env.get("split") in dataset.SPLITS:
+        arguments = {key: value for key, value in arguments.items() if key not in ("size", "games")}
+    settings = Settings(str(Path(agent, "model")), {**arguments, **env}, **{**trained, **given})
+    return replace(settings, temperature=float(settings.temperature))
+
+
+def _held_out(env: dict[str, Any]) -> dict[str, Any]:
+    """ALFWorld's own default is its training split."""
+    if env.get("id", DEFAULT_ID) != DEFAULT_ID or "split" in env:
+        return env
+    installed = "valid_unseen" in dataset.installed_splits(dataset.default_data_dir())
+    official = "data_dir" in env or (installed and not {"size", "games"} & {*env})
+    return {**env, "split": "valid_unseen" if official else "generated/test"}

@@ -1,0 +1,41 @@
+"""Puts a Hugging Face model on a device, ready to sample from."""
+
+from typing import Any
+
+import torch
+
+from agentgym_roleagent.llm import models
+from agentgym_roleagent.llm.causal_lm import CausalLM
+from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
+
+
+def load_sampler(
+    name: str, device: str = "auto", precision: str = "auto", batch_size: int = 128
+) -> TransformersSampler:
+    """A model that is never trained."""
+    module, tokenizer = models.load_pretrained(name)
+    model = place(module.requires_grad_(False), device, precision)
+    return TransformersSampler(model, tokenizer, batch_size=batch_size)
+
+
+def place(module: Any, device: str, precision: str) -> CausalLM:
+    chosen = find_device(device)
+    # Older cards only emulate bfloat16, slowly.
+    fast_bfloat16 = chosen.type == "cuda" and torch.cuda.get_device_capability(chosen)[0] >= 8
+    bfloat16 = precision == "bfloat16" or (precision == "auto" and fast_bfloat16)
+    model = CausalLM(module.to(chosen), bfloat16=bfloat16)
+    model.check_padding()
+    return model
+
+
+def find_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, index = name.partition(":")
+    if name == "cpu":
+        return torch.device(name)
+    if kind != "cuda" or not (index or "0").isdecimal():
+        raise ValueError(f"The device must be auto, cpu, cuda or cuda:N; got {name!r}.")
+    if int(index or 0) >= torch.cuda.device_count():
+        raise ValueError(f"The device is {name!r}, but torch finds no such GPU.")
+    return torch.device(name)

@@ -1,0 +1,185 @@
+"""A client for any server that speaks OpenAI's chat completions API."""
+
+import contextlib
+import email.utils
+import json
+import os
+import random
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from agentgym_roleagent.llm.interfaces import Messages, Reply
+from agentgym_roleagent.llm.messages import reasoning_of, text_of, tool_calls_of
+
+_WORTH_RETRYING = {408, 409, 425, 429}
+_FIRST_WAIT, _LONGEST_BACKOFF, _LONGEST_RETRY_AFTER = 0.5, 30.0, 300.0
+_LOOPBACK = {"localhost", "127.0.0.1", "::1"}
+
+
+class ChatError(OSError):
+    """The server gave no usable answer."""
+
+
+class _PassingError(ChatError):
+    def __init__(self, cause: str, retry_after: float = 0.0) -> None:
+        super().__init__(cause)
+        self.retry_after = retry_after
+
+
+def check_base_url(base_url: str) -> None:
+    """The address is not quoted, since a mistaken one may hold a key."""
+    parts = urlsplit(base_url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("The server's address must look like http://127.0.0.1:8000/v1.")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError(
+            "The server's address cannot hold a login or a query, because addresses are logged. "
+            "Put a key in OPENAI_API_KEY."
+        )
+
+
+class OpenAIChat:
+    """A `ChatModel` on a server. Threads may share one.
+
+    Args:
+        base_url: What comes before `/chat/completions`. Redirects are not followed.
+        api_key: The default is `$OPENAI_API_KEY`; "" sends none.
+        temperature, max_tokens: None leaves them to the server.
+        concurrency: The most requests in flight, over all threads.
+        timeout: Seconds to wait for the server, in each try.
+        retries: Further tries after a time-out, a lost connection, an unreadable answer, or a
+            status of 408, 409, 425, 429 or 5xx. The waits double, and honour `Retry-After`.
+        extra_body: More fields for each request.
+    """
+
+    def __init__(
+        self,
+        base_url: str,
+        model: str,
+        *,
+        api_key: str | None = None,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
+        concurrency: int = 8,
+        timeout: float = 120.0,
+        retries: int = 4,
+        extra_body: Mapping[str, Any] | None = None,
+    ) -> None:
+        # Imported here, since it would double the time to import the package.
+        import httpx
+
+        check_base_url(base_url)
+        if concurrency < 1 or retries < 0 or not timeout > 0:
+            raise ValueError(
+                "concurrency and timeout must be positive, and retries at least 0; got "
+                f"{concurrency!r}, {timeout!r} and {retries!r}."
+            )
+        self._key = (os.environ.get("OPENAI_API_KEY", "") if api_key is None else api_key).strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise ValueError("The API key holds a character that a header cannot carry.")
+        self._url = base_url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+        decoding = {"temperature": temperature, "max_tokens": max_tokens}
+        self._body = {"model": model, **{k: v for k, v in decoding.items() if v is not None}}
+        self._body.update(extra_body or {})
+        self._concurrency, self._retries = concurrency, retries
+        self._slots = threading.BoundedSemaphore(concurrency)
+        self._client = httpx.Client(
+            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
+            timeout=timeout,
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=concurrency),
+            trust_env=urlsplit(base_url).hostname not in _LOOPBACK,
+        )
+
+    def chat(self, conversations: Sequence[Messages]) -> list[Reply]:
+        """Reply to each, in order. Raises `ChatError` if any cannot be had.
+
+        Separate reasoning comes first, in `<think>` tags, and each tool call last, as JSON in
+        `<tool_call>` tags.
+        """
+        if len(conversations) < 2:
+            return [self._reply(messages) for messages in conversations]
+        pool = ThreadPoolExecutor(self._concurrency)
+        try:
+            return list(pool.map(self._reply, conversations))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def __repr__(self) -> str:
+        return f"OpenAIChat({self._url!r}, {self._body['model']!r})"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def _reply(self, messages: Messages) -> Reply:
+        body = json.dumps({**self._body, "messages": [dict(each) for each in messages]})
+        tries = 0
+        while True:
+            tries += 1
+            try:
+                with self._slots:
+                    return self._post(body)
+            except _PassingError as error:
+                if tries > self._retries or error.retry_after > _LONGEST_RETRY_AFTER:
+                    raise ChatError(f"{error} (tries: {tries})") from None
+                backoff = min(_FIRST_WAIT * 2 ** (tries - 1), _LONGEST_BACKOFF)
+                time.sleep(max(error.retry_after, backoff * random.uniform(0.75, 1)))
+
+    def _post(self, body: str) -> Reply:
+        import httpx
+
+        try:
+            answer = self._client.post(
+                self._url, content=body, headers={"Content-Type": "application/json"}
+            )
+        except httpx.RequestError as error:
+            cause = self._quoted(f"{type(error).__name__}: {error}")
+            raise _PassingError(f"No answer from {self._url}: {cause}") from None
+        if not answer.is_success:
+            cause = f"{self._url} answered {answer.status_code}: {self._quoted(answer.text)}"
+            if answer.status_code in _WORTH_RETRYING or answer.is_server_error:
+                raise _PassingError(cause, _seconds(answer.headers.get("Retry-After", "")))
+            raise ChatError(cause)
+        try:
+            return _read(answer.json())
+        except (ValueError, LookupError, TypeError, AttributeError):
+            cause = self._quoted(answer.text)
+            raise _PassingError(f"{self._url} sent no chat completion: {cause}") from None
+
+    def _quoted(self, text: str) -> str:
+        """Servers echo a wrong key in their errors."""
+        if self._key:
+            text = text.replace(self._key, "[key]").replace(self._key.replace("/", r"\/"), "[key]")
+        return repr(text[:300])
+
+
+def _read(answer: Mapping[str, Any]) -> Reply:
+    choice, usage = answer["choices"][0], answer.get("usage") or {}
+    message = choice["message"]
+    reasoning = reasoning_of(message)
+    parts = [f"<think>{reasoning.replace('</think>', '')}</think>" if reasoning else ""]
+    parts.append(text_of(message))
+    for name, arguments in tool_calls_of(message):
+        call = json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)
+        parts.append(f"<tool_call>{call}</tool_call>")
+    return Reply(
+        "".join(parts),
+        cut_off=choice.get("finish_reason") == "length",
+        prompt_tokens=int(usage.get("prompt_tokens") or 0),
+        reply_tokens=int(usage.get("completion_tokens") or 0),
+    )
+
+
+def _seconds(retry_after: str) -> float:
+    """The header holds either a number of seconds or a date."""
+    with contextlib.suppress(ValueError):
+        return max(0.0, float(retry_after))
+    with contextlib.suppress(ValueError):
+        return max(0.0, email.utils.parsedate_to_datetime(retry_after).timestamp() - time.time())
+    return 0.0

@@ -1,0 +1,90 @@
+"""A run's evaluations on held-out tasks: with the judge off, and with it on if there is one."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from agentgym_roleagent._support import derive_seed
+from agentgym_roleagent.display import Display
+from agentgym_roleagent.judging.world_model import WorldModel
+from agentgym_roleagent.llm.batcher import Batcher
+from agentgym_roleagent.rollout.collector import Collector
+from agentgym_roleagent.trainers import metrics
+from agentgym_roleagent.trainers.config import Config
+from agentgym_roleagent.trainers.environments import make_stack
+from agentgym_roleagent.trainers.policy import Policy
+from agentgym_roleagent.trainers.run_folder import RunFolder
+from agentgym_roleagent.types import Episode, Task
+
+# Each stage names its files of episodes, and has a suffix for its keys in the logs.
+_SUFFIXES = {"eval": "", "judged": "_judged"}
+
+
+class Evaluator:
+    def __init__(
+        self,
+        config: Config,
+        tasks: Sequence[Task],
+        policy: Policy,
+        judge: WorldModel | None,
+        folder: RunFolder,
+        display: Display,
+    ) -> None:
+        self._tasks, self._policy, self._folder, self._display = tasks, policy, folder, display
+        self._seed = derive_seed(config.seed, "evaluation")
+
+        def collector(judge: WorldModel | None) -> Collector:
+            return Collector(
+                lambda _: make_stack(config, held_out=True, judge=judge),
+                policy.sampler,
+                dataclasses.replace(policy.decoding, temperature=config.eval.temperature),
+                slots=min(len(tasks), config.rollout.batch_size),
+            )
+
+        self._collectors = {"eval": collector(None)} | (
+            {"judged": collector(judge)} if judge else {}
+        )
+
+    def evaluate(self, iteration: int) -> dict[str, float]:
+        """Play each task once, with the same seeds every time, unless that is on file."""
+        return {
+            f"eval_success{_SUFFIXES[stage]}": metrics.success_rate(
+                self._folder.recorded(stage, iteration) or self._play(stage, iteration)
+            )
+            for stage in self._collectors
+        }
+
+    def check_on_file(self, iteration: int) -> None:
+        for stage in self._collectors:
+            if not self._folder.recorded(stage, iteration):
+                raise ValueError(
+                    f"Cannot resume: {self._folder.path} has lost episodes/{stage}-{iteration:05}"
+                    ".jsonl, which the summary needs."
+                )
+
+    def summary(self, last_iteration: int) -> dict[str, Any]:
+        summary: dict[str, Any] = {"eval_episodes": len(self._tasks)}
+        for stage in self._collectors:
+            for when, iteration in (("before", 0), ("after", last_iteration)):
+                key = f"success_{when}{_SUFFIXES[stage]}"
+                episodes = self._folder.recorded(stage, iteration)
+                summary[key] = metrics.success_rate(episodes)
+                summary[f"{key}_by_kind"] = metrics.success_by_kind(episodes)
+        return summary
+
+    def close(self) -> None:
+        for collector in self._collectors.values():
+            collector.close()
+
+    def _play(self, stage: str, iteration: int) -> list[Episode]:
+        batcher = Batcher(self._policy.sampler)
+        with self._display.bar("Evaluation", len(self._tasks)) as advance:
+            groups = self._collectors[stage].collect(batcher, self._tasks, 1, self._seed, advance)
+        episodes = [group.episodes[0] for group in groups]
+        self._folder.record(stage, iteration, episodes)
+        self._display.say(
+            f"Success after {iteration} iterations{', judge on' if stage == 'judged' else ''}: "
+            f"{metrics.success_rate(episodes):.1%} of {len(episodes)} tasks in "
+            f"{episodes[0].task_set}."
+        )
+        return episodes
