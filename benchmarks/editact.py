@@ -138,10 +138,11 @@ def main() -> None:
             each["prompt_tokens"] + each["reply_tokens"] + edit["tokens"] / each["tasks"]
             for each, edit in zip(played, edits, strict=True)
         ]
+        by_seed = ", ".join(f"{100 * row.mean():.1f}" for row in table)
         rows.append(
             [
                 name,
-                f"{100 * table.mean():.1f} ({', '.join(f'{100 * row.mean():.1f}' for row in table)})",
+                f"{100 * table.mean():.1f} ({by_seed})",
                 *(points(gain.mean, gain.margin, "+") if gain.mean else "" for gain in gains),
                 f"{np.mean([each['edit_rate'] for each in edits]):.0%}",
                 f"{np.mean(tokens):,.0f}",
