@@ -1,9 +1,15 @@
 """Small helpers that several layers share."""
 
+import collections
 import difflib
 import hashlib
 import importlib.util
-from collections.abc import Collection, Iterable
+import threading
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import TypeVar
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
 
 
 def digest(*parts: object) -> str:
@@ -37,3 +43,33 @@ def require_extra(extra: str, *modules: str) -> None:
             f"This needs the {extra!r} extra ({', '.join(missing)} not found). "
             f'In a clone of agentgym-roleagent, run: pip install ".[{extra}]"'
         )
+
+
+def map_in_threads(function: Callable[[_T], _R], items: Sequence[_T], count: int) -> list[_R]:
+    """Unlike a `ThreadPoolExecutor`'s, these threads cannot hold up the exit after Ctrl-C."""
+    if len(items) < 2:
+        return list(map(function, items))
+    left, results, errors = collections.deque(enumerate(items)), {}, list[Exception]()
+
+    def work() -> None:
+        while not errors:
+            try:
+                place, item = left.popleft()
+            except IndexError:
+                return
+            try:
+                results[place] = function(item)
+            except Exception as error:
+                errors.append(error)
+
+    threads = [threading.Thread(target=work, daemon=True) for _ in range(min(count, len(items)))]
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    finally:
+        left.clear()
+    if errors:
+        raise errors[0]
+    return [results[place] for place in range(len(items))]

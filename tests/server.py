@@ -18,11 +18,22 @@ def tool_call(name, **arguments):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.requests.append({**request, "path": self.path, "headers": dict(self.headers)})
+        self.server.requests.append(
+            {
+                **request,
+                "path": self.path,
+                "client": self.client_address,
+                "headers": dict(self.headers),
+            }
+        )
         answer = self.server.answer(request)
         if answer is None:
+            self.close_connection = True
             return
         answer = completion(answer) if isinstance(answer, str) else answer
         status, body, headers = answer if isinstance(answer, tuple) else (200, answer, {})
@@ -41,6 +52,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 class _Server(ThreadingHTTPServer):
     request_queue_size = 64
+    block_on_close = False
 
 
 @contextlib.contextmanager

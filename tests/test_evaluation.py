@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from helpers import generated, play_expert, roleagent
-from server import completion
+from server import completion, serving
 
 from agentgym_roleagent.episodes import read_episodes
 from agentgym_roleagent.report.intervals import wilson
@@ -116,6 +116,34 @@ def test_a_server_that_is_down_stops_the_evaluation(server, tmp_path):
     assert "who are you?" in output and len(server.requests) == 16
 
 
+def test_requests_that_are_refused_one_by_one_do_not_stop_it(server, tmp_path):
+    server.answer = lambda asked: (400, "too long", {})
+    roleagent(*served(server, "--out", tmp_path), code=1)
+    assert summary(tmp_path)["conditions"]["judge-off"]["errors"] == 24
+
+
+def test_a_judges_server_has_its_own_key_and_its_errors_are_played_again(
+    server, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("OPENAI_API_KEY", "agents")
+    monkeypatch.setenv("OTHER", "judges")
+    server.answer = lambda asked: "look"
+    with serving() as judge:
+        judge.answer = lambda asked: (503, "down", {})
+        judged = served(
+            server, "--tasks", 2, "--judge", "j", "--judge-url", judge.url, "--out", tmp_path
+        )
+        roleagent(*judged, code=1)
+        assert summary(tmp_path)["conditions"]["judge-on"]["errors"] == len(judge.requests) == 2
+        roleagent(
+            "eval", "--out", tmp_path, "--resume", "--judge-key", "OTHER", "--retries", 0, code=1
+        )
+        judge.answer = lambda asked: "critical"
+        roleagent("eval", "--out", tmp_path, "--resume")
+    keys = [each["headers"].get("Authorization") for each in judge.requests]
+    assert keys == [None] * 2 + ["Bearer judges"] * 6 and "gain" in summary(tmp_path)
+
+
 def test_a_cut_off_command_is_not_executed(server, tmp_path):
     server.answer = lambda asked: completion("look", "length")
     assert "were cut off" in roleagent(*served(server, "--tasks", 1, "--out", tmp_path))
@@ -158,6 +186,8 @@ def test_an_interrupted_evaluation_resumes(server, tmp_path, number):
         ("random --mode best", "need a --judge"),
         ("random --judge rules --mode random", "needs a rate"),
         ("m --base-url http://a:b@127.0.0.1", "cannot hold a login"),
+        ("random --judge rules --mode reasoning", "hold only commands"),
+        ("random --judge rules --judge-key UNSET", "variable that is set"),
         ("random --resume", "no evaluation to resume"),
     ],
 )

@@ -1,11 +1,15 @@
 """Files written by each released format version must keep opening. Never edit the samples."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
+from helpers import ROOT, roleagent
 
 from agentgym_roleagent.episodes import append_episodes, read_episodes
+from agentgym_roleagent.judging.examples import read_examples, write_examples
+from agentgym_roleagent.report.runs import read_run
 
 RUN = Path(__file__).parent / "formats/run-v1"
 
@@ -32,3 +36,65 @@ def test_a_v1_config_still_runs_and_no_logged_key_is_gone(tmp_path, monkeypatch)
     for name in ("metrics.jsonl", "summary.json"):
         then, now = (json.loads((folder / name).read_text()) for folder in (RUN, tmp_path))
         assert then["version"] == 1 and then.keys() <= now.keys()
+
+
+@pytest.fixture
+def samples(tmp_path, monkeypatch):
+    """A copy to work in. The samples name each other by relative paths."""
+    monkeypatch.chdir(shutil.copytree(RUN.parent, tmp_path / "formats"))
+    monkeypatch.syspath_prepend(ROOT / "envs")
+
+
+@pytest.mark.filterwarnings("ignore:.*proposal stands")
+def test_a_v1_checkpoint_resumes(samples):
+    tensors = pytest.importorskip("safetensors.torch")
+    run = Path("checkpointed-run-v1")
+    first = json.loads((run / "metrics.jsonl").read_text())
+    steps_before = tensors.load_file(run / "checkpoints/00001/optimizer.safetensors")[
+        "model.norm.weight:step"
+    ]
+    roleagent("train", "iterations=2", "--out", run, "--resume")
+    rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    assert rows[0] == first and rows[1].keys() >= first.keys()
+    steps = tensors.load_file(run / "checkpoints/00002/optimizer.safetensors")[
+        "model.norm.weight:step"
+    ]
+    assert steps == steps_before + rows[1]["updates"] and steps_before > 0
+    counts = json.loads((run / "checkpoints/00002/curriculum.json").read_text())["counts"]
+    assert (
+        counts["analyses"]
+        == first["aiw_analyses"] + rows[1]["aiw_analyses"]
+        > rows[1]["aiw_analyses"]
+    )
+
+
+def test_v1_runs_can_be_compared(samples):
+    run = read_run(Path("checkpointed-run-v1"))
+    assert [*run.outcomes] == [0, 4] and run.finished and run.method_seconds > 0
+
+
+def test_a_v1_evaluation_resumes_with_nothing_left_to_do(samples):
+    files = [Path("evaluation-v1", name) for name in ("summary.json", "episodes/judge-on.jsonl")]
+    before = [path.read_text() for path in files]
+    roleagent("eval", "--out", "evaluation-v1", "--resume")
+    assert [path.read_text() for path in files] == before
+    assert any(step.edited for episode in read_episodes(files[1]) for step in episode.steps)
+
+
+def test_v1_examples_and_a_v1_judge_open_whole(samples):
+    examples = read_examples(Path("examples-v1.jsonl"))
+    write_examples(Path("copy.jsonl"), examples)
+    assert Path("copy.jsonl").read_text() == Path("examples-v1.jsonl").read_text()
+    pytest.importorskip("torch")
+    with pytest.warns(UserWarning, match="trained on 1 of these tasks"):
+        output = roleagent(
+            "judge",
+            "eval",
+            "examples-v1.jsonl",
+            "--judge",
+            "judge-v1",
+            "--max-new-tokens",
+            2,
+            "--json",
+        )
+    assert json.loads(output)["judge"]["examples"] == len(examples)

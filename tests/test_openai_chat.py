@@ -12,8 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
+import gymnasium
 import pytest
-from helpers import generated, roleagent
+from helpers import ALFWORLD, generated, roleagent
 from server import completion, tool_call
 
 from agentgym_roleagent import roles
@@ -94,6 +95,24 @@ def test_a_refusal_is_not_retried_or_followed_and_never_shows_the_key(server, st
         chat.chat([HELLO])
     assert len(server.requests) == 1
     assert "secret" not in "".join(traceback.format_exception(caught.value)) + repr(chat)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_each_process_has_its_own_connection(server, context):
+    server.answer, chat = lambda request: "critical", OpenAIChat(server.url, "m")
+    chat.chat([HELLO])
+    envs = gymnasium.vector.AsyncVectorEnv(
+        [lambda: EditAct(gymnasium.make(ALFWORLD, split="generated/test"), roles.Judge(chat))] * 2,
+        context=context,
+    )
+    envs.reset(seed=0)
+    assert [each.verdict for each in envs.step(("look", "look"))[4]["intervention"]] == [
+        "critical"
+    ] * 2
+    envs.close()
+    chat.chat([HELLO])
+    assert len({each["client"] for each in server.requests}) == 3
 
 
 def test_a_time_out(server, waits):

@@ -19,13 +19,13 @@ PUBLIC = {
         " capacity",
     },
     "editing": {
-        "EditActMiddleware": "judge reviser * domain mode rate samples agent",
+        "EditActMiddleware": "judge reviser * domain mode rate samples agent finish",
         "EditReport": "verdicts outcomes tokens seconds",
         "MODES": None,
         "best_episode": "episodes",
     },
     "wrappers": {
-        "EditAct": "env judge reviser * domain mode rate samples agent",
+        "EditAct": "env judge reviser * domain mode rate samples agent finish",
         "AgentInWorld": "env curriculum * tasks learn",
         "ParseReply": "env",
         "PredictionBonus": "env horizon gamma * weight similarity",
@@ -49,7 +49,7 @@ PUBLIC = {
         "ChatModel": None,
         "OpenAIChat": "base_url model * api_key temperature max_tokens concurrency timeout retries"
         " extra_body",
-        "Reply": "text * cut_off prompt_tokens reply_tokens",
+        "Reply": "text * cut_off prompt_tokens reply_tokens reasoning",
     },
     "response": {"parse_response": "reply * cut_off"},
     "episodes": {"append_episodes": "path episodes", "read_episodes": "path"},

@@ -6,6 +6,7 @@ python wrappers/editact_smolagents.py http://127.0.0.1:8000/v1 MODEL
 The model acts, judges and revises. The terminal has no shell, and stays in a temporary folder.
 """
 
+import contextlib
 import os
 import shlex
 import subprocess
@@ -63,6 +64,10 @@ class Edited(smolagents.Model):
 
     def generate(self, messages: list[Any], **options: Any) -> smolagents.ChatMessage:
         proposal = self.model.generate(messages, **options)
+        if not proposal.tool_calls:
+            # smolagents would find a call in the text, so the judge must see that too.
+            with contextlib.suppress(Exception):
+                proposal = self.model.parse_tool_calls(proposal)
         tools = [get_tool_json_schema(tool) for tool in options.get("tools_to_call_from") or ()]
         proposed = proposal.dict()
         turn = self.middleware(self.history(), proposed, tools)

@@ -1,9 +1,10 @@
 """`roleagent eval`."""
 
+import dataclasses
 import shlex
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
@@ -12,7 +13,6 @@ from typer import Argument, Option
 from agentgym_roleagent._settings import read_assignments
 from agentgym_roleagent.cli.errors import plain_errors
 from agentgym_roleagent.display import Display
-from agentgym_roleagent.editing import MODES
 from agentgym_roleagent.evaluation import runner
 from agentgym_roleagent.evaluation.folder import EvaluationFolder
 from agentgym_roleagent.evaluation.settings import resolve
@@ -43,9 +43,14 @@ def evaluate(
     ] = None,
     judge_url: Annotated[str | None, Option(help="The server that has the judge's model.")] = None,
     judge_key: Annotated[
-        str, Option(metavar="VARIABLE", help="The environment variable with that server's key.")
-    ] = "OPENAI_API_KEY",
-    mode: Annotated[str | None, Option(help=f"One of {', '.join(MODES)}.")] = None,
+        str | None, Option(metavar="VARIABLE", help="The environment variable with its key.")
+    ] = None,
+    judge_tokens: Annotated[
+        int | None, Option(min=1, help="For its replies. Default: 512.")
+    ] = None,
+    mode: Annotated[
+        str | None, Option(help="edit, observe, random, resample, hint or best.")
+    ] = None,
     rate: Annotated[float | None, Option(help="The share that the random mode revises.")] = None,
     samples: Annotated[int | None, Option(min=1, help="The best mode's N. Default: 3.")] = None,
     best_of: Annotated[
@@ -56,7 +61,7 @@ def evaluate(
         int | None, Option(min=1, help="Episodes at once. Default: 64, or 8 with a server.")
     ] = None,
     device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
-    timeout: Annotated[float, Option(help="Seconds to wait for the agent's server.")] = 120,
+    timeout: Annotated[float, Option(help="Seconds to wait for a server.")] = 120,
     retries: Annotated[int, Option(min=0, help="Further tries after its passing faults.")] = 4,
 ) -> None:
     """Play each task of a split once, and report success by kind of task."""
@@ -76,6 +81,8 @@ def evaluate(
             "restrict_actions": restrict_actions,
             "judge": judge,
             "judge_url": judge_url,
+            "judge_key": judge_key,
+            "judge_tokens": judge_tokens,
             "mode": mode,
             "rate": rate,
             "samples": samples,
@@ -85,11 +92,14 @@ def evaluate(
         stored = EvaluationFolder(out).stored()[0] if resume else None
         if agent is not None and ("=" not in agent or Path(agent).exists()):
             settings = resolve(agent, read_assignments(env or []), **given)
-        elif stored and agent is None and all(value is None for value in given.values()):
-            settings = stored
+        elif stored and agent is None:
+            changes: dict[str, Any] = {
+                key: value for key, value in given.items() if value is not None
+            }
+            settings = dataclasses.replace(stored, **changes)
         else:
             raise ValueError("Name the agent first: expert, random, a run's folder, or a model.")
-        resources = runner.Resources(concurrency, device, timeout, retries, judge_key)
+        resources = runner.Resources(concurrency, device, timeout, retries)
         started = time.perf_counter()
         try:
             summary = runner.evaluate(settings, resources, out, display, resume=resume)

@@ -21,7 +21,7 @@ from agentgym_roleagent.judging import scores
 from agentgym_roleagent.judging.examples import Example, read_examples, write_examples
 from agentgym_roleagent.judging.model_labels import label_by_model
 from agentgym_roleagent.judging.simulator_labels import label_by_simulator
-from agentgym_roleagent.judging.world_model import RULES, WorldModel, load_world_model
+from agentgym_roleagent.judging.world_model import RULES, WorldModel, load_world_model, read_card
 from agentgym_roleagent.report.table import markdown
 from agentgym_roleagent.roles.decision import DOMAINS
 from agentgym_roleagent.types import VERDICTS, Episode
@@ -47,7 +47,10 @@ def label(
         str | None, Option(help="A chat model to label with. Default: ALFWorld's simulator.")
     ] = None,
     base_url: _BaseUrl = None,
-    domain: Annotated[str, Option(help=f"For a model: {', '.join(DOMAINS)}.")] = "general",
+    domain: Annotated[
+        str | None,
+        Option(help=f"For a model, and an env other than ALFWorld: {', '.join(DOMAINS)}."),
+    ] = None,
     data_dir: Annotated[Path | None, Option(help="For the simulator: the official games.")] = None,
     max_new_tokens: _MaxNewTokens = 2048,
     device: _Device = "auto",
@@ -55,7 +58,7 @@ def label(
     """Turn recorded episodes into examples for the judge and the reviser."""
     display, examples = Display(Console()), list[Example]()
     with plain_errors():
-        check_choice("The domain", domain, DOMAINS)
+        check_choice("The domain", domain or "general", DOMAINS)
         if out.exists():
             raise FileExistsError(f"{out} exists. Choose another with --out.")
         if model == RULES or (base_url and not model):
@@ -68,6 +71,10 @@ def label(
                 model, base_url, device=device, max_new_tokens=max_new_tokens
             )
             episodes = [episode for episode in episodes if episode.success]
+            in_a_house = all(
+                each.task_set.startswith(("alfworld/", "generated/")) for each in episodes
+            )
+            domain = domain or ("household" if in_a_house else "general")
             labelled = _by_model(episodes, labeller, model, domain, display)
         try:
             for example in labelled:
@@ -150,10 +157,11 @@ def train(
             raise ValueError("AEWM's benchmark is held-out data, and is not trained on.")
         from agentgym_roleagent.trainers.judge import Settings, train_judge
 
+        model, card = read_card(model)
         tiny = model == "tiny"
         settings = Settings(
             model=model,
-            compact=tiny if compact is None else compact,
+            compact=(tiny or card.compact) if compact is None else compact,
             steps=steps,
             mid_steps=(mid_steps or max(steps // 4, 1)) if episodes else 0,
             batch_size=batch_size,
@@ -162,7 +170,9 @@ def train(
             seed=seed,
             device=device,
         )
-        train_judge(examples, gather_episodes(episodes) if episodes else [], settings, out, display)
+        train_judge(
+            examples, gather_episodes(episodes or []), settings, out, display, card.task_ids
+        )
     display.say(f"The judge is in {out}.")
 
 

@@ -5,7 +5,7 @@ import re
 import threading
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
@@ -19,15 +19,14 @@ from agentgym_roleagent.types import VERDICTS, Intervention, Response
 
 MODES = ("edit", "observe", "random", "resample", "hint", "reasoning", "action", "best")
 NEED_THE_AGENT = ("resample", "hint", "best")
+FINISH = ("finish", "answer", "final_answer", "submit", "submit_answer")
 
 JudgeFunction: TypeAlias = Callable[[Decision], str | None]
 ReviseFunction: TypeAlias = Callable[[Decision], Response | None]
 Turn = TypeVar("Turn")
 
 _REVISION_TRIES = 3
-_FINISH = re.compile(
-    r"<answer>.*|(?:finish|answer|final_answer|submit)\s*(?:[(\[].*)?", re.IGNORECASE | re.DOTALL
-)
+_QUOTABLE = 12
 _LOCK = threading.Lock()
 
 
@@ -70,6 +69,7 @@ class Editor:
         mode: str,
         rate: float | None,
         samples: int,
+        finish: Sequence[str],
     ) -> None:
         check_choice("mode", mode, MODES)
         check_choice("domain", domain, DOMAINS)
@@ -84,6 +84,8 @@ class Editor:
             raise ValueError(f"samples must be at least 1; got {samples!r}.")
         self._judge, self._reviser = judge or rules.judge, reviser or rules.revise
         self._domain, self._mode, self._rate, self._samples = domain, mode, rate, samples
+        names = "|".join(map(re.escape, [finish] if isinstance(finish, str) else finish)) or "(?!)"
+        self._finish = re.compile(rf"(?is)<answer>.*|(?:{names})\s*(?:[(\[].*)?")
         self.report = EditReport()
 
     def review(self, entrance: Entrance[Turn], proposed: Turn, seed: object) -> Result[Turn]:
@@ -102,7 +104,7 @@ class Editor:
         self, entrance: Entrance[Turn], proposed: Turn, seed: object
     ) -> tuple[str | None, str, Turn, str | None]:
         actions = entrance.read(proposed)
-        if _finishes(actions):
+        if self._finishes(actions):
             return None, "not_judged", proposed, None
         verdict = None
         if self._rate is not None:
@@ -133,6 +135,9 @@ class Editor:
         turn = entrance.write(proposed, reasoning, revision.command)
         return verdict, "edited", turn, revision.command
 
+    def _finishes(self, actions: list[Response]) -> bool:
+        return all(self._finish.fullmatch(action.command) for action in actions)
+
     def _decision(self, entrance: Entrance[Any], action: Response) -> Decision:
         return Decision(entrance.situation, action, self._domain, entrance.tools)
 
@@ -141,7 +146,7 @@ class Editor:
         verdicts = [
             self._judge_one(self._decision(entrance, action))
             for action in actions
-            if not _finishes([action])
+            if not self._finishes([action])
         ]
         if "noisy" in verdicts:
             return "noisy"
@@ -165,7 +170,7 @@ class Editor:
                 break
             other = entrance.ask_agent("")
             actions = entrance.read(other)
-            its = None if _finishes(actions) else self._verdict(entrance, actions)
+            its = None if self._finishes(actions) else self._verdict(entrance, actions)
             if worth(its) > worth(verdict):
                 best, verdict = other, its
         return best
@@ -183,16 +188,23 @@ class Editor:
                 break
         if not isinstance(revision, Response | None):
             raise TypeError(f"The reviser must return a Response or None; got {revision!r:.80}.")
-        if revision and revision.format_ok and (command := entrance.executable(revision.command)):
-            revision = Response(revision.reasoning, command)
-            if not (self._domain == "search" and _finishes([revision])):
-                return revision
+        if revision and revision.format_ok and (usable := self._usable(entrance, whole, revision)):
+            return usable
         _warn("The reviser gave no action that may be executed")
         return None
 
-
-def _finishes(actions: list[Response]) -> bool:
-    return all(_FINISH.fullmatch(action.command) for action in actions)
+    def _usable(
+        self, entrance: Entrance[Any], proposal: Response, revision: Response
+    ) -> Response | None:
+        if self._domain == "search" and self._finishes([revision]):
+            return None
+        command = revision.command
+        if proposal.command.startswith("<search>") and not command.startswith("<"):
+            command = f"<search>{command}</search>"
+        # A reviser that quotes the rejected reasoning would carry it into the history.
+        quotes = len(proposal.reasoning) >= _QUOTABLE and proposal.reasoning in revision.reasoning
+        executable = entrance.executable(command)
+        return Response("" if quotes else revision.reasoning, executable) if executable else None
 
 
 def _warn(problem: str) -> None:

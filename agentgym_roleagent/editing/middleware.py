@@ -6,19 +6,22 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from agentgym_roleagent._support import digest
-from agentgym_roleagent.editing import replies, tool_calls
+from agentgym_roleagent.editing import tool_calls, turns
 from agentgym_roleagent.editing.editor import (
+    FINISH,
     NEED_THE_AGENT,
     Editor,
     JudgeFunction,
     ReviseFunction,
 )
-from agentgym_roleagent.llm.messages import reasoning_of, text_of, tool_calls_of
+from agentgym_roleagent.llm.messages import text_of
+from agentgym_roleagent.roles import quoting
 from agentgym_roleagent.roles.situation import Situation
 from agentgym_roleagent.types import Intervention, Response
 
 Message: TypeAlias = Mapping[str, Any]
 _REMEMBERED_REVISIONS = 10_000
+_MAX_SYSTEM_PROMPT = 2000
 
 
 class EditActMiddleware:
@@ -50,8 +53,11 @@ class EditActMiddleware:
         rate: float | None = None,
         samples: int = 3,
         agent: Callable[[list[Any]], Any] | None = None,
+        finish: Sequence[str] = FINISH,
     ) -> None:
-        self._editor = Editor(judge, reviser, domain=domain, mode=mode, rate=rate, samples=samples)
+        self._editor = Editor(
+            judge, reviser, domain=domain, mode=mode, rate=rate, samples=samples, finish=finish
+        )
         if mode in NEED_THE_AGENT and agent is None:
             raise ValueError(f"The {mode} mode asks the agent again; pass agent=.")
         self._agent = agent
@@ -90,11 +96,16 @@ class _Conversation:
     ) -> None:
         self._messages, self._agent = list(messages), agent
         history = list(map(_as_dict, messages))
-        called = [name for each in (*history, _as_dict(turn)) for name, _ in tool_calls_of(each)]
-        self._tools = tool_calls.definitions(tools or [{"name": name} for name in called])
-        self.tools = "\n".join(
-            json.dumps(each, ensure_ascii=False) for each in self._tools.values()
-        )
+        said = [each for each in history if each.get("role") == "assistant"] + [_as_dict(turn)]
+        calls = [
+            call
+            for each in (turns.read_turn(message, fences_run=False) for message in said)
+            for call in map(tool_calls.read_call, each.commands if each.calls_tools else ())
+        ]
+        self._tools = tool_calls.definitions(tools or [{"name": call[0]} for call in calls if call])
+        self._calls_tools = self._turn(turn).calls_tools
+        described = (json.dumps(each, ensure_ascii=False) for each in self._tools.values())
+        self.tools = "\n".join(described) if self._calls_tools else ""
         self.situation = self._situation(history)
         revised = [
             command
@@ -105,21 +116,13 @@ class _Conversation:
 
     def mark(self, step: int, command: str) -> str:
         """Recognises a revision when it comes back in a later turn's history."""
-        return digest(self.situation.task, step, command)
+        return digest(self._opening, step, command)
 
     def read(self, turn: Any) -> list[Response]:
-        message = _as_dict(turn)
-        text, calls = text_of(message), tool_calls_of(message)
-        if calls:
-            reasoning = "\n".join(filter(None, (reasoning_of(message), text)))
-            return [Response(reasoning, tool_calls.write_call(*call)) for call in calls]
-        response = replies.read_reply(text)
-        if self._tools or not (response.format_ok and replies.is_marked_up(text)):
-            return []
-        return [Response(reasoning_of(message) or response.reasoning, response.command)]
+        return self._turn(turn).actions
 
     def executable(self, command: str) -> str | None:
-        if not self._tools:
+        if not self._calls_tools:
             return command
         call = tool_calls.read_call(command)
         if call and call[0] in self._tools and tool_calls.fits(call[1], self._tools[call[0]]):
@@ -127,41 +130,43 @@ class _Conversation:
         return None
 
     def write(self, proposed: Any, reasoning: str, command: str | None) -> dict[str, Any]:
-        """A new message, so that no field of the old one carries its reasoning along."""
-        message = _as_dict(proposed)
-        if not self._tools:
-            command = command or self.read(proposed)[0].command
-            content = replies.in_form_of(text_of(message), reasoning, command)
-            return {"role": "assistant", "content": content}
-        calls = message["tool_calls"]
-        if call := tool_calls.read_call(command or ""):
-            function = {"name": call[0], "arguments": json.dumps(call[1], ensure_ascii=False)}
-            calls = [{"id": calls[0].get("id"), "type": "function", "function": function}]
-        return {"role": "assistant", "content": reasoning, "tool_calls": calls}
+        return turns.write_turn(self._turn(proposed), reasoning, command)
 
     def ask_agent(self, hint: str) -> Any:
         assert self._agent is not None
         return self._agent(self._messages + ([{"role": "user", "content": hint}] if hint else []))
 
     def as_text(self, turn: Any) -> str:
-        message = _as_dict(turn)
-        calls = [tool_calls.write_call(*call) for call in tool_calls_of(message)]
-        return "\n".join(filter(None, (reasoning_of(message), text_of(message), *calls)))
+        read = self._turn(turn)
+        return "\n".join(filter(None, (read.reasoning, *read.commands))) or text_of(read.message)
+
+    def _turn(self, message: Any) -> turns.Turn:
+        return turns.read_turn(_as_dict(message), fences_run=not self._tools)
 
     def _situation(self, history: Sequence[Message]) -> Situation:
-        """The task is all that comes before the agent's first turn."""
-        stretches: list[list[str]] = [[]]
-        commands = []
+        """The task is what the user has said, except in answer to an action written as text."""
+        system, asked, commands = [], [], []
+        results: list[list[str]] = [[]]
+        awaiting_text = False
         for message in history:
-            if message.get("role") == "assistant":
-                actions = [action.command for action in self.read(message)]
-                commands.append("\n".join(actions) or text_of(message))
-                stretches.append([])
+            role, text = message.get("role"), text_of(message)
+            if role == "assistant":
+                turn = self._turn(message)
+                commands.append("\n".join(turn.commands) or text)
+                results.append([])
+                awaiting_text = turn.form not in ("native", "answer")
+            elif role in ("system", "developer"):
+                system.append(text)
+            elif role == "user" and not awaiting_text:
+                asked.append(text)
             else:
-                stretches[-1].append(text_of(message))
-        task, *results = ("\n".join(stretch) for stretch in stretches)
-        *earlier, observation = ["", *results]
-        return Situation(task, tuple(zip(earlier, commands, strict=True)), observation)
+                results[-1].append(text)
+        self._opening = asked[:1]
+        # A long system prompt must not crowd out the task.
+        task = [quoting.shorten("\n".join(system), _MAX_SYSTEM_PROMPT), *asked]
+        *earlier, observation = ("\n".join(result) for result in results)
+        past = tuple(zip(earlier, commands, strict=True))
+        return Situation("\n".join(filter(None, task)), past, observation)
 
 
 def _as_dict(message: Any) -> Message:

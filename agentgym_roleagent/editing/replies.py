@@ -8,12 +8,16 @@ from agentgym_roleagent.types import Response, Step
 
 _ACTION_TAG = re.compile(r"<action>", re.IGNORECASE)
 _REACT = re.compile(r"^\W*action(?: \d+)?\W*:", re.IGNORECASE | re.MULTILINE)
-_OTHER_TAG = re.compile(r"</think>|</search>|</answer>", re.IGNORECASE)
+_SEARCH_TAG = re.compile(r"</search>|</answer>", re.IGNORECASE)
+
+
+def names_an_action(text: str) -> bool:
+    return any(form.search(text) for form in (_ACTION_TAG, _REACT, _SEARCH_TAG))
 
 
 def is_marked_up(text: str) -> bool:
-    """Whether the text says which part of it is the action."""
-    return any(form.search(text) for form in (_ACTION_TAG, _REACT, _OTHER_TAG))
+    """Whether the text is more than a command."""
+    return names_an_action(text) or "</think>" in text
 
 
 def in_form_of(proposed: str, reasoning: str, command: str) -> str:

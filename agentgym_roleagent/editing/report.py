@@ -57,7 +57,8 @@ class EditReport:
         turns, outcomes = max(self.turns, 1), self.outcomes
         mix = ", ".join(f"{self.verdicts[each] / turns:.0%} {each}" for each in VERDICTS)
         return (
-            f"{self.turns} turns: {mix}; {self.edit_rate:.1%} edited. The judge failed on "
+            f"{self.turns} turns: {mix}; {self.edit_rate:.1%} edited, and {outcomes['not_judged']} "
+            "taken for answers. The judge failed on "
             f"{outcomes['judge_failed']} and the revision on {outcomes['revision_failed']}. "
             f"Added to each turn: {self.tokens / turns:.0f} tokens, "
             f"{1000 * self.seconds / turns:.0f} ms."

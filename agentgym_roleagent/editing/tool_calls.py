@@ -35,8 +35,9 @@ def read_call(command: str) -> tuple[str, dict[str, Any]] | None:
 
 
 def definitions(tools: Sequence[Mapping[str, Any]]) -> dict[str, Mapping[str, Any]]:
-    functions = [tool.get("function", tool) for tool in tools]
-    return {function["name"]: function for function in functions}
+    functions = [tool.get("function") or tool.get("custom") or tool for tool in tools]
+    # A provider's built-in tools have no name, and are not the agent's to call.
+    return {function["name"]: function for function in functions if "name" in function}
 
 
 def fits(arguments: Mapping[str, Any], definition: Mapping[str, Any]) -> bool:
@@ -48,8 +49,8 @@ def fits(arguments: Mapping[str, Any], definition: Mapping[str, Any]) -> bool:
         return True
     for name, value in arguments.items():
         expected = schema["properties"].get(name)
-        if expected is None:
-            if not schema.get("additionalProperties"):
+        if not isinstance(expected, Mapping):
+            if not (expected or schema.get("additionalProperties")):
                 return False
         elif value not in expected.get("enum", [value]) or not isinstance(
             value, _JSON_TYPES.get(str(expected.get("type")), object)

@@ -50,6 +50,7 @@ class EvaluationFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.results: list[Result] = []
+        self.met_errors: set[str] = set()
         self._settings, self._results = path / "settings.json", path / "results.jsonl"
         self._lock = threading.Lock()
 
@@ -79,7 +80,11 @@ class EvaluationFolder:
             raise ValueError(f"Cannot resume with other settings: {changes}.")
         if digest != task_digest(tasks):
             raise ValueError("Cannot resume: the env's tasks are not those of this evaluation.")
-        self.results = [result for result in self._read_results() if result.error is None]
+        stored = list(self._read_results())
+        self.results = [result for result in stored if result.error is None]
+        self.met_errors = {result.task_id for result in stored if result.error}
+        self.begin(settings, tasks)
+        (self.path / "summary.json").unlink(missing_ok=True)
         write_atomically(self._results, "".join(map(_line, self.results)))
         for condition in settings.conditions:
             scored = {each.task_id for each in self.results if each.condition == condition}

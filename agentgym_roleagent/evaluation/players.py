@@ -1,6 +1,5 @@
 """The agents that can be evaluated, each playing one episode at a time."""
 
-import os
 import random
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
@@ -9,7 +8,7 @@ from agentgym_roleagent._support import require_extra
 from agentgym_roleagent.evaluation.settings import Settings
 from agentgym_roleagent.llm.batcher import Line
 from agentgym_roleagent.llm.interfaces import Reply, Sampler, user_turn
-from agentgym_roleagent.llm.openai_chat import OpenAIChat
+from agentgym_roleagent.llm.openai_chat import ChatError, OpenAIChat
 from agentgym_roleagent.response import whole_reply
 from agentgym_roleagent.roles.actor import write_reply
 from agentgym_roleagent.roles.situation import admissible_actions
@@ -32,7 +31,6 @@ def load_players(
         served = OpenAIChat(
             settings.base_url,
             settings.agent,
-            api_key=os.environ.get("OPENAI_API_KEY", ""),
             temperature=settings.temperature,
             max_tokens=settings.max_new_tokens,
             concurrency=concurrency,
@@ -97,4 +95,11 @@ class _Local:
         self._agent.begin_episode(line, seed)
 
     def act(self, prompt: str, info: Mapping[str, Any]) -> Reply:
+        length = len(self._sampler.encode_prompt(user_turn(prompt)))
+        if not self._sampler.fits(length, self._max_new_tokens):
+            error = ChatError(
+                f"A prompt of {length} tokens leaves the model no room for its reply."
+            )
+            error.of_this_request = True
+            raise error
         return Reply.of(*self._agent.act(prompt, info))

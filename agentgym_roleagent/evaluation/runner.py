@@ -39,7 +39,6 @@ class Resources:
     device: str = "auto"
     timeout: float = 120.0
     retries: int = 4
-    judge_key_variable: str = "OPENAI_API_KEY"
 
 
 def evaluate(
@@ -63,9 +62,12 @@ def evaluate(
         world_model = load_world_model(
             settings.judge,
             settings.judge_url,
-            key_variable=resources.judge_key_variable,
+            max_new_tokens=settings.judge_tokens,
             device=resources.device,
             concurrency=concurrency,
+            api_key=settings.judges_key(),
+            timeout=resources.timeout,
+            retries=resources.retries,
         )
     if seen := world_model.trained_on & {task.id for task in tasks}:
         warnings.warn(f"The judge was trained on {len(seen)} of these tasks.", stacklevel=1)
@@ -86,6 +88,7 @@ def evaluate(
         for condition in settings.conditions:
             done = {each.task_id for each in folder.results if each.condition == condition}
             left = [task for task in tasks if task.id not in done]
+            left.sort(key=lambda task: task.id in folder.met_errors)
             with display.bar(condition, len(left)) as advance:
                 _play_all(left, seats[condition], Batcher(sampler), folder, advance)
         summary = {"agent": settings.agent, "task_set": task_set, **summarise(folder.results)}
@@ -101,7 +104,7 @@ def _play_all(
     advance: Callable[[], None],
 ) -> None:
     left, stopped = collections.deque(tasks), threading.Event()
-    recent = collections.deque[str | None](maxlen=_PATIENCE)
+    recent = collections.deque[bool](maxlen=_PATIENCE)
 
     def worker(seat: _Seat) -> Callable[[Line], None]:
         def work(line: Line) -> None:
@@ -114,7 +117,7 @@ def _play_all(
                 if not stopped.is_set():
                     folder.add(result, episode)
                     advance()
-                    recent.append(result.error)
+                    recent.append(seat.fault is not None and not seat.fault.of_this_request)
                     if len(recent) == _PATIENCE and all(tuple(recent)):
                         raise ChatError(f"{_PATIENCE} tasks running met an error: {result.error}")
 
@@ -130,10 +133,13 @@ class _Seat:
         self, settings: Settings, condition: str, player: Player, world_model: WorldModel
     ) -> None:
         self._settings, self._condition, self._player = settings, condition, player
-        editact = wia = None
+        self.fault: ChatError | None = None
+        editact: dict[str, Any] | None = None
+        wia = None
         if condition == "judge-on":
             editact = {"mode": settings.mode, "rate": settings.rate, "samples": settings.samples}
-            editact |= {"agent": player.act, **world_model.roles()}  # type: ignore[dict-item]
+            editact["agent"] = player.act
+            editact |= {name: self._watched(role) for name, role in world_model.roles().items()}
         if settings.inline_horizon is not None:
             wia = {"horizon": settings.inline_horizon or None}
         self._env: TextEnv = wrappers.wrap(
@@ -154,11 +160,13 @@ class _Seat:
     ) -> tuple[Result, Episode | None]:
         started, edit_seconds = time.perf_counter(), self._report.seconds
         replies: list[Reply] = []
+        self.fault = None
         try:
             episodes = [
                 self._play(task, each, line, replies, stopped) for each in range(self._tries)
             ]
         except ChatError as error:
+            self.fault = error
             return Result(self._condition, task.id, task.kind, error=str(error)), None
         episode = best_episode(episodes) if self._tries > 1 else episodes[0]
         edits = EditReport.of(episodes)
@@ -180,6 +188,18 @@ class _Seat:
         )
         return result, episode
 
+    def _watched(self, role: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """An episode whose judge could not be reached does not measure that judge."""
+
+        def watched(decision: Any) -> Any:
+            try:
+                return role(decision)
+            except ChatError as error:
+                self.fault = error
+                raise
+
+        return watched
+
     def _play(
         self, task: Task, attempt: int, line: Line, replies: list[Reply], stopped: threading.Event
     ) -> Episode:
@@ -193,5 +213,7 @@ class _Seat:
                 raise ChatError("Stopped.")
             replies.append(self._player.act(prompt, info))
             prompt, _, _, _, info = self._env.step(str(replies[-1]))
+            if self.fault:
+                raise self.fault
         episode: Episode = info["recorded_episode"]
         return episode

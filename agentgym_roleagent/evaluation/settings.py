@@ -1,10 +1,12 @@
 """An evaluation's settings. docs/evaluation.md describes each one."""
 
+import os
 import tomllib
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from agentgym_roleagent._storage import reading
 from agentgym_roleagent._support import check_choice
@@ -31,6 +33,9 @@ class Settings:
     """For a model that was trained to predict inline: its WIA horizon, or 0 for the default."""
     judge: str | None = None
     judge_url: str | None = None
+    judge_key: str | None = None
+    """The name of the environment variable, and never the key."""
+    judge_tokens: int = 512
     mode: str = "edit"
     rate: float | None = None
     samples: int = 3
@@ -42,8 +47,14 @@ class Settings:
         check_choice("The mode", self.mode, MODES)
         for url in filter(None, (self.base_url, self.judge_url)):
             check_base_url(url)
-        if self.judge is None and (self.mode != "edit" or self.best_of > 1 or self.judge_url):
-            raise ValueError("--mode, --best-of and --judge-url need a --judge.")
+        of_a_judge = (self.mode, self.rate, self.samples, self.best_of, self.judge_url)
+        if self.judge is None and of_a_judge != ("edit", None, 3, 1, None):
+            raise ValueError("--mode, --rate, --samples, --best-of and --judge-url need a --judge.")
+        if self.mode in ("reasoning", "action"):
+            raise ValueError(
+                f"The {self.mode} mode is for agents whose history holds their reasoning, and "
+                "these prompts hold only commands. Use the wrapper or the middleware."
+            )
         if self.restrict_actions and (self.base_url or self.style == "think"):
             raise ValueError(
                 "--restrict-actions needs a local model, and a style other than think."
@@ -51,6 +62,15 @@ class Settings:
         asks_again = self.best_of > 1 or self.mode in ("resample", "best")
         if asks_again and not self.temperature and self.agent != "random":
             warnings.warn("At temperature 0, asking again gives the same answer.", stacklevel=1)
+
+    def judges_key(self) -> str:
+        """The agent's key goes to no other server."""
+        if self.judge_key is None:
+            hosts = {urlsplit(url).netloc for url in (self.base_url, self.judge_url) if url}
+            return os.environ.get("OPENAI_API_KEY", "") if len(hosts) == 1 else ""
+        if self.judge_key not in os.environ:
+            raise ValueError("--judge-key must be the name of an environment variable that is set.")
+        return os.environ[self.judge_key]
 
     @property
     def conditions(self) -> tuple[str, ...]:

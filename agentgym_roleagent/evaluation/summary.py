@@ -77,7 +77,7 @@ def _lines(summary: Mapping[str, Any]) -> Iterator[str]:
             yield f"{whole['cut_off']:.1f} replies a task were cut off; see --max-new-tokens."
         if whole["errors"]:
             yield printable(
-                f"{whole['errors']} tasks met a server error, and count as neither won nor lost. "
+                f"{whole['errors']} tasks met an error, and count as neither won nor lost. "
                 f"--resume plays them again. The first: {whole['first_error']}"
             )
     yield "\nSteps, tokens and seconds are means for a task."

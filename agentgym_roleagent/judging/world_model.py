@@ -1,15 +1,13 @@
 """The model behind the judge and the reviser, from the name that a user gives."""
 
 import json
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from agentgym_roleagent._storage import build, check_version, reading, write_atomically
-from agentgym_roleagent._support import require_extra
+from agentgym_roleagent._support import map_in_threads, require_extra
 from agentgym_roleagent.llm.interfaces import ChatModel, Messages
 from agentgym_roleagent.llm.openai_chat import ChatError, OpenAIChat
 from agentgym_roleagent.roles.judge import Judge
@@ -53,44 +51,61 @@ class WorldModel:
         }
 
     def chat(self, conversations: Sequence[Messages]) -> Sequence[str]:
-        """For long jobs: a request that a server refuses gets "", and is noted in `errors`."""
+        """For long jobs: a failed request gets "" and is noted in `errors`, unless all fail."""
         chat_model = self.chat_model
         assert chat_model is not None
         if not isinstance(chat_model, OpenAIChat):
             return chat_model.chat(conversations)
 
+        faults: list[ChatError] = []
+
         def ask(messages: Messages) -> str:
             try:
                 return chat_model.chat([messages])[0]
             except ChatError as error:
-                self.errors.append(str(error))
+                faults.append(error)
                 return ""
 
-        pool = ThreadPoolExecutor(self.concurrency)
-        try:
-            return list(pool.map(ask, conversations))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        answers = map_in_threads(ask, conversations, self.concurrency)
+        if len(faults) == len(conversations) > 0 and not any(
+            each.of_this_request for each in faults
+        ):
+            raise faults[0]
+        self.errors += map(str, faults)
+        return answers
+
+
+def read_card(name: str) -> tuple[str, Card]:
+    """The model to load for `name`, and its card, which is blank unless it is a trained judge."""
+    path = Path(name, _CARD)
+    if not path.is_file():
+        return name, Card(False, (), {})
+    with reading(path, "a judge's card"):
+        card: Card = build(Card, check_version(json.loads(path.read_bytes()), _VERSION), "the file")
+    return str(path.with_name("model")), card
 
 
 def load_world_model(
     name: str,
     base_url: str | None = None,
     *,
-    key_variable: str = "OPENAI_API_KEY",
     device: str = "auto",
     max_new_tokens: int = 512,
     concurrency: int = 8,
+    **connection: Any,
 ) -> WorldModel:
-    """`name` is `rules`, a served model's name, a trained judge's folder, or a local model."""
+    """`name` is `rules`, a served model's name, a trained judge's folder, or a local model.
+
+    `connection` has further arguments for `OpenAIChat`.
+    """
     if base_url is not None:
         served = OpenAIChat(
             base_url,
             name,
-            api_key=os.environ.get(key_variable, ""),
             temperature=0,
             max_tokens=max_new_tokens,
             concurrency=concurrency,
+            **connection,
         )
         return WorldModel(served, concurrency=concurrency)
     if name == RULES:
@@ -99,11 +114,7 @@ def load_world_model(
     from agentgym_roleagent.llm.local import load_sampler
     from agentgym_roleagent.llm.transformers_chat import TransformersChat
 
-    card, path = Card(False, (), {}), Path(name, _CARD)
-    if path.is_file():
-        with reading(path, "a judge's card"):
-            card = build(Card, check_version(json.loads(path.read_bytes()), _VERSION), "the file")
-        name = str(path.with_name("model"))
+    name, card = read_card(name)
     chat = TransformersChat(
         load_sampler(name, device), temperature=0, max_new_tokens=max_new_tokens
     )

@@ -15,9 +15,17 @@ class Reply(str):
     cut_off: bool
     prompt_tokens: int
     reply_tokens: int
+    reasoning: str
+    """What a server sent apart from the content. The text begins with it, in `<think>` tags."""
 
     def __new__(
-        cls, text: str, *, cut_off: bool = False, prompt_tokens: int = 0, reply_tokens: int = 0
+        cls,
+        text: str,
+        *,
+        cut_off: bool = False,
+        prompt_tokens: int = 0,
+        reply_tokens: int = 0,
+        reasoning: str = "",
     ) -> Self:
         reply = super().__new__(cls, text)
         reply.cut_off, reply.prompt_tokens, reply.reply_tokens = (
@@ -25,6 +33,7 @@ class Reply(str):
             prompt_tokens,
             reply_tokens,
         )
+        reply.reasoning = reasoning
         return reply
 
     @classmethod

@@ -21,9 +21,11 @@ def reasoning_of(message: Mapping[str, Any]) -> str:
 def tool_calls_of(message: Mapping[str, Any]) -> list[tuple[str, Any]]:
     """Each call's name and arguments. Arguments that are not JSON stay text."""
     calls = []
-    for call in message.get("tool_calls") or ():
-        function = call.get("function") or call
-        arguments = function.get("arguments") or {}
+    legacy = [message["function_call"]] if message.get("function_call") else []
+    for call in message.get("tool_calls") or legacy:
+        function = call.get("function") or call.get("custom") or call
+        free_text = {"input": function["input"]} if "input" in function else {}
+        arguments = function.get("arguments") or function.get("args") or free_text
         if isinstance(arguments, str):
             with contextlib.suppress(ValueError):
                 arguments = json.loads(arguments)

@@ -8,20 +8,24 @@ import random
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from agentgym_roleagent._support import map_in_threads
 from agentgym_roleagent.llm.interfaces import Messages, Reply
 from agentgym_roleagent.llm.messages import reasoning_of, text_of, tool_calls_of
 
 _WORTH_RETRYING = {408, 409, 425, 429}
+_BAD_REQUEST = {400, 413, 422}
 _FIRST_WAIT, _LONGEST_BACKOFF, _LONGEST_RETRY_AFTER = 0.5, 30.0, 300.0
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
 
 class ChatError(OSError):
     """The server gave no usable answer."""
+
+    of_this_request = False
+    """Whether it refused this request in particular, for example as too long."""
 
 
 class _PassingError(ChatError):
@@ -49,7 +53,7 @@ class OpenAIChat:
         base_url: What comes before `/chat/completions`. Redirects are not followed.
         api_key: The default is `$OPENAI_API_KEY`; "" sends none.
         temperature, max_tokens: None leaves them to the server.
-        concurrency: The most requests in flight, over all threads.
+        concurrency: The most requests in flight, over all threads of a process.
         timeout: Seconds to wait for the server, in each try.
         retries: Further tries after a time-out, a lost connection, an unreadable answer, or a
             status of 408, 409, 425, 429 or 5xx. The waits double, and honour `Retry-After`.
@@ -69,9 +73,6 @@ class OpenAIChat:
         retries: int = 4,
         extra_body: Mapping[str, Any] | None = None,
     ) -> None:
-        # Imported here, since it would double the time to import the package.
-        import httpx
-
         check_base_url(base_url)
         if concurrency < 1 or retries < 0 or not timeout > 0:
             raise ValueError(
@@ -85,14 +86,8 @@ class OpenAIChat:
         decoding = {"temperature": temperature, "max_tokens": max_tokens}
         self._body = {"model": model, **{k: v for k, v in decoding.items() if v is not None}}
         self._body.update(extra_body or {})
-        self._concurrency, self._retries = concurrency, retries
-        self._slots = threading.BoundedSemaphore(concurrency)
-        self._client = httpx.Client(
-            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
-            timeout=timeout,
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=concurrency),
-            trust_env=urlsplit(base_url).hostname not in _LOOPBACK,
-        )
+        self._concurrency, self._timeout, self._retries = concurrency, timeout, retries
+        self._connections: dict[int, tuple[Any, threading.Semaphore]] = {}
 
     def chat(self, conversations: Sequence[Messages]) -> list[Reply]:
         """Reply to each, in order. Raises `ChatError` if any cannot be had.
@@ -100,16 +95,11 @@ class OpenAIChat:
         Separate reasoning comes first, in `<think>` tags, and each tool call last, as JSON in
         `<tool_call>` tags.
         """
-        if len(conversations) < 2:
-            return [self._reply(messages) for messages in conversations]
-        pool = ThreadPoolExecutor(self._concurrency)
-        try:
-            return list(pool.map(self._reply, conversations))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        return map_in_threads(self._reply, conversations, self._concurrency)
 
     def close(self) -> None:
-        self._client.close()
+        if connection := self._connections.pop(os.getpid(), None):
+            connection[0].close()
 
     def __repr__(self) -> str:
         return f"OpenAIChat({self._url!r}, {self._body['model']!r})"
@@ -117,25 +107,48 @@ class OpenAIChat:
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_connections": {}}
+
+    def _connection(self) -> tuple[Any, threading.Semaphore]:
+        """One for each process: a fork must not read from its parent's sockets."""
+        # Imported here, since it would double the time to import the package.
+        import httpx
+
+        if os.getpid() not in self._connections:
+            client = httpx.Client(
+                headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
+                timeout=self._timeout,
+                limits=httpx.Limits(
+                    max_connections=None, max_keepalive_connections=self._concurrency
+                ),
+                trust_env=urlsplit(self._url).hostname not in _LOOPBACK,
+            )
+            self._connections.setdefault(
+                os.getpid(), (client, threading.Semaphore(self._concurrency))
+            )
+        return self._connections[os.getpid()]
+
     def _reply(self, messages: Messages) -> Reply:
         body = json.dumps({**self._body, "messages": [dict(each) for each in messages]})
         tries = 0
         while True:
             tries += 1
             try:
-                with self._slots:
-                    return self._post(body)
+                client, slots = self._connection()
+                with slots:
+                    return self._post(client, body)
             except _PassingError as error:
                 if tries > self._retries or error.retry_after > _LONGEST_RETRY_AFTER:
                     raise ChatError(f"{error} (tries: {tries})") from None
                 backoff = min(_FIRST_WAIT * 2 ** (tries - 1), _LONGEST_BACKOFF)
                 time.sleep(max(error.retry_after, backoff * random.uniform(0.75, 1)))
 
-    def _post(self, body: str) -> Reply:
+    def _post(self, client: Any, body: str) -> Reply:
         import httpx
 
         try:
-            answer = self._client.post(
+            answer = client.post(
                 self._url, content=body, headers={"Content-Type": "application/json"}
             )
         except httpx.RequestError as error:
@@ -145,7 +158,9 @@ class OpenAIChat:
             cause = f"{self._url} answered {answer.status_code}: {self._quoted(answer.text)}"
             if answer.status_code in _WORTH_RETRYING or answer.is_server_error:
                 raise _PassingError(cause, _seconds(answer.headers.get("Retry-After", "")))
-            raise ChatError(cause)
+            refusal = ChatError(cause)
+            refusal.of_this_request = answer.status_code in _BAD_REQUEST
+            raise refusal
         try:
             return _read(answer.json())
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -162,8 +177,8 @@ class OpenAIChat:
 def _read(answer: Mapping[str, Any]) -> Reply:
     choice, usage = answer["choices"][0], answer.get("usage") or {}
     message = choice["message"]
-    reasoning = reasoning_of(message)
-    parts = [f"<think>{reasoning.replace('</think>', '')}</think>" if reasoning else ""]
+    reasoning = reasoning_of(message).replace("</think>", "")
+    parts = [f"<think>{reasoning}</think>" if reasoning else ""]
     parts.append(text_of(message))
     for name, arguments in tool_calls_of(message):
         call = json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)
@@ -173,6 +188,7 @@ def _read(answer: Mapping[str, Any]) -> Reply:
         cut_off=choice.get("finish_reason") == "length",
         prompt_tokens=int(usage.get("prompt_tokens") or 0),
         reply_tokens=int(usage.get("completion_tokens") or 0),
+        reasoning=reasoning,
     )
 
 

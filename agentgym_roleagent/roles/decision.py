@@ -69,9 +69,9 @@ DOMAINS = {
 
 
 def describe_decision(decision: Decision, max_characters: int) -> str:
-    situation, proposal, part = decision.situation, decision.proposal, max_characters // 6
+    situation, proposal, part = decision.situation, decision.proposal, max_characters // 7
     seen = [*(observation for observation, _ in situation.turns), situation.observation]
-    sections = [f"Task: {quoting.block(situation.task, part)}"]
+    sections = [f"Task: {quoting.block(situation.task, 2 * part)}"]
     if situation.turns:
         results = [*seen[1:-1], "(the current observation)"]
         steps = [(turn[1], result) for turn, result in zip(situation.turns, results, strict=True)]

@@ -1,6 +1,7 @@
 """The judge of EditAct (Sun et al., arXiv 2609.28416): labels an action before it is executed."""
 
 import re
+import warnings
 
 from agentgym_roleagent.roles import quoting
 from agentgym_roleagent.roles.decision import (
@@ -24,7 +25,11 @@ class Judge(ModelRole):
     """
 
     def __call__(self, decision: Decision) -> str | None:
-        return read_verdict(self._ask(judge_prompt(decision, self._compact, self._max_characters)))
+        reply = self._ask(judge_prompt(decision, self._compact, self._max_characters))
+        verdict = read_verdict(reply)
+        if verdict is None and reply.cut_off:
+            warnings.warn("The judge ran out of tokens before its verdict.", stacklevel=1)
+        return verdict
 
 
 def judge_prompt(decision: Decision, compact: bool, max_characters: int = 24_000) -> str:

@@ -19,12 +19,12 @@ def defang(text: str) -> str:
 
 
 def line(text: str, limit: int) -> str:
-    return defang(_shorten(" ".join(text.split()), limit))
+    return defang(shorten(" ".join(text.split()), limit))
 
 
 def block(text: str, limit: int) -> str:
     """Keeps the lines, and indents all but the first."""
-    return defang("\n    ".join(_shorten(text.strip(), limit).splitlines()))
+    return defang("\n    ".join(shorten(text.strip(), limit).splitlines()))
 
 
 def trace(opening: str, steps: Sequence[tuple[str, str]], max_characters: int) -> str:
@@ -51,7 +51,7 @@ def without_reasoning(reply: str | None) -> str:
     return _REASONING.sub("", reply or "")
 
 
-def _shorten(text: str, limit: int) -> str:
+def shorten(text: str, limit: int) -> str:
     """Keeps both ends: a command's error, or a task after a long preamble, comes last."""
     if len(text) <= limit:
         return text

@@ -1,5 +1,6 @@
 """The reviser of EditAct: writes new reasoning and one action in place of a noisy proposal."""
 
+import dataclasses
 import re
 
 from agentgym_roleagent.response import parse_response
@@ -26,12 +27,22 @@ class Reviser(ModelRole):
         reply = self._ask(reviser_prompt(decision, self._compact, self._max_characters))
         if not reply.strip():
             return None
-        text = _TOOL_CALL_TAG.sub(r"<\1action>", reply)
+        text = _TOOL_CALL_TAG.sub(
+            r"<\1action>", reply.removeprefix(f"<think>{reply.reasoning}</think>")
+        )
         # Without tags, a word of refusal would read as a command.
         actions = len(_ACTION_TAG.findall(quoting.without_reasoning(text)))
         if not (actions or self._compact) or text.count("</action>") > 1 < actions:
             return Response(format_ok=False)
-        return parse_response(text, cut_off=reply.cut_off)
+        revision = parse_response(text, cut_off=reply.cut_off)
+        # A server may have moved the requested reasoning out of the text. But a reasoning model's
+        # own thoughts are there too, and those dwell on the proposal.
+        private = (
+            "propos" in reply.reasoning.lower() or decision.proposal.command in reply.reasoning
+        )
+        if revision.reasoning or private:
+            return revision
+        return dataclasses.replace(revision, reasoning=reply.reasoning.strip())
 
 
 def reviser_prompt(decision: Decision, compact: bool, max_characters: int = 24_000) -> str:
@@ -52,6 +63,8 @@ def reviser_prompt(decision: Decision, compact: bool, max_characters: int = 24_0
             'An action is one call, written as tool_name({"argument": "value"}).'
         )
     rule = " Do not give a final answer." if decision.domain == "search" else ""
+    if decision.proposal.command.startswith("<search>"):
+        sections.append("A search is written as <search>query</search>.")
     sections.append(
         "Write the turn that the agent should take instead, in its own voice and without "
         "mentioning the proposal. Use only what it has seen. Reason inside <think></think>. Then "

@@ -172,6 +172,8 @@ class Config(Section):
                 f"update.microbatch_size ({update.microbatch_size}) cannot be larger than "
                 f"update.minibatch_size ({update.minibatch_size})."
             )
+        if self.editact.model_fields_set and "enabled" not in self.editact.model_fields_set:
+            raise ValueError("The editact settings do nothing without editact.enabled=true.")
         if self.editact.base_url is not None:
             check_base_url(self.editact.base_url)
         if self.editact.domain is not None:

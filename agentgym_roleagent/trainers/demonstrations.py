@@ -56,7 +56,12 @@ def demonstrate(env: TextEnv, tasks: Sequence[Task], config: Config) -> list[Exa
 def _replay_wins(env: TextEnv, tasks: Sequence[Task], config: Config) -> list[Example]:
     """The valid steps of recorded wins, each verified by winning again with the same commands."""
     recorded, known = config.warm_start.recorded or [], {task.id for task in tasks}
-    paths = map(Path, [recorded] if isinstance(recorded, str) else recorded)
+    paths = [Path(each) for each in ([recorded] if isinstance(recorded, str) else recorded)]
+    for path in paths:
+        if len(both := sorted(path.glob("episodes/judge-o*.jsonl"))) > 1:
+            raise ValueError(
+                f"warm_start.recorded must say which to imitate: {both[0]} or {both[1]}."
+            )
     wins = [episode for episode in gather_episodes(paths) if episode.success]
     if strangers := [episode.task.id for episode in wins if episode.task.id not in known]:
         raise ValueError(

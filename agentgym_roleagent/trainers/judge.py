@@ -48,6 +48,7 @@ def train_judge(
     settings: Settings,
     out: Path,
     display: Display,
+    earlier_task_ids: Sequence[str] = (),
 ) -> None:
     """A first stage of `mid_steps` draws half of each batch from the raw `episodes`."""
     if holds_anything(out):
@@ -79,6 +80,7 @@ def train_judge(
         tokenizer.save_pretrained(folder)
 
     task_ids = {each.task_id for each in examples} | {each.task.id for each in episodes}
+    task_ids.update(earlier_task_ids)
     labellers = sorted({each.labelled_by for each in examples})
     facts = {**dataclasses.asdict(settings), "examples": len(examples), "labelled_by": labellers}
     with locked(out), display.bar("Training the judge", total) as advance:

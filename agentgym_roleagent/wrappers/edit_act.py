@@ -1,11 +1,12 @@
 """`EditAct`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from agentgym_roleagent.editing import replies
 from agentgym_roleagent.editing.editor import (
+    FINISH,
     NEED_THE_AGENT,
     Editor,
     JudgeFunction,
@@ -13,6 +14,7 @@ from agentgym_roleagent.editing.editor import (
 )
 from agentgym_roleagent.llm.meter import count_tokens
 from agentgym_roleagent.response import split_predictions
+from agentgym_roleagent.roles.decision import DOMAINS
 from agentgym_roleagent.roles.situation import Situation, first_situation, next_situation
 from agentgym_roleagent.spaces import TextSpace
 from agentgym_roleagent.types import ResetResult, Response, StepResult, TextEnv
@@ -42,6 +44,8 @@ class EditAct(TextWrapper):
         rate: The share of turns that the `random` mode revises.
         samples: The N of the `best` mode.
         agent: Maps an observation and its info to an action, for the modes that ask again.
+        finish: The names of the actions that end a task, besides `<answer>`. Alone in a turn,
+            they are not judged.
 
     Attributes:
         report: An `EditReport` of every turn so far.
@@ -67,10 +71,13 @@ class EditAct(TextWrapper):
         rate: float | None = None,
         samples: int = 3,
         agent: Callable[[str, dict[str, Any]], str] | None = None,
+        finish: Sequence[str] = FINISH,
     ) -> None:
         refuse_outside_edits("A second EditAct", env)
-        options: dict[str, Any] = {"mode": mode, "rate": rate, "samples": samples}
-        options["domain"] = domain or getattr(env.unwrapped, "domain", "general")
+        options: dict[str, Any] = {"mode": mode, "rate": rate, "samples": samples, "finish": finish}
+        # A foreign env's `domain` may be anything.
+        own = str(getattr(env.unwrapped, "domain", ""))
+        options["domain"] = domain or (own if own in DOMAINS else "general")
         self._editor = Editor(judge, reviser, **options)
         if mode in NEED_THE_AGENT and agent is None:
             raise ValueError(f"The {mode} mode asks the agent again; pass agent=.")

@@ -46,12 +46,22 @@ def test_only_noisy_is_revised(command, verdict):
         ("wait", "go"),
         (WAIT, "<think>Onward.</think><action>go</action>"),
         ("Thought: hm.\nAction: wait", "Thought: Onward.\nAction: go"),
-        ("<think>hm</think><search>x</search>", "<think>Onward.</think>go"),
+        ("<think>hm</think>wait", "<think>Onward.</think>go"),
         ("I wonder, what now?", "<think>Onward.</think><action>go</action>"),
     ],
 )
 def test_a_revision_takes_the_proposals_form(proposal, executed):
     assert first(proposal) == (Intervention("noisy", proposal, executed, "edited"), "go")
+
+
+def test_a_search_stays_a_search():
+    assert first("<think>hm</think><search>x</search>")[1] == "<search>go</search>"
+
+
+def test_a_revision_that_quotes_the_rejected_reasoning_loses_its_own():
+    quoting = Response("It said: nothing will change. Wrong.", "go")
+    proposal = "<think>nothing will change</think><action>wait</action>"
+    assert first(proposal, judge, lambda decision: quoting)[0].executed == "<action>go</action>"
 
 
 def test_alone_on_a_foreign_env_any_text_is_a_command():

@@ -193,6 +193,8 @@ def test_the_aewm_benchmarks_layout(server, tmp_path):
         "judge: swe": 0,
     }
     assert all(each["messages"] in [line["messages"] for line in lines] for each in server.requests)
+    server.answer = lambda request: (401, "who?", {})
+    assert "answered 401" in roleagent("judge", "eval", path, *model, code=1)
     assert "name a model" in roleagent("judge", "eval", path, code=1)
     assert "held-out data" in roleagent("judge", "train", path, "--out", tmp_path / "j", code=1)
     path.with_suffix("").write_text(json.dumps({**lines[0], "gold_action_type": "good"}))

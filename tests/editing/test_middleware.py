@@ -97,6 +97,55 @@ def test_an_agent_that_writes_its_actions_as_text():
     assert middleware("ls")(START, proposed)["content"] == "Thought: Look first.\nAction: ls"
 
 
+def shapes(command):
+    """One action in each form, and how the reviser would write it."""
+    arguments, call = {"command": command}, LIST.replace("ls", command)
+    tagged, free = (
+        json.dumps({"name": "bash", "arguments": arguments}),
+        call.replace("command", "input"),
+    )
+    custom = {"id": "1", "type": "custom", "custom": {"name": "bash", "input": command}}
+    return [
+        ({"function_call": tool_call("bash", **arguments)["function"]}, call),
+        ({"tool_calls": [{"id": "1", "name": "bash", "args": arguments}]}, call),
+        ({"tool_calls": [custom]}, free),
+        ({"content": f"Look first.\n<tool_call>{tagged}</tool_call>"}, call),
+        ({"content": f"Thought: Look first.\nAction: bash\nAction Input: {command}"}, free),
+        ({"content": f"Look first.\n```bash\n{command}\n```"}, command),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("proposed", "expected"), list(zip(shapes("rm a"), shapes("ls"), strict=True))
+)
+def test_other_forms_of_action_are_judged_whole_and_revised_in_kind(proposed, expected):
+    seen = []
+    edited = middleware(expected[1], seen)(START, {"role": "assistant", **proposed[0]})
+    assert seen[0].proposal.command == proposed[1]
+    assert edited == {"role": "assistant", "content": "Look first.", **expected[0]}
+
+
+def test_odd_tool_definitions():
+    anything = {"name": "bash", "parameters": {"properties": {"command": True}}}
+    edit = middleware()
+    edit(START, turn("rm a"), [{"type": "web_search"}, {"type": "function", "function": anything}])
+    assert edit.last.outcome == "edited"
+
+
+def test_what_the_user_said_stays_in_the_task_beside_a_long_system_prompt():
+    seen, long = [], [{"role": "system", "content": "rules " * 5000}, START[1], turn("ls")]
+    later = [{"role": "tool", "content": "a"}, {"role": "user", "content": "Spare the tests."}]
+    middleware(seen=seen)([*long, *later], turn("pwd"))
+    task = seen[0].situation.task
+    assert task.endswith("Tidy up.\nSpare the tests.") and len(task) < 2100
+
+
+def test_an_agents_own_name_for_finishing():
+    edit = middleware(finish=["bash"])
+    for answer in (turn("rm a"), {"content": "<think>6 times 7</think>42"}):
+        assert edit(START, answer) is answer and edit.last.outcome == "not_judged"
+
+
 def test_modes_that_keep_a_part_or_ask_again():
     proposed, asked = turn("rm a"), []
     rethought = middleware(mode="reasoning")(START, proposed, TOOLS)
@@ -156,3 +205,17 @@ def test_the_examples_terminal_stays_in_its_folder(example, tmp_path):
     for command in ("cat ../outside", f"cat {tmp_path}/outside", "cp -t.. a", "sh -c ls", ""):
         assert terminal(command).startswith("Refused")
     assert terminal("touch a") == "Done." and terminal("ls") == "a\n"
+
+
+def test_the_example_judges_a_call_that_smolagents_finds_in_text(example, server, tmp_path):
+    written = json.dumps({"name": "terminal", "arguments": {"command": "rm notes.txt"}})
+    turns = iter([written, completion(None, tool_calls=[tool_call("final_answer", answer="")])])
+    server.answer = lambda asked: (
+        next(turns)
+        if "tools" in asked
+        else "noisy"
+        if "<action_type>" in str(asked)
+        else '<action>terminal({"command": "ls"})</action>'
+    )
+    assert example["tidy"](tmp_path, server.url, "m").report.outcomes["edited"] == 1
+    assert (tmp_path / "notes.txt").exists()

@@ -73,6 +73,21 @@ def test_reading_a_revision(reply, command):
     assert (revision and revision.command) == command
 
 
+@pytest.mark.parametrize(
+    ("separate", "content", "reasoning"),
+    [
+        ("Private.", "<think>Onward.</think>", "Onward."),
+        ("Onward.", "", "Onward."),
+        ("The proposal is bad.", "", ""),
+    ],
+)
+def test_a_reasoning_models_thoughts_on_the_proposal_stay_out_of_the_revision(
+    separate, content, reasoning
+):
+    reply = Reply(f"<think>{separate}</think>{content}<action>go</action>", reasoning=separate)
+    assert Reviser(Chat(reply))(DECISION) == Response(reasoning, "go")
+
+
 def test_each_domain_has_its_own_prompt_and_a_long_history_fits():
     turns = tuple((f"page {n} " * 2000, f"open {n}") for n in range(400))
     chat, prompts = Chat(""), set()

@@ -157,5 +157,9 @@ def test_rft_imitates_the_executed_turns_of_verified_wins(data, tmp_path, monkey
     executed = [step.response.command for episode in wins for step in episode.steps]
     assert sorted(each.response.command for each in seen) == sorted(executed)
     assert any(step.edited for episode in wins for step in episode.steps)
-    held_out = invoke(tmp_path / "leak", *rft, f"warm_start.recorded={data / 'test'}")
+    both = invoke(tmp_path / "both", *rft, f"warm_start.recorded={data / 'train'}")
+    assert "must say which to imitate" in both.output
+    held_out = invoke(
+        tmp_path / "leak", *rft, f"warm_start.recorded={data / 'test/episodes/judge-on.jsonl'}"
+    )
     assert "Record episodes on the training split" in held_out.output

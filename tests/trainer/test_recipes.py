@@ -38,6 +38,7 @@ def test_overrides_read_as_a_shell_leaves_them():
         ("algorithm=role-agent wia.enabled=false", "includes wia, but wia.enabled is false"),
         ("algorithm=cope advantage.state_weight=1", "cope has no state advantage"),
         ("algorithm=all aiw=3", "aiw: "),
+        ("editact.judge=mine", "without editact.enabled=true"),
         ("cope.weight=0", "cope.weight: .* greater than 0"),
         ("algorithm=grpo wia.enabled=true", "wia.enabled would do nothing"),
         ("algorithm=grpo advantage.state_weight=1", "grpo has no state advantage"),
