@@ -45,7 +45,7 @@ def samples(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "envs")
 
 
-@pytest.mark.filterwarnings("ignore:.*proposal stands")
+@pytest.mark.filterwarnings("ignore:.*proposal stands", "ignore:WIA has little")
 def test_a_v1_checkpoint_resumes(samples):
     tensors = pytest.importorskip("safetensors.torch")
     run = Path("checkpointed-run-v1")

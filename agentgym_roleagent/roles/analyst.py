@@ -11,6 +11,13 @@ from agentgym_roleagent.types import Episode, FailureMode
 
 _MAX_FIELD = 300
 _MAX_TASK = 1000
+_ELEMENTS = {
+    "type": "the one type that fits best",
+    "detail": "what went wrong, in a sentence",
+    "step": "the number of the step after which it could not recover",
+    "lesson": "a short rule that would help in other tasks too",
+    "query": "a few words to search for tasks that need the same skill",
+}
 
 
 class Analyst:
@@ -65,11 +72,7 @@ def _analysis_prompt(episode: Episode, taxonomy: Taxonomy, max_characters: int) 
         f"{ending} with a score of {episode.score:g} out of 1.\n\n"
         f"Failure types:\n{types}\n\n"
         "Answer with these five elements:\n"
-        "<type>the one type that fits best</type>\n"
-        "<detail>what went wrong, in a sentence</detail>\n"
-        "<step>the number of the step after which it could not recover</step>\n"
-        "<lesson>a short rule that would help in other tasks too</lesson>\n"
-        "<query>a few words to search for tasks that need the same skill</query>"
+        + "\n".join(f"<{tag}>{wanted}</{tag}>" for tag, wanted in _ELEMENTS.items())
     )
 
 
@@ -135,7 +138,8 @@ def _read_selection(reply: str, candidates: int) -> list[int] | None:
 def _element(tag: str, reply: str, limit: int = _MAX_FIELD) -> str:
     """The last one counts, since a model may repeat the instructions before it answers."""
     found = re.findall(rf"<{tag}>((?:(?!<{tag}>).)*?)</{tag}>", reply, re.IGNORECASE | re.DOTALL)
-    return quoting.line(found[-1], limit) if found else ""
+    # Small models also copy an instruction in place of an answer.
+    return quoting.line(found[-1], limit) if found and found[-1] not in _ELEMENTS.values() else ""
 
 
 def _plain(name: str) -> str:

@@ -100,6 +100,7 @@ def test_a_model_that_fails_changes_nothing():
         (f"<think>{ANALYSIS}</think>I cannot tell.", None),
         (f"<think>{ANALYSIS}", None),
         (ANALYSIS.replace("missing_precondition", "bad_luck"), None),
+        (ANALYSIS.replace(">open<", ">what went wrong, in a sentence<"), None),
         (ANALYSIS[:-4], None),
         (None, None),
     ],
