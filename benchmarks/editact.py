@@ -150,6 +150,8 @@ def main() -> None:
         )
     header = ["Arm", "Success % (by seed)", "Δ alone", "Δ EditAct", "Edited", "Tokens a task"]
     print(markdown(header, rows))
+    gain = over_seeds_and_tasks(tables["AEWM-RFT"] - tables["Fine-tuned on its own wins"])
+    print(f"\nAEWM-RFT against its own wins: {points(gain.mean, gain.margin, '+')}")
 
 
 if __name__ == "__main__":

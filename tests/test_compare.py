@@ -91,6 +91,11 @@ def test_a_gain_on_the_same_task_in_every_seed_is_still_uncertain():
     assert over_seeds_and_tasks(table).margin == pytest.approx(2.262 * 0.1, rel=1e-3)
 
 
+def test_seeds_that_agree_by_luck_do_not_give_a_narrow_interval():
+    """Each seed wins another task of three. The residual variance is 1/2, over 9 episodes."""
+    assert over_seeds_and_tasks(np.eye(3)).margin == pytest.approx(4.303 * (0.5 / 9) ** 0.5)
+
+
 @pytest.mark.parametrize(
     ("of_seeds", "of_tasks"), [(0.0, 0.0), (0.3, 0.0), (0.05, 1.0), (0.1, 0.5)]
 )
@@ -100,7 +105,7 @@ def test_intervals_cover_the_truth(of_seeds, of_tasks):
         table = rng.normal(0, of_seeds, (3, 1)) + rng.normal(0, of_tasks, 60)
         estimate = over_seeds_and_tasks(table + rng.normal(0, 0.5, (3, 60)))
         covered.append(abs(estimate.mean) <= estimate.margin)
-    assert 0.93 < np.mean(covered) < 0.995
+    assert 0.93 < np.mean(covered) < 0.999
 
 
 @pytest.mark.parametrize("degrees", [1, 2, 3, 4, 5, 6, 9, 30, 299])

@@ -34,14 +34,16 @@ def over_seeds_and_tasks(table: Floats) -> Estimate:
     if seeds < 2:
         return Estimate(mean, None)
     by_seed, by_task = table.mean(axis=1), table.mean(axis=0)
-    of_seeds, of_tasks = float(by_seed.var(ddof=1)) / seeds, 0.0
-    if tasks > 1:
-        residual = ((table - by_seed[:, None] - by_task + mean) ** 2).sum()
-        noise = residual / (seeds - 1) / (tasks - 1) / seeds
-        of_tasks = max(float(by_task.var(ddof=1) - noise), 0.0) / tasks
-    # Each part is scaled by its own quantile, since few seeds say little about their spread.
-    squares = of_seeds * student_t(seeds - 1) ** 2 + of_tasks * student_t(max(tasks - 1, 1)) ** 2
-    return Estimate(mean, math.sqrt(squares))
+    # Each part is a squared margin, since each has its own degrees of freedom.
+    of_seeds = float(by_seed.var(ddof=1)) / seeds * student_t(seeds - 1) ** 2
+    if tasks == 1:
+        return Estimate(mean, math.sqrt(of_seeds))
+    residual = float(((table - by_seed[:, None] - by_task + mean) ** 2).sum())
+    noise = residual / (seeds - 1) / (tasks - 1) / seeds
+    scale = student_t(tasks - 1) ** 2 / tasks
+    of_tasks = max(float(by_task.var(ddof=1)) - noise, 0.0) * scale
+    # A few seeds can agree by luck, more closely than the noise of single episodes allows.
+    return Estimate(mean, math.sqrt(max(of_seeds, noise * scale) + of_tasks))
 
 
 def wilson(wins: int, tries: int) -> tuple[float, float]:
