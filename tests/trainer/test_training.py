@@ -51,6 +51,13 @@ def test_a_run_depends_on_its_seed_alone(tmp_path):
     assert weights(tmp_path / "a") == weights(tmp_path / "b")
 
 
+def test_with_a_horizon_of_its_own_every_method_has_the_same_warm_start(tmp_path):
+    for name in ("grpo", "all"):
+        train(tmp_path / name, name, *QUICK, "iterations=0")
+    train(tmp_path / "none", "grpo", *QUICK, "iterations=0", "warm_start.horizon=0")
+    assert weights(tmp_path / "grpo") == weights(tmp_path / "all") != weights(tmp_path / "none")
+
+
 def test_rl_learns_and_does_not_with_zeroed_advantages(tmp_path):
     common = [RECYCLING]
     learned, _ = train(tmp_path / "rl", *common)
