@@ -8,11 +8,12 @@ import types
 import typing
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from agentgym_roleagent._support import digest
 from agentgym_roleagent.types import Task
 
+_T = TypeVar("_T")
 LOCK_FILE = ".lock"
 
 
@@ -82,6 +83,15 @@ def _is_json(text: bytes) -> bool:
 
 def task_digest(tasks: Iterable[Task]) -> str:
     return digest(*(part for task in tasks for part in (task.id, task.description, task.kind)))
+
+
+def to_json(record: Any, version: int) -> str:
+    return json.dumps({"version": version, **dataclasses.asdict(record)})
+
+
+def from_json(kind: type[_T], text: bytes, version: int) -> _T:
+    record: _T = build(kind, check_version(json.loads(text), version), "the record")
+    return record
 
 
 def check_version(record: Any, version: int) -> dict[str, Any]:

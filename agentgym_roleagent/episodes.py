@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from agentgym_roleagent._storage import build, check_version, reading
+from agentgym_roleagent._storage import from_json, reading
 from agentgym_roleagent.types import Episode
 
 __all__ = ["append_episodes", "read_episodes"]
@@ -34,7 +34,7 @@ def read_episodes(path: str | os.PathLike[str]) -> Iterator[Episode]:
         for number, line in enumerate(file, start=1):
             if line.strip():
                 with reading(f"{path}, line {number},", "an episode"):
-                    episode = build(Episode, check_version(json.loads(line), _VERSION), "the line")
+                    episode = from_json(Episode, line, _VERSION)
                 yield episode
 
 

@@ -70,7 +70,7 @@ def evaluate(
         if resume and out is None:
             raise ValueError("--resume needs the evaluation's folder in --out.")
         out = out or Path("runs", time.strftime("eval-%Y%m%d-%H%M%S"))
-        given = {
+        options = {
             "base_url": base_url,
             "tasks": tasks,
             "seed": seed,
@@ -89,14 +89,12 @@ def evaluate(
             "best_of": best_of,
             "judge_off": judge_off,
         }
+        given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
         stored = EvaluationFolder(out).stored()[0] if resume else None
         if agent is not None and ("=" not in agent or Path(agent).exists()):
             settings = resolve(agent, read_assignments(env or []), **given)
         elif stored and agent is None:
-            changes: dict[str, Any] = {
-                key: value for key, value in given.items() if value is not None
-            }
-            settings = dataclasses.replace(stored, **changes)
+            settings = dataclasses.replace(stored, **given)
         else:
             raise ValueError("Name the agent first: expert, random, a run's folder, or a model.")
         resources = runner.Resources(concurrency, device, timeout, retries)

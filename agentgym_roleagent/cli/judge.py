@@ -191,8 +191,7 @@ def evaluate(
     with plain_errors():
         examples = [example for path in files for example in read_examples(path)]
         model = load_world_model(judge, base_url, device=device, max_new_tokens=max_new_tokens)
-        if seen := model.trained_on & {getattr(each, "task_id", None) for each in examples}:
-            warnings.warn(f"The judge was trained on {len(seen)} of these tasks.", stacklevel=1)
+        model.warn_if_trained_on(each.task_id for each in examples if isinstance(each, Example))
         with Display(Console(stderr=True)).bar("Judging", len(examples)) as advance:
             table = scores.compare(examples, scores.ask(model, examples, advance))
         _warn_of_errors(model, "count as unreadable")

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import json
 import os
 import statistics
 import threading
@@ -13,7 +12,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from agentgym_roleagent._storage import build, check_version, reading, task_digest, write_atomically
+from agentgym_roleagent._storage import (
+    from_json,
+    reading,
+    task_digest,
+    to_json,
+    write_atomically,
+)
 from agentgym_roleagent.curriculum import rules, taxonomies
 from agentgym_roleagent.curriculum.analysis import Candidate, FailureAnalyst, Shortlist
 from agentgym_roleagent.curriculum.distribution import Distribution
@@ -171,16 +176,12 @@ class Curriculum:
         stored = _Stored(
             len(self.tasks), task_digest(self.tasks), priority, solved, self.counts, failures
         )
-        write_atomically(
-            Path(path), json.dumps({"version": _VERSION, **dataclasses.asdict(stored)})
-        )
+        write_atomically(Path(path), to_json(stored, _VERSION))
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Take over what a curriculum with the same tasks has saved."""
         with reading(path, "a curriculum of these tasks"):
-            stored: _Stored = build(
-                _Stored, check_version(json.loads(Path(path).read_bytes()), _VERSION), "the file"
-            )
+            stored = from_json(_Stored, Path(path).read_bytes(), _VERSION)
             if stored.task_digest != task_digest(self.tasks):
                 raise ValueError(f"it is of another set, with {stored.tasks} tasks")
             priority, solved = np.zeros((2, len(self.tasks)))

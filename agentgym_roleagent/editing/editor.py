@@ -18,7 +18,7 @@ from agentgym_roleagent.roles.situation import Situation
 from agentgym_roleagent.types import VERDICTS, Intervention, Response
 
 MODES = ("edit", "observe", "random", "resample", "hint", "reasoning", "action", "best")
-NEED_THE_AGENT = ("resample", "hint", "best")
+_NEED_THE_AGENT = ("resample", "hint", "best")
 FINISH = ("finish", "answer", "final_answer", "submit", "submit_answer")
 
 JudgeFunction: TypeAlias = Callable[[Decision], str | None]
@@ -70,6 +70,7 @@ class Editor:
         rate: float | None,
         samples: int,
         finish: Sequence[str],
+        has_agent: bool,
     ) -> None:
         check_choice("mode", mode, MODES)
         check_choice("domain", domain, DOMAINS)
@@ -82,6 +83,8 @@ class Editor:
             )
         if samples < 1:
             raise ValueError(f"samples must be at least 1; got {samples!r}.")
+        if mode in _NEED_THE_AGENT and not has_agent:
+            raise ValueError(f"The {mode} mode asks the agent again; pass agent=.")
         self._judge, self._reviser = judge or rules.judge, reviser or rules.revise
         self._domain, self._mode, self._rate, self._samples = domain, mode, rate, samples
         names = "|".join(map(re.escape, [finish] if isinstance(finish, str) else finish)) or "(?!)"

@@ -9,7 +9,6 @@ from agentgym_roleagent._support import digest
 from agentgym_roleagent.editing import tool_calls, turns
 from agentgym_roleagent.editing.editor import (
     FINISH,
-    NEED_THE_AGENT,
     Editor,
     JudgeFunction,
     ReviseFunction,
@@ -56,10 +55,15 @@ class EditActMiddleware:
         finish: Sequence[str] = FINISH,
     ) -> None:
         self._editor = Editor(
-            judge, reviser, domain=domain, mode=mode, rate=rate, samples=samples, finish=finish
+            judge,
+            reviser,
+            domain=domain,
+            mode=mode,
+            rate=rate,
+            samples=samples,
+            finish=finish,
+            has_agent=agent is not None,
         )
-        if mode in NEED_THE_AGENT and agent is None:
-            raise ValueError(f"The {mode} mode asks the agent again; pass agent=.")
         self._agent = agent
         self._revisions = collections.OrderedDict[str, None]()
         self.report = self._editor.report
@@ -96,13 +100,7 @@ class _Conversation:
     ) -> None:
         self._messages, self._agent = list(messages), agent
         history = list(map(_as_dict, messages))
-        said = [each for each in history if each.get("role") == "assistant"] + [_as_dict(turn)]
-        calls = [
-            call
-            for each in (turns.read_turn(message, fences_run=False) for message in said)
-            for call in map(tool_calls.read_call, each.commands if each.calls_tools else ())
-        ]
-        self._tools = tool_calls.definitions(tools or [{"name": call[0]} for call in calls if call])
+        self._tools = tool_calls.definitions(tools or _tools_called(history, _as_dict(turn)))
         self._calls_tools = self._turn(turn).calls_tools
         described = (json.dumps(each, ensure_ascii=False) for each in self._tools.values())
         self.tools = "\n".join(described) if self._calls_tools else ""
@@ -167,6 +165,13 @@ class _Conversation:
         *earlier, observation = ("\n".join(result) for result in results)
         past = tuple(zip(earlier, commands, strict=True))
         return Situation("\n".join(filter(None, task)), past, observation)
+
+
+def _tools_called(history: Sequence[Message], turn: Message) -> list[Message]:
+    said = [each for each in history if each.get("role") == "assistant"] + [turn]
+    read = (turns.read_turn(message, fences_run=False) for message in said)
+    commands = (command for each in read if each.calls_tools for command in each.commands)
+    return [{"name": call[0]} for call in map(tool_calls.read_call, commands) if call]
 
 
 def _as_dict(message: Any) -> Message:

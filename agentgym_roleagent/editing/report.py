@@ -35,8 +35,8 @@ class EditReport:
         self.seconds += seconds
 
     @classmethod
-    def of(cls, episodes: Sequence[Episode], seconds: float = 0.0) -> Self:
-        report = cls(seconds=seconds)
+    def of(cls, episodes: Sequence[Episode]) -> Self:
+        report = cls()
         for episode in episodes:
             for step in episode.steps:
                 if step.intervention:

@@ -12,9 +12,11 @@ from agentgym_roleagent._settings import differences, flatten
 from agentgym_roleagent._storage import (
     build,
     check_version,
+    from_json,
     holds_anything,
     reading,
     task_digest,
+    to_json,
     whole_lines,
     write_atomically,
 )
@@ -112,12 +114,12 @@ class EvaluationFolder:
     def _read_results(self) -> Iterator[Result]:
         for source, line in whole_lines(self._results):
             with reading(source, "a result"):
-                result = build(Result, check_version(json.loads(line), _VERSION), "the line")
+                result = from_json(Result, line, _VERSION)
             yield result
 
 
 def _line(result: Result) -> str:
-    return json.dumps({"version": _VERSION, **dataclasses.asdict(result)}) + "\n"
+    return to_json(result, _VERSION) + "\n"
 
 
 def _write_json(path: Path, record: Mapping[str, Any]) -> None:

@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import threading
 import time
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -25,6 +24,7 @@ from agentgym_roleagent.llm.batcher import Batcher, Line
 from agentgym_roleagent.llm.interfaces import Reply
 from agentgym_roleagent.llm.openai_chat import ChatError
 from agentgym_roleagent.types import Episode, Task, TextEnv
+from agentgym_roleagent.wrappers.base import check_task_began
 from agentgym_roleagent.wrappers.recorder import task_set_of
 
 # With this many errors running, the server is taken to be down.
@@ -69,8 +69,7 @@ def evaluate(
             timeout=resources.timeout,
             retries=resources.retries,
         )
-    if seen := world_model.trained_on & {task.id for task in tasks}:
-        warnings.warn(f"The judge was trained on {len(seen)} of these tasks.", stacklevel=1)
+    world_model.warn_if_trained_on(task.id for task in tasks)
 
     with contextlib.ExitStack() as stack:
         seats = {
@@ -205,8 +204,7 @@ class _Seat:
     ) -> Episode:
         seed = derive_seed(self._settings.seed, task.id)
         prompt, info = self._env.reset(seed=seed, options={"task_id": task.id})
-        if info.get("task_id", task.id) != task.id:
-            raise ValueError(f"Asked for task {task.id!r}, the env began {info['task_id']!r}.")
+        check_task_began(task.id, info.get("task_id", task.id))
         self._player.begin(self._env, line, derive_seed(seed, attempt))
         while "recorded_episode" not in info:
             if stopped.is_set():

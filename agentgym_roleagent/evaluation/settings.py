@@ -1,9 +1,9 @@
-"""An evaluation's settings. docs/evaluation.md describes each one."""
+"""An evaluation's settings. `roleagent eval --help` describes them."""
 
 import os
 import tomllib
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -81,7 +81,6 @@ class Settings:
 
 def resolve(agent: str, env: dict[str, Any], **given: Any) -> Settings:
     """What is not given comes from the training run that `agent` names, or else the defaults."""
-    given = {name: value for name, value in given.items() if value is not None}
     if given.get("best_of", 1) > 1:
         given.setdefault("mode", "observe")
     config = Path(agent, "config.toml")
@@ -101,8 +100,7 @@ def resolve(agent: str, env: dict[str, Any], **given: Any) -> Settings:
         arguments = {**run["env"], **run["eval"]["env"]}
     if env.get("split") in dataset.SPLITS:
         arguments = {key: value for key, value in arguments.items() if key not in ("size", "games")}
-    settings = Settings(str(Path(agent, "model")), {**arguments, **env}, **{**trained, **given})
-    return replace(settings, temperature=float(settings.temperature))
+    return Settings(str(Path(agent, "model")), {**arguments, **env}, **{**trained, **given})
 
 
 def _held_out(env: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Examples for the judge and the reviser on disk: JSON Lines, each line with its version."""
 
-import dataclasses
 import gzip
 import json
 from collections.abc import Iterable, Iterator
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agentgym_roleagent._storage import build, check_version, reading, write_atomically
+from agentgym_roleagent._storage import build, check_version, reading, to_json, write_atomically
 from agentgym_roleagent._support import check_choice
 from agentgym_roleagent.llm.interfaces import Messages
 from agentgym_roleagent.roles.decision import DOMAINS, Decision
@@ -40,8 +39,7 @@ class BenchmarkCase:
 
 
 def write_examples(path: Path, examples: Iterable[Example]) -> None:
-    records = ({"version": _VERSION, **dataclasses.asdict(each)} for each in examples)
-    write_atomically(path, "".join(json.dumps(record) + "\n" for record in records))
+    write_atomically(path, "".join(to_json(each, _VERSION) + "\n" for each in examples))
 
 
 def read_examples(path: Path) -> list[Example | BenchmarkCase]:

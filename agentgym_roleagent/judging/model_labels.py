@@ -11,7 +11,7 @@ from agentgym_roleagent.roles import quoting
 from agentgym_roleagent.roles.analyst import episode_trace
 from agentgym_roleagent.roles.decision import DOMAINS, Decision
 from agentgym_roleagent.roles.judge import label_definitions
-from agentgym_roleagent.roles.situation import Situation
+from agentgym_roleagent.roles.situation import situation_before
 from agentgym_roleagent.types import VERDICTS, Episode, Response
 
 _MAX_CHARACTERS = 24_000
@@ -28,11 +28,10 @@ def label_by_model(
     for episode, reply in zip(episodes, replies, strict=True):
         found = _LABEL.findall(quoting.without_reasoning(reply))
         verdicts = {int(number) - 1: verdict.lower() for number, verdict in found}
-        turns = tuple((step.observation, step.response.command) for step in episode.steps)
         for row, step in enumerate(episode.steps):
             if row not in verdicts:
                 continue
-            situation = Situation(episode.task.description, turns[:row], step.observation)
+            situation = situation_before(episode, row)
             executed = Response(step.response.reasoning, step.response.command)
             labelled = [(executed, verdicts[row], _better_turn(episode, row, verdicts))]
             # A rejected proposal never ran, so hindsight says only that its revision helped.

@@ -1,12 +1,12 @@
 """The model behind the judge and the reviser, from the name that a user gives."""
 
-import json
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from agentgym_roleagent._storage import build, check_version, reading, write_atomically
+from agentgym_roleagent._storage import from_json, reading, to_json, write_atomically
 from agentgym_roleagent._support import map_in_threads, require_extra
 from agentgym_roleagent.llm.interfaces import ChatModel, Messages
 from agentgym_roleagent.llm.openai_chat import ChatError, OpenAIChat
@@ -27,8 +27,7 @@ class Card:
     training: dict[str, object]
 
     def save(self, folder: Path) -> None:
-        record = {"compact": self.compact, "training": self.training, "task_ids": self.task_ids}
-        write_atomically(folder / _CARD, json.dumps({"version": _VERSION, **record}))
+        write_atomically(folder / _CARD, to_json(self, _VERSION))
 
 
 @dataclass
@@ -49,6 +48,10 @@ class WorldModel:
             "judge": Judge(self.chat_model, compact=self.compact),
             "reviser": Reviser(self.chat_model, compact=self.compact),
         }
+
+    def warn_if_trained_on(self, task_ids: Iterable[str]) -> None:
+        if seen := self.trained_on.intersection(task_ids):
+            warnings.warn(f"The judge was trained on {len(seen)} of these tasks.", stacklevel=1)
 
     def chat(self, conversations: Sequence[Messages]) -> Sequence[str]:
         """For long jobs: a failed request gets "" and is noted in `errors`, unless all fail."""
@@ -81,7 +84,7 @@ def read_card(name: str) -> tuple[str, Card]:
     if not path.is_file():
         return name, Card(False, (), {})
     with reading(path, "a judge's card"):
-        card: Card = build(Card, check_version(json.loads(path.read_bytes()), _VERSION), "the file")
+        card = from_json(Card, path.read_bytes(), _VERSION)
     return str(path.with_name("model")), card
 
 

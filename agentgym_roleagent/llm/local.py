@@ -1,5 +1,6 @@
 """Puts a Hugging Face model on a device, ready to sample from."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -26,6 +27,12 @@ def place(module: Any, device: str, precision: str) -> CausalLM:
     model = CausalLM(module.to(chosen), bfloat16=bfloat16)
     model.check_padding()
     return model
+
+
+def save(model: CausalLM, tokenizer: Any, folder: Path) -> None:
+    model.check_weights()
+    model.module.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
 
 
 def find_device(name: str) -> torch.device:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from agentgym_roleagent.llm.interfaces import ChatModel, Reply, user_turn
 from agentgym_roleagent.llm.meter import count_tokens
 from agentgym_roleagent.roles import quoting
-from agentgym_roleagent.roles.situation import Situation
+from agentgym_roleagent.roles.situation import Situation, describe
 from agentgym_roleagent.types import Response
 
 
@@ -88,8 +88,7 @@ def describe_decision(decision: Decision, max_characters: int) -> str:
 def compact_decision(decision: Decision) -> str:
     """The task, every earlier command and the observation, for a model fine-tuned on this form."""
     situation = decision.situation
-    commands = [command for _, command in situation.turns]
-    return quoting.defang(" | ".join([situation.task, *commands, situation.observation]))
+    return quoting.defang(describe(situation, len(situation.turns), compact=True))
 
 
 class ModelRole:

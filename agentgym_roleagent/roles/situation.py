@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from agentgym_roleagent.types import Episode
+
 
 @dataclass(frozen=True, slots=True)
 class Situation:
@@ -29,6 +31,12 @@ def next_situation(
 ) -> Situation:
     turns = (*situation.turns, (situation.observation, command))
     return Situation(situation.task, turns, observation, admissible_actions(info))
+
+
+def situation_before(episode: Episode, step: int) -> Situation:
+    """Records hold no admissible actions."""
+    turns = tuple((each.observation, each.response.command) for each in episode.steps[:step])
+    return Situation(episode.task.description, turns, episode.steps[step].observation)
 
 
 def describe(situation: Situation, history: int, *, compact: bool) -> str:

@@ -9,6 +9,7 @@ from agentgym_roleagent.llm.batcher import Batcher, Line
 from agentgym_roleagent.llm.interfaces import ChatModel, Sampler
 from agentgym_roleagent.rollout.agent import Agent, Decoding
 from agentgym_roleagent.types import Completion, Episode, Group, Task, TextEnv
+from agentgym_roleagent.wrappers.base import check_task_began
 
 _Played = tuple[Episode, tuple[Completion, ...]]
 
@@ -61,8 +62,7 @@ class Collector:
     def _play(self, slot: int, task: Task, seed: int) -> _Played:
         env, agent = self._envs[slot], self._agents[slot]
         prompt, info = env.reset(seed=seed, options={"task_id": task.id})
-        if info.get("task_id") != task.id:
-            raise ValueError(f"Asked for task {task.id!r}, the env began {info.get('task_id')!r}.")
+        check_task_began(task.id, info.get("task_id"))
         completions = []
         while "recorded_episode" not in info:
             completion, reply = agent.act(prompt, info)

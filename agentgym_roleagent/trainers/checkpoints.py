@@ -1,13 +1,11 @@
 """Checkpoints: folders of JSON and safetensors, which appear whole or not at all."""
 
-import dataclasses
-import json
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentgym_roleagent._storage import build, check_version, flush_to_disk, reading
+from agentgym_roleagent._storage import flush_to_disk, from_json, reading, to_json
 
 _VERSION = 1
 
@@ -48,8 +46,7 @@ class Checkpoints:
     def save(self, progress: Progress, write: Callable[[Path], None]) -> None:
         def write_all(folder: Path) -> None:
             write(folder)
-            record = {"version": _VERSION, **dataclasses.asdict(progress)}
-            (folder / "progress.json").write_text(json.dumps(record))
+            (folder / "progress.json").write_text(to_json(progress, _VERSION))
 
         folder = self._root / f"{progress.iteration:05}"
         if not folder.exists():
@@ -62,9 +59,7 @@ class Checkpoints:
 def read_progress(checkpoint: Path) -> Progress:
     path = checkpoint / "progress.json"
     with reading(path, "a checkpoint's progress"):
-        record = check_version(json.loads(path.read_bytes()), _VERSION)
-        progress: Progress = build(Progress, record, "the file")
-    return progress
+        return from_json(Progress, path.read_bytes(), _VERSION)
 
 
 def replace_folder(folder: Path, write: Callable[[Path], None]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from agentgym_roleagent.llm.interfaces import Sampler, user_turn
 from agentgym_roleagent.roles.forecaster import forecast_prompt
-from agentgym_roleagent.roles.situation import Situation
+from agentgym_roleagent.roles.situation import situation_before
 from agentgym_roleagent.trainers.config import Config
 from agentgym_roleagent.types import Episode, Group, TrainingSample
 
@@ -30,13 +30,12 @@ def forecast_samples(
 
 def _forecasts(episode: Episode, config: Config) -> Iterator[tuple[str, str]]:
     steps, settings, prompt = episode.steps, config.cope, config.prompt
-    turns = tuple((step.observation, step.response.command) for step in steps)
     targets = [
         " ".join(step.response.command.split()) if step.valid or not settings.skip_invalid else ""
         for step in steps
     ]
-    for number, step in enumerate(steps):
+    for number in range(len(steps)):
         if ahead := [command for command in targets[number:] if command][: settings.window]:
-            seen = Situation(episode.task.description, turns[:number], step.observation)
+            seen = situation_before(episode, number)
             question = forecast_prompt(seen, len(ahead), prompt.history, prompt.style == "compact")
             yield question, "\n".join(ahead)

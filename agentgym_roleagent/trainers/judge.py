@@ -74,11 +74,6 @@ def train_judge(
     )
     learner, total = Learner(model, update), settings.mid_steps + settings.steps
 
-    def save(folder: Path) -> None:
-        model.check_weights()
-        module.save_pretrained(folder)
-        tokenizer.save_pretrained(folder)
-
     task_ids = {each.task_id for each in examples} | {each.task.id for each in episodes}
     task_ids.update(earlier_task_ids)
     labellers = sorted({each.labelled_by for each in examples})
@@ -93,7 +88,7 @@ def train_judge(
             losses.append(result["cross_entropy"])
             advance()
             if step == total or step % max(total // _REPORTS, 1) == 0:
-                replace_folder(out / "model", save)
+                replace_folder(out / "model", lambda folder: local.save(model, tokenizer, folder))
                 Card(settings.compact, tuple(sorted(task_ids)), {**facts, "done": step}).save(out)
                 display.say(f"step {step}/{total}  loss {statistics.fmean(losses):.3f}")
                 losses = []

@@ -57,9 +57,7 @@ class Policy:
         return local.place(module.requires_grad_(False), settings.device, settings.precision)
 
     def save(self, folder: Path) -> None:
-        self.model.check_weights()
-        self.model.module.save_pretrained(folder)
-        self._tokenizer.save_pretrained(folder)
+        local.save(self.model, self._tokenizer, folder)
 
     def check_fits(self, examples: Sequence[Example]) -> None:
         """Fail now if these steps' prompts or actions would be too long during training."""

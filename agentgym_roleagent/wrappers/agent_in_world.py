@@ -10,7 +10,12 @@ import numpy as np
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.curriculum import Curriculum
 from agentgym_roleagent.types import ResetResult, StepResult, Task, TextEnv
-from agentgym_roleagent.wrappers.base import TextWrapper, outer_step_limit, own_layers
+from agentgym_roleagent.wrappers.base import (
+    TextWrapper,
+    check_task_began,
+    outer_step_limit,
+    own_layers,
+)
 from agentgym_roleagent.wrappers.recorder import Recorder, listed_tasks
 
 _ABANDONED_BEFORE_WARNING = 10
@@ -85,11 +90,8 @@ class AgentInWorld(TextWrapper):
             options = {**(options or {}), "task_id": task_id}
         self._learning = False
         observation, info = self.env.reset(seed=seed, options=options)
-        if task_id is not None and str(info.get("task_id", task_id)) != str(task_id):
-            raise ValueError(
-                f"Asked for task {task_id!r}, the env began {info['task_id']!r}. It must start "
-                "the task in reset's options['task_id']."
-            )
+        if task_id is not None:
+            check_task_began(str(task_id), str(info.get("task_id", task_id)))
         if self._learn and not self._evaluating:
             self._learning = str(task_id) in self.curriculum
             self._recorder.begin(observation, {**info, "task_id": task_id}, outer_step_limit(self))

@@ -95,6 +95,14 @@ def outer_step_limit(wrapper: TextWrapper) -> int | None:
     return min(limits, default=None)
 
 
+def check_task_began(asked: object, began: object) -> None:
+    if began != asked:
+        raise ValueError(
+            f"Asked for task {asked!r}, the env began {began!r}. It must start the task in reset's "
+            "options['task_id']."
+        )
+
+
 def raw_observation(observation: str, info: Mapping[str, Any]) -> str:
     """The env's own text, whether or not a `Prompt` has replaced it."""
     text = info.get("raw_observation", observation)

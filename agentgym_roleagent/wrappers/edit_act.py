@@ -7,7 +7,6 @@ from typing import Any
 from agentgym_roleagent.editing import replies
 from agentgym_roleagent.editing.editor import (
     FINISH,
-    NEED_THE_AGENT,
     Editor,
     JudgeFunction,
     ReviseFunction,
@@ -78,9 +77,7 @@ class EditAct(TextWrapper):
         # A foreign env's `domain` may be anything.
         own = str(getattr(env.unwrapped, "domain", ""))
         options["domain"] = domain or (own if own in DOMAINS else "general")
-        self._editor = Editor(judge, reviser, **options)
-        if mode in NEED_THE_AGENT and agent is None:
-            raise ValueError(f"The {mode} mode asks the agent again; pass agent=.")
+        self._editor = Editor(judge, reviser, has_agent=agent is not None, **options)
         functions = {"judge": judge, "reviser": reviser, "agent": agent}
         super().__init__(env, **{k: v and Shared(v) for k, v in functions.items()}, **options)
         self.action_space = TextSpace()

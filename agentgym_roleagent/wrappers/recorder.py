@@ -40,9 +40,16 @@ class Recorder:
         if not isinstance(intervention, Intervention):
             intervention = None
         action = intervention.executed if intervention else str(action)
-        step = Step(self._observation, action, response, reward, valid, self._state_hash)
         self._steps.append(
-            dataclasses.replace(step, intervention=intervention) if intervention else step
+            Step(
+                self._observation,
+                action,
+                response,
+                reward,
+                valid,
+                self._state_hash,
+                intervention=intervention,
+            )
         )
         self._see(observation, info)
         if terminated or truncated or len(self._steps) == self._step_limit:
