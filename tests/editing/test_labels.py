@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+from dataclasses import replace
 
 import gymnasium
 import pytest
@@ -11,10 +12,13 @@ from helpers import ALFWORLD, generated, roleagent, scripted, write_game
 from agentgym_roleagent import wrappers
 from agentgym_roleagent.episodes import append_episodes
 from agentgym_roleagent.judging.examples import read_examples
+from agentgym_roleagent.judging.model_labels import label_by_model
 from agentgym_roleagent.judging.scores import score
 from agentgym_roleagent.judging.simulator_labels import label_by_simulator
+from agentgym_roleagent.llm import OpenAIChat
 from agentgym_roleagent.roles.judge import judge_prompt
 from agentgym_roleagent.roles.reviser import reviser_prompt
+from agentgym_roleagent.types import Intervention
 
 # The task is "put a hot tomato in fridge". The tomato is on the countertop, and the fridge and the
 # microwave share a place.
@@ -126,6 +130,20 @@ def test_a_model_labels_wins_in_hindsight_and_is_named(server, tmp_path):
         ("critical", None),
     ]
     assert "FUTURE" not in str(examples[:3]) and examples[0].labelled_by == "model-labelled: m"
+
+
+@pytest.mark.parametrize(("label", "revisions"), [("critical", ["go"]), ("exploratory", [])])
+def test_a_models_labels_keep_an_executed_revision_only_if_progress_followed(
+    server, label, revisions
+):
+    episode = scripted("task", ["go"], success=True)
+    edited = replace(episode.steps[0], intervention=Intervention("noisy", "wait", "go", "edited"))
+    server.answer = lambda request: f'<label step="1">{label}</label>'
+    chat = OpenAIChat(server.url, "m")
+    executed, *rejected = label_by_model([replace(episode, steps=(edited,))], chat, "m", "general")
+    assert (executed.decision.proposal.command, executed.verdict) == ("go", label)
+    assert [each.revision.command for each in rejected] == revisions
+    assert all(each.decision.proposal.command == "wait" for each in rejected)
 
 
 def test_episodes_that_cannot_be_labelled_are_named(tmp_path):

@@ -135,6 +135,13 @@ def test_a_served_judge_that_overrides_everything_or_is_down(server, tmp_path, m
     assert not any(b"secret" in path.read_bytes() for path in tmp_path.rglob("*.*"))
 
 
+@pytest.mark.filterwarnings("ignore:The judge ran out")
+def test_the_policy_can_be_its_own_judge(tmp_path):
+    own = ["editact.enabled=true", "editact.judge=policy", "editact.max_new_tokens=2"]
+    _, [row] = train(tmp_path, *QUICK, *own, "env.max_episode_steps=1", "warm_start.steps=0")
+    assert row["edit_tokens"] > 0 and row["edit_outcomes"] == {"judge_failed": 6}
+
+
 def test_eval_takes_a_runs_folder_with_its_settings(tmp_path):
     train(tmp_path / "run", *QUICK, "warm_start.steps=20")
     roleagent("eval", tmp_path / "run", "--tasks", 4, "--out", tmp_path / "eval")
