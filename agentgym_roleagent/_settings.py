@@ -26,8 +26,11 @@ INCIDENTAL = frozenset(
         "judge_url",
         "judge_key",
         "editact.base_url",
-        "env.data_dir",
-        "eval.env.data_dir",
+        *(
+            f"{section}.{key}"
+            for section in ("env", "eval.env")
+            for key in ("data_dir", "workers", "timeout", "device", "user_url", "user_key")
+        ),
     }
 )
 """Settings that change how long or where a run goes on, and not what it computes."""

@@ -4,6 +4,7 @@ import collections
 import difflib
 import hashlib
 import importlib.util
+import os
 import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TypeVar
@@ -43,6 +44,13 @@ def require_extra(extra: str, *modules: str) -> None:
             f"This needs the {extra!r} extra ({', '.join(missing)} not found). "
             f'In a clone of agentgym-roleagent, run: pip install ".[{extra}]"'
         )
+
+
+def key_in(variable: str, setting: str) -> str:
+    """The name is not quoted, since it may be the key itself."""
+    if variable not in os.environ:
+        raise ValueError(f"{setting} must be the name of an environment variable that is set.")
+    return os.environ[variable]
 
 
 def map_in_threads(function: Callable[[_T], _R], items: Sequence[_T], count: int) -> list[_R]:

@@ -5,15 +5,15 @@ python benchmarks/alfworld_env.py DATA_DIR
 
 import argparse
 import json
-import multiprocessing
 import random
 import resource
 import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 import gymnasium
+import psutil
+from measuring import in_new_process
 
 import agentgym_roleagent  # noqa: F401
 
@@ -31,16 +31,25 @@ def play(env: gymnasium.Env, task_id: str, rng: random.Random) -> int:
 
 
 def episodes_per_cpu_second(data_dir: str, engine: str, games: int) -> dict:
-    """Making the env and loading each game are counted. Importing the engine is not."""
-    if engine == "textworld":
-        import alfworld.agents.environment.alfred_tw_env  # noqa: F401
+    """Making the env and loading each game are counted. Starting the engine is not."""
+    with gymnasium.make(ENV_ID, split="generated/test", size="tiny", engine=engine) as first:
+        first.reset(seed=0)
+        return timed_play(data_dir, engine, games)
 
+
+def cpu_seconds() -> float:
+    """Of this process and the official engine's worker."""
+    workers = (sum(child.cpu_times()[:2]) for child in psutil.Process().children())
+    return time.process_time() + sum(workers)
+
+
+def timed_play(data_dir: str, engine: str, games: int) -> dict:
     rng = random.Random(0)
-    started = time.process_time()
-    env = gymnasium.make(ENV_ID, split="valid_unseen", data_dir=data_dir, engine=engine)
+    started = cpu_seconds()
+    env = gymnasium.make(ENV_ID, split="valid_unseen", data_dir=data_dir, engine=engine, workers=1)
     tasks = rng.sample(env.unwrapped.tasks, games)
     steps = sum(play(env, task.id, rng) for task in tasks for _ in range(8))
-    return {"rate": 8 * games / (time.process_time() - started), "steps": steps}
+    return {"rate": 8 * games / (cpu_seconds() - started), "steps": steps}
 
 
 def megabytes_of_128_envs(data_dir: str) -> float:
@@ -76,11 +85,6 @@ def expert_results(data_dir: str, omniscient: bool) -> dict:
             lengths.append(steps)
             wins += info["success"]
     return {"games": len(lengths), "wins": wins, "mean_steps": sum(lengths) / len(lengths)}
-
-
-def in_new_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def main() -> None:

@@ -25,6 +25,10 @@ def generated(**options):
     return gymnasium.make(ALFWORLD, **{"split": "generated/test", "size": "tiny", **options})
 
 
+def make(name, **options):
+    return gymnasium.make(f"RoleAgent-{name}-v0", **options)
+
+
 def play_expert(env, task_id, **options):
     """Return the commands that the expert sent, and the last info."""
     observation, info = env.reset(options={"task_id": task_id})

@@ -3,9 +3,7 @@
 import re
 import runpy
 
-import gymnasium
 import pytest
-from gymnasium.utils.env_checker import check_env
 from helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -28,9 +26,10 @@ def test_credit_for_any_agent():
     assert result["advantages"].max() > 1 and result["best"].prediction_return > 0
 
 
-def test_the_example_env_passes_gymnasiums_checker(monkeypatch):
+def test_the_example_env_is_checked_by_its_example(monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "envs")
-    check_env(gymnasium.make("recycling:Recycling-v0").unwrapped)
+    runpy.run_path(str(ROOT / "envs/check_recycling.py"), run_name="__main__")
+    assert "keeps the contract" in capsys.readouterr().out
 
 
 @pytest.mark.filterwarnings("ignore:.*proposal stands")

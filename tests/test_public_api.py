@@ -37,7 +37,7 @@ PUBLIC = {
     },
     "roles": {
         "Analyst": "chat_model * max_characters",
-        "Decision": "situation proposal domain tools",
+        "Decision": "situation proposal domain tools guide",
         "Judge": "chat_model * compact max_characters",
         "Reviser": "chat_model * compact max_characters",
         "PredictionRequest": "situation command horizon",
@@ -66,9 +66,34 @@ PUBLIC = {
         "Task": "id description kind",
     },
     "envs.alfworld": {
-        "ALFWorldEnv": "split data_dir engine * task_types size games render_mode",
+        "ALFWorldEnv": "split data_dir engine * task_types size games render_mode workers timeout",
         "TASK_TYPES": None,
         "UnsupportedGameError": None,
+    },
+    "envs": {"EpisodeError": None},
+    "envs.webshop": {
+        "WebShopEnv": "split data_dir goals * catalogue scorer reward price_seed render_mode"
+    },
+    "envs.search": {
+        "Passage": "id title text",
+        "Retriever": None,
+        "SearchQAEnv": "questions corpus * split retriever encoder prefixes index top_k device"
+        " render_mode",
+    },
+    "envs.textworld": {
+        "TextWorldEnv": "games * challenge options split count workers timeout render_mode"
+    },
+    "envs.scienceworld": {
+        "ScienceWorldEnv": "split * task_types simplifications list_actions workers timeout"
+        " render_mode"
+    },
+    "envs.tau2": {
+        "Tau2Env": "domain split * user_model user_url user_key user_temperature workers timeout"
+        " render_mode"
+    },
+    "conformance": {
+        "ConformanceError": None,
+        "check_conformance": "make_env * solution secrets tasks",
     },
 }
 

@@ -6,12 +6,33 @@ from typing import Annotated
 import typer
 from rich.progress import DownloadColumn, Progress
 
+from agentgym_roleagent._storage import holds_anything
 from agentgym_roleagent._support import check_choice
 from agentgym_roleagent.cli.errors import plain_errors
 from agentgym_roleagent.envs.alfworld import dataset
 from agentgym_roleagent.envs.alfworld.download import RELEASE_URL, download_games
+from agentgym_roleagent.envs.files.opening import as_path
 
-app = typer.Typer(help="Get benchmark data.", no_args_is_help=True)
+app = typer.Typer(help="Get and prepare benchmark data.", no_args_is_help=True)
+
+
+@app.command()
+def index(
+    corpus: Annotated[Path, typer.Argument(help="The file of passages.")],
+    out: Annotated[Path, typer.Option(help="A new folder, to give SearchQA as its index.")],
+    retriever: Annotated[str | None, typer.Option(help="bm25, dense or compressed.")] = None,
+    encoder: Annotated[str | None, typer.Option(help="A sentence-transformers model.")] = None,
+    device: Annotated[str, typer.Option(help="Where the encoder runs.")] = "cpu",
+) -> None:
+    """Build a search index of a corpus."""
+    from agentgym_roleagent.envs.search import index as indexes
+
+    with plain_errors():
+        if holds_anything(out):
+            raise FileExistsError(f"{out} is not an empty folder. Choose another with --out.")
+        method = indexes.Method.of(retriever, encoder, None)
+        indexes.index_corpus(as_path(corpus, "the corpus"), method, out, device)
+        typer.echo(f"{indexes.read_manifest(out).passages:,} passages are indexed in {out}.")
 
 
 @app.command()

@@ -9,6 +9,7 @@ from agentgym_roleagent._settings import read_assignments
 from agentgym_roleagent.cli.errors import plain_errors
 from agentgym_roleagent.envs.making import make_env
 from agentgym_roleagent.report.table import printable
+from agentgym_roleagent.roles.actor import Guide
 from agentgym_roleagent.roles.situation import admissible_actions
 from agentgym_roleagent.wrappers import RecordEpisodes
 
@@ -27,6 +28,8 @@ def play(
         observation, info = game.reset(seed=seed, options={"task_id": task} if task else None)
         _show(f"Task {info.get('task_id', '')}")
         _show("Type a command. ? lists those that work, by number. Ctrl-D quits.\n")
+        if guide := Guide.of(game).text:
+            _show(f"{guide}\n")
         if info.get("task", observation) not in observation:
             _show(info["task"])
         _show(observation)

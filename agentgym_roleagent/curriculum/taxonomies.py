@@ -1,6 +1,6 @@
 """The types of failure that an analyst chooses from.
 
-The benchmarks' type names are Role-Agent's (Wang et al., arXiv 2606.10917).
+The names for ALFWorld, WebShop and search are Role-Agent's (Wang et al., arXiv 2606.10917).
 """
 
 from collections.abc import Mapping
@@ -12,17 +12,18 @@ Taxonomy: TypeAlias = Mapping[str, str]
 """Each type's name, and what it means."""
 
 _BAD_FORMAT = {"action_format_error": "replies held no action, or one that the env cannot read"}
+_GENERAL = {
+    **_BAD_FORMAT,
+    "repeated_failed_action": "tried a rejected action again and again",
+    "missing_precondition": "acted before a step that had to come first",
+    "wrong_object": "worked on something that the task did not ask for",
+    "loop": "kept doing the same thing in the same state",
+    "wrong_outcome": "ended the episode without meeting the task",
+    "out_of_steps": "was still working when the steps ran out",
+}
 
 TAXONOMIES: Mapping[str, Taxonomy] = {
-    "general": {
-        **_BAD_FORMAT,
-        "repeated_failed_action": "tried a rejected action again and again",
-        "missing_precondition": "acted before a step that had to come first",
-        "wrong_object": "worked on something that the task did not ask for",
-        "loop": "kept doing the same thing in the same state",
-        "wrong_outcome": "ended the episode without meeting the task",
-        "out_of_steps": "was still working when the steps ran out",
-    },
+    "general": _GENERAL,
     "alfworld": {
         "repetitive_exploration": "inspected places that it had already seen",
         "wrong_target_location": "searched where the object was unlikely to be",
@@ -59,6 +60,27 @@ TAXONOMIES: Mapping[str, Taxonomy] = {
         "hallucinated_answer": "gave an answer that no passage supports",
         "premature_answer": "answered before searching enough",
         **_BAD_FORMAT,
+    },
+    "textworld": {
+        **_GENERAL,
+        "lost_the_way": "took a wrong exit, or did not find the room that it needed",
+        "instructions_not_read": "acted without reading the recipe or the directions",
+        "irreversible_mistake": "ate, cut, cooked or took something that lost the game",
+    },
+    "scienceworld": {
+        **_GENERAL,
+        "wrong_focus": "focused on something that the task did not ask for",
+        "wrong_procedure": "used a method or a device that cannot give the result",
+        "misread_measurement": "drew the wrong conclusion from what it measured",
+        "ended_process_early": "did not wait for a change to finish",
+    },
+    "tau2": {
+        **_GENERAL,
+        "policy_violation": "did something that the policy forbids",
+        "wrong_arguments": "called the right tool with a wrong id, amount or option",
+        "missed_request": "left part of what the customer wanted undone",
+        "missing_information": "did not tell the customer something that they asked for",
+        "needless_transfer": "handed over or gave up on a case that it could solve",
     },
 }
 

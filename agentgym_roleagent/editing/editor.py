@@ -35,6 +35,7 @@ class Entrance(Protocol[Turn]):
 
     situation: Situation
     tools: str
+    guide: str
     previous_revision: str | None
 
     def read(self, turn: Turn) -> list[Response]:
@@ -87,7 +88,8 @@ class Editor:
             raise ValueError(f"The {mode} mode asks the agent again; pass agent=.")
         self._judge, self._reviser = judge or rules.judge, reviser or rules.revise
         self._domain, self._mode, self._rate, self._samples = domain, mode, rate, samples
-        names = "|".join(map(re.escape, [finish] if isinstance(finish, str) else finish)) or "(?!)"
+        finish = [finish] if isinstance(finish, str) else finish
+        names = "|".join(map(re.escape, [*finish, *["done"] * (domain == "support")])) or "(?!)"
         self._finish = re.compile(rf"(?is)<answer>.*|(?:{names})\s*(?:[(\[].*)?")
         self.report = EditReport()
 
@@ -142,7 +144,7 @@ class Editor:
         return all(self._finish.fullmatch(action.command) for action in actions)
 
     def _decision(self, entrance: Entrance[Any], action: Response) -> Decision:
-        return Decision(entrance.situation, action, self._domain, entrance.tools)
+        return Decision(entrance.situation, action, self._domain, entrance.tools, entrance.guide)
 
     def _verdict(self, entrance: Entrance[Any], actions: list[Response]) -> str | None:
         """One noisy call makes the turn noisy. Otherwise it is as good as its best call."""
@@ -207,6 +209,8 @@ class Editor:
         # A reviser that quotes the rejected reasoning would carry it into the history.
         quotes = len(proposal.reasoning) >= _QUOTABLE and proposal.reasoning in revision.reasoning
         executable = entrance.executable(command)
+        if self._domain == "shopping" and not executable:
+            executable = rules.in_a_shop(command, entrance.situation)
         return Response("" if quotes else revision.reasoning, executable) if executable else None
 
 

@@ -5,8 +5,9 @@ import json
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from agentgym_roleagent import tool_calls
 from agentgym_roleagent._support import digest
-from agentgym_roleagent.editing import tool_calls, turns
+from agentgym_roleagent.editing import turns
 from agentgym_roleagent.editing.editor import (
     FINISH,
     Editor,
@@ -103,6 +104,7 @@ class _Conversation:
         self._tools = tool_calls.definitions(tools or _tools_called(history, _as_dict(turn)))
         self._calls_tools = self._turn(turn).calls_tools
         described = (json.dumps(each, ensure_ascii=False) for each in self._tools.values())
+        self.guide = ""
         self.tools = "\n".join(described) if self._calls_tools else ""
         self.situation = self._situation(history)
         revised = [

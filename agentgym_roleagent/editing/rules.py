@@ -13,12 +13,15 @@ _LOOKING = re.compile(
     r"<?(?:go|open|close|look|examine|inventory|help|search|read|view|list|find|fetch|get|web)"
     r"(?![a-z])|(?:\w+\(\{\"\w+\": \")?(?:ls|cat|head|tail|grep|find|pwd|wc)\b[^>]*\Z"
 )
+_SHOP_SEARCH = re.compile(r"search\[[^\[\n]+\]", re.IGNORECASE)
 _IDLE = ("look", "inventory", "help", "examine", "close")
 
 
 def judge(decision: Decision) -> str:
     situation, command = decision.situation, decision.proposal.command
     admissible = situation.admissible_actions
+    if decision.domain == "shopping" and (usual := in_a_shop(command, situation)):
+        admissible, command = (), command if _repeats(situation, command) else usual
     if not command or (admissible and command not in admissible) or _repeats(situation, command):
         return "noisy"
     if decision.domain == "household" and (verdict := _in_a_house(situation, command)):
@@ -40,6 +43,12 @@ def revise(decision: Decision) -> Response:
     return Response(
         "This brings the task closer." if critical else "I have not tried this.", command
     )
+
+
+def in_a_shop(command: str, situation: Situation) -> str | None:
+    """The command in lower case, if it works: any search does, and a listed click in any case."""
+    works = _SHOP_SEARCH.fullmatch(command) or command.lower() in situation.admissible_actions
+    return command.lower() if works else None
 
 
 def _repeats(situation: Situation, command: str) -> bool:

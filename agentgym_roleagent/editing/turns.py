@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from agentgym_roleagent.editing import replies, tool_calls
+from agentgym_roleagent import tool_calls
+from agentgym_roleagent.editing import replies
 from agentgym_roleagent.llm.messages import reasoning_of, text_of, tool_calls_of
 from agentgym_roleagent.roles import quoting
 from agentgym_roleagent.types import Response
 
-_TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
 _ACTION_INPUT = re.compile(r"^Action: *([\w.-]+)\s*^Action Input:(.*)", re.MULTILINE | re.DOTALL)
 _FENCE = re.compile(r"^```(bash|sh|shell|python|py)\n(.*?)\n```", re.MULTILINE | re.DOTALL)
 _THINK_TAGS = re.compile(r"</?think>|\AThought:")
@@ -44,10 +44,10 @@ def read_turn(message: Mapping[str, Any], *, fences_run: bool) -> Turn:
 
     if calls := tool_calls_of(message):
         return turn("native", text, [tool_calls.write_call(*call) for call in calls])
-    if tagged := [each.strip() for each in _TAGGED_CALL.findall(outside)]:
+    if tagged := [each.strip() for each in tool_calls.TAGGED_CALL.findall(outside)]:
         read = [(tool_calls.read_call(each), each) for each in tagged]
         commands = [tool_calls.write_call(*call) if call else raw for call, raw in read]
-        return turn("tagged call", _TAGGED_CALL.sub("", text), commands)
+        return turn("tagged call", tool_calls.TAGGED_CALL.sub("", text), commands)
     if found := _ACTION_INPUT.search(outside):
         name, given = found[1], found[2].strip()
         call = tool_calls.read_call(f"{name}({given})") or (name, {"input": given})

@@ -9,6 +9,7 @@ import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
 from agentgym_roleagent._support import did_you_mean
+from agentgym_roleagent.envs.base import TaskEnv
 from agentgym_roleagent.types import Task, TextEnv
 
 DEFAULT_ID = "RoleAgent-ALFWorld-v0"
@@ -45,6 +46,8 @@ def _refuse_unknown_arguments(env_id: str, section: str, arguments: Mapping[str,
 
 
 def tasks_of(env: TextEnv) -> Sequence[Task]:
+    if isinstance(env.unwrapped, TaskEnv):
+        return env.unwrapped.tasks
     tasks: Sequence[Task] = getattr(env.unwrapped, "tasks", ())
     if not tasks or not all(isinstance(task, Task) for task in tasks):
         raise ValueError(
@@ -57,6 +60,14 @@ def tasks_of(env: TextEnv) -> Sequence[Task]:
 def fixed_subset(tasks: Sequence[Task], count: int | None) -> Sequence[Task]:
     """The same subset whatever a run's seed, so that runs compare."""
     return tasks if count is None or count >= len(tasks) else random.Random(0).sample(tasks, count)
+
+
+def random_action(env: TextEnv, info: Mapping[str, Any], rng: random.Random) -> str:
+    """The empty action, if the env neither lists its actions nor can make one up."""
+    if isinstance(env.unwrapped, TaskEnv):
+        return env.unwrapped.random_action(rng)
+    listed = info.get("admissible_actions")
+    return str(rng.choice((() if listed is None else tuple(listed)) or ("",)))
 
 
 def _has_step_limit(env: TextEnv) -> bool:

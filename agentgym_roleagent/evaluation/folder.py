@@ -46,6 +46,8 @@ class Result:
     edit_tokens: int = 0
     edit_seconds: float = 0.0
     error: str | None = None
+    score: float | None = None
+    measures: dict[str, float] = dataclasses.field(default_factory=dict)
 
 
 class EvaluationFolder:

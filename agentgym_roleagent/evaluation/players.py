@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from agentgym_roleagent._support import require_extra
+from agentgym_roleagent.envs.making import random_action
 from agentgym_roleagent.evaluation.settings import Settings
 from agentgym_roleagent.llm.batcher import Line
 from agentgym_roleagent.llm.interfaces import Reply, Sampler, user_turn
@@ -13,7 +14,7 @@ from agentgym_roleagent.response import whole_reply
 from agentgym_roleagent.roles.actor import write_reply
 from agentgym_roleagent.roles.situation import admissible_actions
 from agentgym_roleagent.rollout.agent import Agent, Decoding
-from agentgym_roleagent.types import TextEnv
+from agentgym_roleagent.types import Response, TextEnv
 
 
 class Player(Protocol):
@@ -67,12 +68,13 @@ class _Expert:
 
 class _Random:
     def begin(self, env: TextEnv, line: Line, seed: int) -> None:
-        self._rng = random.Random(seed)
+        self._env, self._rng = env, random.Random(seed)
 
     def act(self, prompt: str, info: Mapping[str, Any]) -> Reply:
-        if not (actions := admissible_actions(info)):
+        if not (action := random_action(self._env, info, self._rng)):
             raise ValueError("The random agent needs an env that lists its admissible actions.")
-        return Reply(self._rng.choice(actions))
+        listed = action in admissible_actions(info)
+        return Reply(action if listed else write_reply(Response(command=action), "action"))
 
 
 class _Served:

@@ -14,6 +14,7 @@ from agentgym_roleagent._storage import locked
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.display import Display
 from agentgym_roleagent.editing import EditReport, best_episode
+from agentgym_roleagent.envs.base import EpisodeError, TaskEnv
 from agentgym_roleagent.envs.making import fixed_subset, make_env, tasks_of
 from agentgym_roleagent.evaluation.folder import EvaluationFolder, Result
 from agentgym_roleagent.evaluation.players import Player, load_players
@@ -27,7 +28,7 @@ from agentgym_roleagent.types import Episode, Task, TextEnv
 from agentgym_roleagent.wrappers.base import check_task_began
 from agentgym_roleagent.wrappers.recorder import task_set_of
 
-# With this many errors running, the server is taken to be down.
+# With this many errors running, a server or an engine is taken to be down.
 _PATIENCE = 16
 
 
@@ -116,7 +117,8 @@ def _play_all(
                 if not stopped.is_set():
                     folder.add(result, episode)
                     advance()
-                    recent.append(seat.fault is not None and not seat.fault.of_this_request)
+                    passing = getattr(seat.fault, "of_this_request", False)
+                    recent.append(seat.fault is not None and not passing)
                     if len(recent) == _PATIENCE and all(tuple(recent)):
                         raise ChatError(f"{_PATIENCE} tasks running met an error: {result.error}")
 
@@ -132,7 +134,7 @@ class _Seat:
         self, settings: Settings, condition: str, player: Player, world_model: WorldModel
     ) -> None:
         self._settings, self._condition, self._player = settings, condition, player
-        self.fault: ChatError | None = None
+        self.fault: ChatError | EpisodeError | None = None
         editact: dict[str, Any] | None = None
         wia = None
         if condition == "judge-on":
@@ -161,13 +163,13 @@ class _Seat:
         replies: list[Reply] = []
         self.fault = None
         try:
-            episodes = [
-                self._play(task, each, line, replies, stopped) for each in range(self._tries)
-            ]
-        except ChatError as error:
+            ends = [self._play(task, each, line, replies, stopped) for each in range(self._tries)]
+        except (ChatError, EpisodeError) as error:
             self.fault = error
             return Result(self._condition, task.id, task.kind, error=str(error)), None
+        episodes = [info["recorded_episode"] for info in ends]
         episode = best_episode(episodes) if self._tries > 1 else episodes[0]
+        end, base = ends[episodes.index(episode)], self._env.unwrapped
         edits = EditReport.of(episodes)
         result = Result(
             self._condition,
@@ -184,6 +186,8 @@ class _Seat:
             outcomes=dict(edits.outcomes),
             edit_tokens=edits.tokens,
             edit_seconds=self._report.seconds - edit_seconds,
+            score=episode.score,
+            measures={key: end[key] for key in base.measures} if isinstance(base, TaskEnv) else {},
         )
         return result, episode
 
@@ -201,7 +205,8 @@ class _Seat:
 
     def _play(
         self, task: Task, attempt: int, line: Line, replies: list[Reply], stopped: threading.Event
-    ) -> Episode:
+    ) -> dict[str, Any]:
+        """Return the last info."""
         seed = derive_seed(self._settings.seed, task.id)
         prompt, info = self._env.reset(seed=seed, options={"task_id": task.id})
         check_task_began(task.id, info.get("task_id", task.id))
@@ -213,5 +218,4 @@ class _Seat:
             prompt, _, _, _, info = self._env.step(str(replies[-1]))
             if self.fault:
                 raise self.fault
-        episode: Episode = info["recorded_episode"]
-        return episode
+        return info

@@ -9,12 +9,23 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from agentgym_roleagent._storage import reading
-from agentgym_roleagent._support import check_choice
+from agentgym_roleagent._support import check_choice, key_in
 from agentgym_roleagent.editing import MODES
 from agentgym_roleagent.envs.alfworld import dataset
 from agentgym_roleagent.envs.making import DEFAULT_ID
 from agentgym_roleagent.llm.openai_chat import check_base_url
 from agentgym_roleagent.roles.actor import STYLES
+
+# Earlier turns that a prompt needs, where two are too few.
+_HISTORY = {"RoleAgent-SearchQA-v0": 4, "RoleAgent-ScienceWorld-v0": 10, "RoleAgent-Tau2-v0": 100}
+# For each env, the argument that names a user's own tasks, if it has one.
+_OWN_TASKS = {
+    "RoleAgent-WebShop-v0": "",
+    "RoleAgent-SearchQA-v0": "questions",
+    "RoleAgent-TextWorld-v0": "games",
+    "RoleAgent-ScienceWorld-v0": "",
+    "RoleAgent-Tau2-v0": "",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,9 +79,7 @@ class Settings:
         if self.judge_key is None:
             hosts = {urlsplit(url).netloc for url in (self.base_url, self.judge_url) if url}
             return os.environ.get("OPENAI_API_KEY", "") if len(hosts) == 1 else ""
-        if self.judge_key not in os.environ:
-            raise ValueError("--judge-key must be the name of an environment variable that is set.")
-        return os.environ[self.judge_key]
+        return key_in(self.judge_key, "--judge-key")
 
     @property
     def conditions(self) -> tuple[str, ...]:
@@ -85,7 +94,8 @@ def resolve(agent: str, env: dict[str, Any], **given: Any) -> Settings:
         given.setdefault("mode", "observe")
     config = Path(agent, "config.toml")
     if "base_url" in given or not config.is_file():
-        return Settings(agent, _held_out(env), **given)
+        history = _HISTORY.get(_name(env), 2)
+        return Settings(agent, _held_out(env), **{"history": history, **given})
     with reading(config, "a run's config"):
         run = tomllib.loads(config.read_text(encoding="utf-8-sig"))
         inline = run["wia"]["enabled"] and run["wia"]["mode"] == "inline"
@@ -98,14 +108,20 @@ def resolve(agent: str, env: dict[str, Any], **given: Any) -> Settings:
             "inline_horizon": run["wia"].get("horizon", 0) if inline else None,
         }
         arguments = {**run["env"], **run["eval"]["env"]}
-    if env.get("split") in dataset.SPLITS:
+    if _name(arguments) == DEFAULT_ID and env.get("split") in dataset.SPLITS:
         arguments = {key: value for key, value in arguments.items() if key not in ("size", "games")}
     return Settings(str(Path(agent, "model")), {**arguments, **env}, **{**trained, **given})
 
 
+def _name(env: dict[str, Any]) -> str:
+    return str(env.get("id", DEFAULT_ID)).removeprefix("agentgym_roleagent:")
+
+
 def _held_out(env: dict[str, Any]) -> dict[str, Any]:
-    """ALFWorld's own default is its training split."""
-    if env.get("id", DEFAULT_ID) != DEFAULT_ID or "split" in env:
+    """An env's own default is its training split."""
+    if _name(env) in _OWN_TASKS and _OWN_TASKS[_name(env)] not in env:
+        return {"split": "test", **env}
+    if _name(env) != DEFAULT_ID or "split" in env:
         return env
     installed = "valid_unseen" in dataset.installed_splits(dataset.default_data_dir())
     official = "data_dir" in env or (installed and not {"size", "games"} & {*env})

@@ -54,6 +54,11 @@ def _success(results: Sequence[Result]) -> dict[str, Any]:
         return {**summary, "success": None}
     wins = sum(each.success for each in scored)
     summary |= {"success": wins / len(scored), "interval": wilson(wins, len(scored))}
+    measured = [{"score": each.score, **each.measures} for each in scored]
+    for name in measured[0]:
+        values = [value for each in measured if (value := each.get(name)) is not None]
+        if len(values) == len(scored):
+            summary.setdefault("measures", {})[name] = statistics.fmean(values)
     return summary | {
         key: statistics.fmean(getattr(each, key) for each in scored) for key in _MEANS
     }
@@ -64,13 +69,17 @@ def as_text(summary: Mapping[str, Any]) -> str:
 
 
 def _lines(summary: Mapping[str, Any]) -> Iterator[str]:
-    header = ["Kind", "Tasks", "Success %", "95% interval", "Steps", "Tokens", "Seconds", "Errors"]
     for condition, whole in summary["conditions"].items():
         yield f"\n{condition}:" if "editing" in whole or len(summary["conditions"]) > 1 else ""
         kinds = whole["by_kind"] if len(whole["by_kind"]) > 1 else {}
-        yield markdown(
-            header, [_row(name, each) for name, each in (*kinds.items(), ("all", whole))]
-        )
+        # A score that is only ever 0 or 1 says no more than success does.
+        measures = {**whole.get("measures", {})}
+        if measures.get("score") == whole["success"]:
+            measures.pop("score", None)
+        header = ["Kind", "Tasks", "Success %", "95% interval"]
+        header += [f"{name.title()} %" for name in measures]
+        rows = [_row(name, each, [*measures]) for name, each in (*kinds.items(), ("all", whole))]
+        yield markdown([*header, "Steps", "Tokens", "Seconds", "Errors"], rows)
         if "editing" in whole:
             yield whole["editing"]["text"]
         if whole.get("cut_off"):
@@ -85,13 +94,14 @@ def _lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"The judge adds {points(gain['mean'], gain['margin'], '+')} points, paired by task."
 
 
-def _row(name: str, part: Mapping[str, Any]) -> list[str]:
-    figures = [""] * 5
+def _row(name: str, part: Mapping[str, Any], measures: Sequence[str]) -> list[str]:
+    figures = [""] * (5 + len(measures))
     if part["tasks"]:
         low, high = part["interval"]
         figures = [
             f"{100 * part['success']:.1f}",
             f"{100 * low:.1f} to {100 * high:.1f}",
+            *(f"{100 * part['measures'][name]:.1f}" for name in measures),
             f"{part['steps']:.1f}",
             f"{part['prompt_tokens'] + part['reply_tokens']:,.0f}",
             f"{part['seconds']:.2f}",

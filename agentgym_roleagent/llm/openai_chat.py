@@ -18,7 +18,7 @@ from agentgym_roleagent.llm.messages import reasoning_of, text_of, tool_calls_of
 _WORTH_RETRYING = {408, 409, 425, 429}
 _BAD_REQUEST = {400, 413, 422}
 _FIRST_WAIT, _LONGEST_BACKOFF, _LONGEST_RETRY_AFTER = 0.5, 30.0, 300.0
-_LOOPBACK = {"localhost", "127.0.0.1", "::1"}
+LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
 
 class ChatError(OSError):
@@ -122,7 +122,7 @@ class OpenAIChat:
                 limits=httpx.Limits(
                     max_connections=None, max_keepalive_connections=self._concurrency
                 ),
-                trust_env=urlsplit(self._url).hostname not in _LOOPBACK,
+                trust_env=urlsplit(self._url).hostname not in LOOPBACK,
             )
             self._connections.setdefault(
                 os.getpid(), (client, threading.Semaphore(self._concurrency))

@@ -18,6 +18,8 @@ class Decision:
     domain: str = "general"
     tools: str = ""
     """For an agent that calls tools: their definitions, one a line."""
+    guide: str = ""
+    """The env's account of how actions are written."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +54,18 @@ DOMAINS = {
         "going after the very fact that the answer still lacks, or verifying it",
         "trying a plausible lead, source or wording",
         "rewording a query that has already failed, or following a lead that is ruled out",
+    ),
+    "science": Domain(
+        "carries out a science experiment, by text commands",
+        "fetching, setting up, measuring or focusing on what the task names, in its order",
+        "looking in a room or container not yet seen, or waiting for a change that is under way",
+        "focusing on anything else, or going back to a place with nothing that is needed",
+    ),
+    "support": Domain(
+        "serves a customer under a policy, by tool calls and messages",
+        "making a change that is asked for and allowed, or getting a confirmation that it needs",
+        "looking up a record, running a check, or asking for a missing detail",
+        "asking again for what is known, or a change that the policy or the customer did not allow",
     ),
     "terminal": Domain(
         "works on a task in a terminal",

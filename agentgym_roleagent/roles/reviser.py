@@ -57,6 +57,8 @@ def reviser_prompt(decision: Decision, compact: bool, max_characters: int = 24_0
     ]
     if admissible:
         sections.append("Admissible actions:\n" + quoting.defang("\n".join(admissible)))
+    if decision.guide:
+        sections.append(f"The agent was told: {quoting.defang(decision.guide)}")
     if decision.tools:
         sections.append(
             f"Tools:\n{quoting.defang(decision.tools)}\n"

@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 
 from agentgym_roleagent._support import derive_seed
+from agentgym_roleagent.envs.base import EpisodeError
 from agentgym_roleagent.llm.batcher import Batcher, Line
 from agentgym_roleagent.llm.interfaces import ChatModel, Sampler
 from agentgym_roleagent.rollout.agent import Agent, Decoding
@@ -35,24 +37,41 @@ class Collector:
         seed: int,
         on_episode: Callable[[], None] = lambda: None,
     ) -> list[Group]:
-        """Play each task `group_size` times. The result depends on `seed`, not on thread timing."""
+        """Play each task `group_size` times. The result depends on `seed`, not on thread timing.
+
+        An episode whose env failed is left out, and so is a group that has no other.
+        """
         count, slots = len(tasks) * group_size, len(self._envs)
         played: dict[int, _Played] = {}
+        errors: list[EpisodeError] = []
 
         def work(slot: int, line: Line) -> None:
             for index in range(slot, count, slots):
                 group = index // group_size
                 self._agents[slot].begin_episode(line, derive_seed(seed, "agent", index))
                 # A group shares the env's seed too, so that its episodes face the same world.
-                played[index] = self._play(slot, tasks[group], derive_seed(seed, "env", group))
+                world = derive_seed(seed, "env", group)
+                try:
+                    played[index] = self._play(slot, tasks[group], world)
+                except EpisodeError as error:
+                    errors.append(error)
                 on_episode()
 
         batcher.run([functools.partial(work, slot) for slot in range(min(slots, count))])
+        if errors and not played:
+            raise EpisodeError(f"Every episode met an error. The first: {errors[0]}")
+        if errors:
+            warnings.warn(
+                f"{len(errors)} of {count} episodes met an error, and are left out. The first: "
+                f"{errors[0]}",
+                stacklevel=1,
+            )
         groups = []
         for number, task in enumerate(tasks):
-            members = [played[number * group_size + member] for member in range(group_size)]
-            episodes, completions = zip(*members, strict=True)
-            groups.append(Group(task, episodes, completions))
+            indices = range(number * group_size, (number + 1) * group_size)
+            if members := [played[index] for index in indices if index in played]:
+                episodes, completions = zip(*members, strict=True)
+                groups.append(Group(task, episodes, completions))
         return groups
 
     def close(self) -> None:

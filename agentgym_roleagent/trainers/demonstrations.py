@@ -1,5 +1,6 @@
 """Scripted play through the training stack: examples to imitate, and prompts to size up."""
 
+import contextlib
 import dataclasses
 import random
 import warnings
@@ -9,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from agentgym_roleagent._support import derive_seed
+from agentgym_roleagent.envs.base import EpisodeError
+from agentgym_roleagent.envs.making import random_action
 from agentgym_roleagent.episodes import gather_episodes
 from agentgym_roleagent.llm.interfaces import Sampler, user_turn
 from agentgym_roleagent.response import tag_predictions
 from agentgym_roleagent.roles.actor import write_reply
 from agentgym_roleagent.roles.predictor import PredictionRequest, prediction_prompt
-from agentgym_roleagent.roles.situation import admissible_actions, first_situation, next_situation
+from agentgym_roleagent.roles.situation import first_situation, next_situation
 from agentgym_roleagent.rollout.agent import Decoding, encode_reply
 from agentgym_roleagent.trainers.config import Config
 from agentgym_roleagent.types import Episode, Response, Task, TextEnv, TrainingSample
@@ -45,9 +48,10 @@ def demonstrate(env: TextEnv, tasks: Sequence[Task], config: Config) -> list[Exa
         raise ValueError(f"{task_set_of(env)} has no expert to imitate; set warm_start.steps=0.")
     examples = []
     for task, seed in _draw(tasks, config.warm_start.episodes, config.seed):
-        start = env.reset(seed=seed, options={"task_id": task.id})
-        steps, success = _play(env, start, env.unwrapped.expert(seed=seed), config)
-        examples += steps if success else []
+        with _skipping_errors():
+            start = env.reset(seed=seed, options={"task_id": task.id})
+            steps, success = _play(env, start, env.unwrapped.expert(seed=seed), config)
+            examples += steps if success else []
     if not examples:
         raise ValueError("The expert won no episode to imitate; raise env.max_episode_steps.")
     return examples
@@ -94,13 +98,15 @@ def wander(env: TextEnv, tasks: Sequence[Task], episodes: int, config: Config) -
     rng = random.Random(config.seed)
 
     def player(_: str, info: Mapping[str, Any]) -> Response:
-        return Response(command=rng.choice(admissible_actions(info) or ("",)))
+        return Response(command=random_action(env, info, rng))
 
     examples = []
     for task, seed in _draw(tasks, episodes, config.seed):
-        start = env.reset(seed=seed, options={"task_id": task.id})
-        steps, _ = _play(env, start, player, config)
-        examples += steps
+        with _skipping_errors():
+            start = env.reset(seed=seed, options={"task_id": task.id})
+            examples += _play(env, start, player, config)[0]
+    if not examples:
+        raise ValueError(f"Every trial episode of {task_set_of(env)} met an error.")
     return examples
 
 
@@ -127,6 +133,14 @@ def imitation_samples(
             weight = len(reply_ids) / len(future_ids)
             samples.append(TrainingSample(prompt_ids, future_ids, "ce", weight))
     return samples
+
+
+@contextlib.contextmanager
+def _skipping_errors() -> Iterator[None]:
+    try:
+        yield
+    except EpisodeError as error:
+        warnings.warn(f"A scripted episode is left out: {error}", stacklevel=1)
 
 
 def _draw(tasks: Sequence[Task], count: int, seed: int) -> Iterator[tuple[Task, int]]:

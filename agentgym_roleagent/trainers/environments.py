@@ -47,17 +47,20 @@ def choose_tasks(
     config: Config, training: TextEnv, held_out: TextEnv
 ) -> tuple[Sequence[Task], Sequence[Task]]:
     """Return the tasks to train on and to evaluate on."""
-    train_tasks, eval_tasks = tasks_of(training), tasks_of(held_out)
+    train_tasks, eval_tasks = tuple(tasks_of(training)), tuple(tasks_of(held_out))
     if config.rollout.tasks > len(train_tasks):
         raise ValueError(
             f"rollout.tasks is {config.rollout.tasks}, but {task_set_of(training)} has only "
             f"{len(train_tasks)} tasks."
         )
-    shared = {task.id for task in train_tasks} & {task.id for task in eval_tasks}
+    # Two files of questions may well both number theirs from 0.
+    shared = {(each.id, each.description) for each in train_tasks}
+    shared &= {(each.id, each.description) for each in eval_tasks}
     if shared:
         raise ValueError(
             f"Evaluation needs held-out tasks, but {len(shared)} of {task_set_of(held_out)} are "
-            "also training tasks. Choose another split, such as eval.env.split=valid_unseen."
+            "also training tasks. Choose another split, such as eval.env.split=valid_unseen "
+            "or test."
         )
     return train_tasks, fixed_subset(eval_tasks, config.eval.tasks)
 

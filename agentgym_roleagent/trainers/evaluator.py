@@ -1,6 +1,7 @@
 """A run's evaluations on held-out tasks: with the judge off, and with it on if there is one."""
 
 import dataclasses
+import statistics
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,13 +64,24 @@ class Evaluator:
                 )
 
     def summary(self, last_iteration: int) -> dict[str, Any]:
-        summary: dict[str, Any] = {"eval_episodes": len(self._tasks)}
-        for stage in self._collectors:
-            for when, iteration in (("before", 0), ("after", last_iteration)):
-                key = f"success_{when}{_SUFFIXES[stage]}"
-                episodes = self._folder.recorded(stage, iteration)
-                summary[key] = metrics.success_rate(episodes)
-                summary[f"{key}_by_kind"] = metrics.success_by_kind(episodes)
+        """A task that met an error in any of these evaluations is left out of all of them."""
+        played = {
+            f"{when}{_SUFFIXES[stage]}": self._folder.recorded(stage, iteration)
+            for stage in self._collectors
+            for when, iteration in (("before", 0), ("after", last_iteration))
+        }
+        common = set.intersection(*({each.task.id for each in some} for some in played.values()))
+        if not common:
+            raise ValueError("No held-out task was played without an error both before and after.")
+        summary: dict[str, Any] = {
+            "eval_episodes": len(common),
+            "eval_errors": len(self._tasks) - len(common),
+        }
+        for name, some in played.items():
+            episodes = [episode for episode in some if episode.task.id in common]
+            summary[f"success_{name}"] = metrics.success_rate(episodes)
+            summary[f"success_{name}_by_kind"] = metrics.success_by_kind(episodes)
+            summary[f"score_{name}"] = statistics.fmean(episode.score for episode in episodes)
         return summary
 
     def close(self) -> None:

@@ -29,7 +29,9 @@ def rollout_metrics(groups: Sequence[Group], config: Config) -> dict[str, float 
     ]
     return {
         "episodes": len(episodes),
+        "episode_errors": config.rollout.tasks * config.rollout.group_size - len(episodes),
         "success": success_rate(episodes),
+        "score": _mean(episode.score for episode in episodes),
         "episode_length": len(steps) / len(episodes),
         "invalid": _mean(not step.valid for step in steps),
         "unparseable": _mean(not step.response.format_ok for step in steps),

@@ -13,6 +13,7 @@ from agentgym_roleagent.editing.editor import (
 )
 from agentgym_roleagent.llm.meter import count_tokens
 from agentgym_roleagent.response import split_predictions
+from agentgym_roleagent.roles.actor import Guide
 from agentgym_roleagent.roles.decision import DOMAINS
 from agentgym_roleagent.roles.situation import Situation, first_situation, next_situation
 from agentgym_roleagent.spaces import TextSpace
@@ -37,8 +38,8 @@ class EditAct(TextWrapper):
             `roles.Judge` does. The default is a set of rules.
         reviser: Maps a `Decision` to a `Response`, as `roles.Reviser` does. The default picks an
             admissible action by those rules.
-        domain: `household`, `shopping`, `search`, `terminal`, `software` or `general`. The
-            default is the env's `domain`, or `general`.
+        domain: `household`, `shopping`, `search`, `science`, `support`, `terminal`,
+            `software` or `general`. The default is the env's `domain`, or `general`.
         mode: One of `editing.MODES`; docs/judge.md describes them.
         rate: The share of turns that the `random` mode revises.
         samples: The N of the `best` mode.
@@ -93,8 +94,11 @@ class EditAct(TextWrapper):
     ) -> ResetResult:
         observation, info = self.env.reset(seed=seed, options=options)
         self._seed, self._episodes = (self._seed, self._episodes + 1) if seed is None else (seed, 0)
+        self._guide = Guide.of(self.env).text
         situation = first_situation(raw_observation(observation, info), info)
-        self._turn = _Turn(situation, None, observation, info, self._agent, self._parsed)
+        self._turn = _Turn(
+            situation, None, observation, info, self._agent, self._parsed, self._guide
+        )
         return observation, info
 
     def step(self, action: str) -> StepResult:
@@ -111,7 +115,9 @@ class EditAct(TextWrapper):
             turn.situation, done.command, raw_observation(observation, info), info
         )
         revision = result.revision or turn.previous_revision
-        self._turn = _Turn(seen, revision, observation, info, self._agent, self._parsed)
+        self._turn = _Turn(
+            seen, revision, observation, info, self._agent, self._parsed, self._guide
+        )
         return observation, float(reward), terminated, truncated, info
 
 
@@ -124,6 +130,7 @@ class _Turn:
     agent: Callable[[str, dict[str, Any]], str] | None
     parsed: bool
     """Whether a `ParseReply` inside reads what is sent."""
+    guide: str
     tools: str = ""
 
     def read(self, turn: str) -> list[Response]:

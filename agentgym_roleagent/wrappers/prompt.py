@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from agentgym_roleagent._support import check_choice
-from agentgym_roleagent.roles.actor import STYLES, acting_prompt
+from agentgym_roleagent.roles.actor import STYLES, Guide, acting_prompt
 from agentgym_roleagent.roles.situation import Situation, first_situation, next_situation
 from agentgym_roleagent.spaces import TextSpace
 from agentgym_roleagent.types import ResetResult, StepResult, TextEnv
@@ -15,7 +15,7 @@ class Prompt(TextWrapper):
     """Replaces each observation by a prompt; the env's text moves to `info["raw_observation"]`.
 
     The history holds executed commands only. If a wrapper inside reads inline predictions, the
-    prompt asks for them.
+    prompt asks for them. An env's `action_guide`, if it has one, says how actions are written.
 
     Args:
         style: `think` asks for reasoning and an action, and `action` for the action alone.
@@ -62,4 +62,5 @@ class Prompt(TextWrapper):
     def _prompt(self) -> str:
         if callable(self._style):
             return self._style(self._situation)
-        return acting_prompt(self._situation, self._style, self._history, self._predictions)
+        guide = Guide.of(self.env)
+        return acting_prompt(self._situation, guide, self._style, self._history, self._predictions)

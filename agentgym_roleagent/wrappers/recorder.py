@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from agentgym_roleagent.envs.base import ListedTasks, TaskEnv
 from agentgym_roleagent.types import (
     Episode,
     Floats,
@@ -21,7 +22,11 @@ from agentgym_roleagent.wrappers.base import executed, raw_observation
 class Recorder:
     def __init__(self, env: TextEnv) -> None:
         self._task_set = task_set_of(env)
-        self._kinds = {task.id: task.kind for task in listed_tasks(env)}
+        base = env.unwrapped
+        # A built-in env may have millions of tasks, and finds one without listing them.
+        self._find = (
+            base.find_task if isinstance(base, TaskEnv) else ListedTasks(listed_tasks(env)).find
+        )
 
     def begin(self, observation: str, info: Mapping[str, Any], step_limit: int | None) -> None:
         """`step_limit` is that of a `TimeLimit` further out, which ends episodes unseen."""
@@ -30,7 +35,8 @@ class Recorder:
         self._see(observation, info)
         task_id = str(info.get("task_id", ""))
         description = str(info.get("task", self._observation))
-        self._task = Task(task_id, description, self._kinds.get(task_id, ""))
+        listed = self._find(task_id)
+        self._task = Task(task_id, description, listed.kind if listed else "")
 
     def add(self, action: str, result: StepResult) -> Episode | None:
         """Return the episode if this step ended it."""

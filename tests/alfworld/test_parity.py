@@ -89,8 +89,8 @@ def test_the_official_engine_survives_threads_and_leaves_argv_alone():
     argv = list(sys.argv)
 
     def play(engine):
-        env = make(engine, split="generated/test", size="tiny")
-        return transcript(env, env.unwrapped.tasks[0].id, ["look", "help"])
+        with make(engine, split="generated/test", size="tiny") as env:
+            return transcript(env, env.unwrapped.tasks[0].id, ["look", "help"])
 
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(play, ["textworld"] * 3)) == [play("native")] * 3

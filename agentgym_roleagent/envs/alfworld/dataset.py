@@ -9,6 +9,7 @@ from pathlib import Path
 
 from agentgym_roleagent._support import digest
 from agentgym_roleagent.envs.alfworld.game import Game, read_game
+from agentgym_roleagent.envs.files.store import cache_root
 from agentgym_roleagent.types import Task
 
 SPLITS = ("train", "valid_seen", "valid_unseen")
@@ -73,8 +74,7 @@ def _list_games(folder: Path) -> tuple[tuple[str, str], ...]:
 
 @functools.lru_cache(maxsize=8)
 def _load_tasks(folder: Path, listing: tuple[tuple[str, str], ...]) -> tuple[Task, ...]:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    index = cache / "agentgym-roleagent" / f"alfworld-{digest(folder)}.json"
+    index = cache_root() / f"alfworld-{digest(folder)}.json"
     header = {"version": _INDEX_VERSION, "files": digest(listing)}
     # A missing, stale or damaged index is rebuilt.
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):

@@ -6,9 +6,6 @@ import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-import gymnasium
 
 from agentgym_roleagent._support import check_choice
 from agentgym_roleagent.envs.alfworld import dataset, generator, wording
@@ -18,13 +15,14 @@ from agentgym_roleagent.envs.alfworld.goals import TASK_TYPES, goal_from_descrip
 from agentgym_roleagent.envs.alfworld.hindsight import Hindsight
 from agentgym_roleagent.envs.alfworld.native import NativeEngine, load_scene
 from agentgym_roleagent.envs.alfworld.official import OfficialEngine
-from agentgym_roleagent.spaces import TextSpace
-from agentgym_roleagent.types import Info, ResetResult, StepResult, Task
+from agentgym_roleagent.envs.base import ListedTasks, Outcome, TaskEnv, check_count
+from agentgym_roleagent.envs.workers import TIMEOUT
+from agentgym_roleagent.types import Task
 
 _PLACING = re.compile(r"(put|move) .+ (?:in/on|in|on|to) .+")
 
 
-class ALFWorldEnv(gymnasium.Env[str, str]):
+class ALFWorldEnv(TaskEnv):
     """Household tasks in text. The reward is 1.0 on the winning step.
 
     Args:
@@ -37,16 +35,18 @@ class ALFWorldEnv(gymnasium.Env[str, str]):
         size: Of generated rooms: `tiny`, `small`, `medium` or `full` (the default).
         games: How many games to generate.
         render_mode: `ansi` makes `render()` return the latest observation.
+        workers, timeout: The official engine's most worker processes, and the seconds to wait.
 
+    >>> import gymnasium
     >>> env = gymnasium.make("RoleAgent-ALFWorld-v0", split="generated/test", size="tiny")
     >>> observation, info = env.reset(seed=0)
     >>> env.step("inventory")[0]
     'You are not carrying anything.'
     """
 
-    metadata = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012
     domain = "household"
     failure_taxonomy = "alfworld"
+    _goes_on_after_the_end = True
 
     def __init__(
         self,
@@ -58,57 +58,27 @@ class ALFWorldEnv(gymnasium.Env[str, str]):
         size: str | None = None,
         games: int | None = None,
         render_mode: str | None = None,
+        workers: int | None = None,
+        timeout: float = TIMEOUT,
     ) -> None:
         check_choice("engine", engine, ("native", "textworld"))
         kinds = _select_kinds(task_types)
         self._games = _open_games(split, data_dir, kinds, size, games)
-        self.task_set = self._games.name + (f"[{','.join(kinds)}]" if kinds != TASK_TYPES else "")
-        self.tasks: Sequence[Task] = tuple(task for task in self._games.tasks if task.kind in kinds)
-        if not self.tasks:
-            raise ValueError(f"The task set {self.task_set} holds no solvable game.")
-        self.observation_space = TextSpace()
-        self.action_space = TextSpace()
-        self.render_mode = render_mode
-        self._engine = NativeEngine() if engine == "native" else OfficialEngine()
-        self._game: Game | None = None
-        self._observation = ""
+        task_set = self._games.name + (f"[{','.join(kinds)}]" if kinds != TASK_TYPES else "")
+        listing = ListedTasks(task for task in self._games.tasks if task.kind in kinds)
+        if not listing.tasks:
+            raise ValueError(f"The task set {task_set} holds no solvable game.")
+        super().__init__(task_set, listing, render_mode)
+        self._engine = NativeEngine() if engine == "native" else OfficialEngine(workers, timeout)
         self._warned_of_grammar = False
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> ResetResult:
-        """Start the task named by `options["task_id"]`, or one drawn at random."""
-        super().reset(seed=seed)
-        self._game = None
-        self._task = self._choose_task(options or {})
-        game = self._games.load(self._task)
-        self._observation = self._engine.reset(game)
-        self._game, self._steps, self._won = game, 0, False
-        return self._observation, self._info(valid=True)
-
-    def step(self, action: str) -> StepResult:
-        game = self._current_game()
-        if not isinstance(action, str):
-            raise TypeError(f"An action must be a str; got {action!r}.")
-        valid = action.strip() in self._engine.admissible
-        if not valid:
-            self._warn_of_other_grammar(action.strip(), game)
-        self._observation = self._engine.step(action)
-        self._steps += 1
-        reward = float(self._engine.won and not self._won)
-        self._won |= self._engine.won
-        return self._observation, reward, self._won, False, self._info(valid)
-
-    def render(self) -> Any:
-        return self._observation if self.render_mode == "ansi" else None
-
     def close(self) -> None:
-        self._game = None
+        super().close()
         self._engine.close()
 
     def state_key(self) -> str:
         """Text that is equal for equal true states. It shows hidden state: never prompt with it."""
-        self._current_game()
+        self._running()
         return f"{self._task.id} {self._engine.state_key()}"
 
     def expert(self, *, omniscient: bool = False, seed: int = 0) -> Expert:
@@ -116,9 +86,8 @@ class ALFWorldEnv(gymnasium.Env[str, str]):
 
         It uses only what an agent could see, unless `omniscient`.
         """
-        game = self._current_game()
-        if self._steps:
-            raise RuntimeError("Call expert() right after reset: it must see the whole episode.")
+        self._check_just_reset()
+        game = self._game
         if omniscient:
             scene = load_scene(game)
             return Expert(scene.goal, scene, seed)
@@ -131,41 +100,29 @@ class ALFWorldEnv(gymnasium.Env[str, str]):
 
     def hindsight(self) -> Hindsight:
         """A second engine at the start of this game, whose `verdict` labels commands."""
+        self._running()
         engine = Hindsight()
-        engine.reset(self._current_game())
+        engine.reset(self._game)
         return engine
 
-    @functools.cached_property
-    def _tasks_by_id(self) -> dict[str, Task]:
-        return {task.id: task for task in self.tasks}
+    def _begin(self, task: Task) -> Outcome:
+        self._game = self._games.load(task)
+        return Outcome(self._engine.reset(self._game), self._engine.admissible)
 
-    def _choose_task(self, options: dict[str, Any]) -> Task:
-        for key in options:
-            check_choice("A reset option", key, ("task_id",))
-        task_id = options.get("task_id")
-        if task_id is None:
-            return self.tasks[int(self.np_random.integers(len(self.tasks)))]
-        if task_id not in self._tasks_by_id:
-            raise ValueError(
-                f"There is no task {task_id!r} in {self.task_set}; see env.unwrapped.tasks."
-            )
-        return self._tasks_by_id[task_id]
-
-    def _current_game(self) -> Game:
-        if self._game is None:
-            raise gymnasium.error.ResetNeeded("No game is running; call reset first.")
-        return self._game
-
-    def _info(self, valid: bool) -> dict[str, Any]:
-        return dict(
-            Info(
-                task_id=self._task.id,
-                task=self._task.description,
-                admissible_actions=self._engine.admissible,
-                valid=valid,
-                success=self._won,
-                score=float(self._won),
-            )
+    def _act(self, action: str) -> Outcome:
+        valid = action.strip() in self._engine.admissible
+        if not valid:
+            self._warn_of_other_grammar(action.strip(), self._game)
+        observation, had_won = self._engine.step(action), self._running().success
+        won = had_won or self._engine.won
+        return Outcome(
+            observation,
+            self._engine.admissible,
+            valid,
+            reward=float(won and not had_won),
+            score=float(won),
+            success=won,
+            terminated=won,
         )
 
     def _warn_of_other_grammar(self, command: str, game: Game) -> None:
@@ -176,7 +133,7 @@ class ALFWorldEnv(gymnasium.Env[str, str]):
                 f"This game's grammar has no {placing[1]!r} command; it places objects with "
                 f"{wording.place_command(game.place_verb, 'X', 'Y')!r}. ALFWorld 0.4 changed "
                 "'put' to 'move', so the prompt or agent may be meant for the other release.",
-                stacklevel=3,
+                stacklevel=4,
             )
 
 
@@ -229,8 +186,7 @@ def _open_games(
     size = "full" if size is None else size
     check_choice("size", size, generator.SIZES)
     count = generator.SPLITS[split] if count is None else count
-    if not isinstance(count, int) or count < 1:
-        raise ValueError(f"games must be a positive whole number; got {count!r}.")
+    check_count("games", count)
     return generator.GeneratedGames(split, size, kinds, count)
 
 

@@ -1,89 +1,34 @@
-"""The official engine (TextWorld and Fast Downward) behind the native engine's interface."""
+"""The official engine, in a worker process, behind the native engine's interface."""
 
-import contextlib
-import sys
-import threading
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from agentgym_roleagent._support import require_extra
 from agentgym_roleagent.envs.alfworld.game import Game
-
-_LOCK = threading.Lock()
-_STATE_PREDICATES = {
-    "atlocation",
-    "holds",
-    "inreceptacle",
-    "opened",
-    "isclean",
-    "ishot",
-    "iscool",
-    "issliced",
-    "istoggled",
-}
-
-
-@contextlib.contextmanager
-def _exclusive() -> Iterator[None]:
-    """TextWorld's parsers are module globals, and its planner overwrites `sys.argv`."""
-    with _LOCK:
-        argv = sys.argv
-        try:
-            yield
-        finally:
-            sys.argv = argv
+from agentgym_roleagent.envs.workers import Session
 
 
 class OfficialEngine:
     admissible: tuple[str, ...]
     won: bool
 
-    def __init__(self) -> None:
+    def __init__(self, workers: int | None, timeout: float) -> None:
         require_extra("textworld", "alfworld", "textworld", "fast_downward")
-        self._env: Any = None
-        self._game: Game | None = None
+        self._session = Session(f"{__package__}.official_worker:Engine", workers, timeout)
 
     def reset(self, game: Game) -> str:
-        with _exclusive():
-            if self._env is None:
-                self._env = _make_env()
-            if game != self._game:
-                self._game = None
-                self._env.load(_game_data(game))
-                self._game = game
-            return self._observe(self._env.reset())
+        texts = (game.problem, game.domain, game.grammar, game.description)
+        return self._observe(self._session.begin("reset", *texts))
 
     def step(self, command: str) -> str:
-        with _exclusive():
-            return self._observe(self._env.step(command)[0])
+        return self._observe(self._session.call("step", command))
 
     def state_key(self) -> str:
-        return repr(sorted(str(fact) for fact in self._facts if fact.name in _STATE_PREDICATES))
+        return self._state_key
 
     def close(self) -> None:
-        self._env = self._game = None
+        self._session.close()
 
-    def _observe(self, state: Any) -> str:
-        self.admissible = tuple(state["admissible_commands"])
-        self.won = bool(state["won"])
-        self._facts = state["_facts"]
-        return str(state.feedback)
-
-
-def _make_env() -> Any:
-    import textworld
-    from alfworld.agents.environment.alfred_tw_env import AlfredDemangler
-    from textworld.envs import PddlEnv
-
-    return AlfredDemangler(PddlEnv(textworld.EnvInfos(won=True, admissible_commands=True)))
-
-
-def _game_data(game: Game) -> dict[str, str]:
-    from alfworld import info
-
-    domain = game.domain or Path(info.ALFRED_PDDL_PATH).read_text()
-    grammar = game.grammar or Path(info.ALFRED_TWL2_PATH).read_text().replace(
-        "UNKNOWN GOAL.", game.description
-    )
-    return {"pddl_domain": domain, "grammar": grammar, "pddl_problem": game.problem}
+    def _observe(self, state: dict[str, Any]) -> str:
+        self.admissible, self.won = tuple(state["admissible"]), state["won"]
+        self._state_key: str = state["key"]
+        return str(state["observation"])

@@ -1,9 +1,13 @@
-"""Tool calls as the judge and the reviser see them: `name({"argument": "value"})`."""
+"""Tool calls as text: `name({"argument": "value"})`."""
 
+import ast
 import json
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
 
 _CALL = re.compile(r"([\w.-]+)\s*\((.*)\)", re.DOTALL)
 _JSON_TYPES: Mapping[str, type | tuple[type, ...]] = {
@@ -32,6 +36,32 @@ def read_call(command: str) -> tuple[str, dict[str, Any]] | None:
     except (ValueError, LookupError, TypeError, RecursionError):
         return None
     return (name, arguments) if isinstance(name, str) and isinstance(arguments, dict) else None
+
+
+def read_any_call(command: str) -> tuple[str, dict[str, Any]] | None:
+    """Also reads a call within `<tool_call>` tags, and one with Python's keyword arguments.
+
+    >>> read_any_call("refuel(line='L1', gigabytes=2.0, now=true)")
+    ('refuel', {'line': 'L1', 'gigabytes': 2.0, 'now': True})
+    """
+    if tagged := TAGGED_CALL.fullmatch(command):
+        command = tagged[1].strip()
+    if (call := read_call(command)) or not (found := _CALL.fullmatch(command)):
+        return call
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            node = _JsonWords().visit(ast.parse(f"call({found[2]})", mode="eval")).body
+        arguments = {each.arg: ast.literal_eval(each.value) for each in node.keywords}
+        if node.args or None in arguments or not isinstance(node.func, ast.Name):
+            return None
+        return found[1], json.loads(json.dumps(arguments))
+    except (ValueError, TypeError, SyntaxError, AttributeError, RecursionError, MemoryError):
+        return None
+
+
+class _JsonWords(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return ast.Constant(json.loads(node.id)) if node.id in ("true", "false", "null") else node
 
 
 def definitions(tools: Sequence[Mapping[str, Any]]) -> dict[str, Mapping[str, Any]]:

@@ -1,0 +1,180 @@
+"""What the built-in envs share: tasks by id, the info keys, and the checks on a call."""
+
+import random
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias
+
+import gymnasium
+
+from agentgym_roleagent._support import check_choice
+from agentgym_roleagent.spaces import TextSpace
+from agentgym_roleagent.types import Info, ResetResult, Response, StepResult, Task
+
+MAX_ACTION_CHARACTERS = 100_000
+
+Expert: TypeAlias = Callable[[str, Mapping[str, Any]], Response]
+
+
+class EpisodeError(OSError):
+    """An env's worker or server failed. The episode has no result, and `reset` begins another."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    observation: str
+    admissible_actions: tuple[str, ...] = ()
+    valid: bool = True
+    reward: float = 0.0
+    score: float = 0.0
+    success: bool = False
+    terminated: bool = False
+    measures: Mapping[str, float] = field(default_factory=dict)
+
+
+class TaskList(Protocol):
+    @property
+    def tasks(self) -> Sequence[Task]: ...
+
+    def find(self, task_id: str) -> Task | None: ...
+
+
+class ListedTasks:
+    """Envs with the same tasks share one of these."""
+
+    def __init__(self, tasks: Iterable[Task]) -> None:
+        self.tasks = tuple(tasks)
+        self._by_id: dict[str, Task] | None = None
+
+    def find(self, task_id: str) -> Task | None:
+        if self._by_id is None:
+            self._by_id = {task.id: task for task in self.tasks}
+        return self._by_id.get(task_id)
+
+
+class TaskEnv(gymnasium.Env[str, str]):
+    metadata = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012
+    domain = "general"
+    failure_taxonomy = "general"
+    action_guide = ""
+    """How actions are written here, for prompts."""
+    actions_are_tags = False
+    """Whether an action carries its own tags, and so needs no `<action>` around it."""
+    measures: tuple[str, ...] = ()
+    """Further float keys of `info`, whose last values an evaluation reports."""
+    _goes_on_after_the_end = False
+
+    def __init__(self, task_set: str, listing: TaskList, render_mode: str | None) -> None:
+        self.task_set = task_set
+        self.tasks = listing.tasks
+        self.observation_space = TextSpace()
+        self.action_space = TextSpace()
+        self.render_mode = render_mode
+        self._listing = listing
+        self._last: Outcome | None = None
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> ResetResult:
+        """Start the task named by `options["task_id"]`, or one drawn at random."""
+        super().reset(seed=seed)
+        self._last = None
+        self._task, self._steps = self._choose_task(options or {}), 0
+        self._description = self._task.description
+        self._last = self._begin(self._task)
+        return self._last.observation, self._info(self._last)
+
+    def step(self, action: str) -> StepResult:
+        last = self._running()
+        if last.terminated and not self._goes_on_after_the_end:
+            raise gymnasium.error.ResetNeeded("The episode has ended; call reset.")
+        if not isinstance(action, str):
+            raise TypeError(f"An action must be a str; got {action!r:.80}.")
+        try:
+            if len(action) > MAX_ACTION_CHARACTERS:
+                now = self._refusal(f"An action may have {MAX_ACTION_CHARACTERS:,} characters.")
+            else:
+                now = self._act(action)
+        except BaseException:
+            self._last = None
+            raise
+        self._last, self._steps = now, self._steps + 1
+        return now.observation, now.reward, now.terminated, False, self._info(now)
+
+    def render(self) -> Any:
+        if self.render_mode != "ansi":
+            return None
+        return self._last.observation if self._last else ""
+
+    def close(self) -> None:
+        self._last = None
+
+    def find_task(self, task_id: str) -> Task | None:
+        return self._listing.find(task_id)
+
+    def random_action(self, rng: random.Random) -> str:
+        """A well-formed action, for the random agent."""
+        return rng.choice(self._running().admissible_actions or ("",))
+
+    def _begin(self, task: Task) -> Outcome:
+        """Set `_description` if the engine knows a fuller one than the list of tasks has."""
+        raise NotImplementedError
+
+    def _act(self, action: str) -> Outcome:
+        raise NotImplementedError
+
+    def _refusal(self, observation: str) -> Outcome:
+        """An invalid step, which changes nothing."""
+        last = self._running()
+        return Outcome(
+            observation,
+            last.admissible_actions,
+            valid=False,
+            score=last.score,
+            success=last.success,
+            terminated=last.terminated,
+        )
+
+    def _running(self) -> Outcome:
+        if self._last is None:
+            raise gymnasium.error.ResetNeeded("No game is running; call reset first.")
+        return self._last
+
+    def _check_just_reset(self) -> None:
+        self._running()
+        if self._steps:
+            raise RuntimeError("Call expert() right after reset: it must see the whole episode.")
+
+    def _choose_task(self, options: dict[str, Any]) -> Task:
+        for key in options:
+            check_choice("A reset option", key, ("task_id",))
+        task_id = options.get("task_id")
+        if task_id is None:
+            return self.tasks[int(self.np_random.integers(len(self.tasks)))]
+        if (task := self.find_task(str(task_id))) is None:
+            raise ValueError(
+                f"There is no task {task_id!r} in {self.task_set}; see env.unwrapped.tasks."
+            )
+        return task
+
+    def _info(self, outcome: Outcome) -> dict[str, Any]:
+        info = Info(
+            task_id=self._task.id,
+            task=self._description,
+            admissible_actions=outcome.admissible_actions,
+            valid=outcome.valid,
+            success=outcome.success,
+            score=outcome.score,
+        )
+        return {**info, **{name: outcome.measures.get(name, 0.0) for name in self.measures}}
+
+
+def following(responses: Iterable[Response]) -> Expert:
+    """A player that keeps to a plan, whatever it sees."""
+    left = iter(responses)
+    return lambda observation, info: next(left, Response())
+
+
+def check_count(name: str, value: object) -> None:
+    if type(value) is not int or value < 1:
+        raise ValueError(f"{name} must be a positive whole number; got {value!r}.")

@@ -1,0 +1,139 @@
+"""`RoleAgent-SearchQA-v0`."""
+
+import random
+import re
+from collections.abc import Sequence
+
+from agentgym_roleagent._support import check_choice
+from agentgym_roleagent.envs.base import Expert, Outcome, TaskEnv, check_count, following
+from agentgym_roleagent.envs.files.opening import PathLike
+from agentgym_roleagent.envs.search import generator, scoring
+from agentgym_roleagent.envs.search.passages import Passage, Retriever
+from agentgym_roleagent.envs.search.questions import load_questions
+from agentgym_roleagent.envs.search.retrievers import is_external, open_retriever
+from agentgym_roleagent.response import parse_response
+from agentgym_roleagent.types import Response, Task
+
+_COMMAND = re.compile(r"<(search|answer)>((?:(?!</\1>).)*)</\1>", re.IGNORECASE | re.DOTALL)
+_QUOTED_PASSAGES = re.compile(r"<information>.*?(?:</information>|\Z)", re.IGNORECASE | re.DOTALL)
+_TAGS = re.compile(r"<(?=\s*/?\s*(?:answer|search|information|action|think|predict))", re.I)
+_FORMS = "To search, write <search>query</search>. To answer, write <answer>answer</answer>."
+
+
+class SearchQAEnv(TaskEnv):
+    """Answer a question by `<search>…</search>` and `<answer>…</answer>`. An exact match pays 1.
+
+    Args:
+        questions: A file, a folder of data sets, or a list of those. Without it, generated
+            questions about a generated corpus.
+        corpus: The file of passages.
+        split: Of the generated questions (`train` by default), or of a folder (`test`).
+        retriever: `bm25` (the default), `dense`, `compressed`, the address of a Search-R1
+            server, or a `Retriever`.
+        encoder: The sentence-transformers model for `dense` and `compressed`.
+        prefixes: What the encoder wants before a query and before a passage. E5's are known.
+        index: A saved index's folder, which is built from `corpus` if it is not there.
+        top_k: The passages that a search shows.
+        device: Where the encoder runs.
+        render_mode: `ansi` makes `render()` return the latest observation.
+
+    >>> import gymnasium
+    >>> env = gymnasium.make("RoleAgent-SearchQA-v0")
+    >>> _ = env.reset(seed=0)
+    >>> env.step("<answer>Paris</answer>")[1:3]
+    (0.0, True)
+    """
+
+    domain = "search"
+    failure_taxonomy = "search"
+    action_guide = (
+        f"Answer the question. {_FORMS} A search shows passages inside <information>. An answer is "
+        "final, and should be only a name, a date or a short phrase."
+    )
+    actions_are_tags = True
+    measures = ("f1",)
+
+    def __init__(
+        self,
+        questions: PathLike | Sequence[PathLike] | None = None,
+        corpus: PathLike | None = None,
+        *,
+        split: str | None = None,
+        retriever: str | Retriever | None = None,
+        encoder: str | None = None,
+        prefixes: Sequence[str] | None = None,
+        index: PathLike | None = None,
+        top_k: int = 3,
+        device: str = "cpu",
+        render_mode: str | None = None,
+    ) -> None:
+        check_count("top_k", top_k)
+        self._generated, self._top_k = questions is None, top_k
+        if self._generated and (corpus, index) != (None, None):
+            raise ValueError("The generated questions have their own corpus; pass questions too.")
+        if self._generated:
+            check_choice("split", split := split or "train", generator.SPLITS)
+            self._questions = generator.world().questions[split]
+        elif (corpus, index) == (None, None) and not is_external(retriever):
+            raise ValueError("questions need a corpus, an index, or a server as the retriever.")
+        else:
+            self._questions = load_questions(questions, split)
+        method, self._retriever = open_retriever(
+            retriever, corpus, index, encoder, prefixes, device
+        )
+        source = "generated/search" if self._generated else "search"
+        super().__init__(f"{source}/{self._questions.name}[{method}]", self._questions, render_mode)
+
+    def state_key(self) -> str:
+        """The passages seen so far, whatever queries found them."""
+        self._running()
+        return f"{self._task.id} {sorted(self._seen)}"
+
+    def expert(self, *, seed: int = 0) -> Expert:
+        """A player for the generated question just begun, which looks up each name in turn."""
+        self._check_just_reset()
+        if not self._generated:
+            raise ValueError("Only the generated questions have an expert.")
+        *names, answer = generator.world().trails[self._task.id]
+        searches = [Response(f"I must look up {n}.", f"<search>{n}</search>") for n in names]
+        return following(
+            [*searches, Response("The passage says so.", f"<answer>{answer}</answer>")]
+        )
+
+    def random_action(self, rng: random.Random) -> str:
+        words = re.findall(r"\w+", self._running().observation)
+        tag = rng.choice(("search", "search", "answer"))
+        return f"<{tag}>{rng.choice(words)}</{tag}>"
+
+    def _begin(self, task: Task) -> Outcome:
+        self._seen: set[Passage] = set()
+        return Outcome(f"Question: {task.description}")
+
+    def _act(self, action: str) -> Outcome:
+        found = _COMMAND.fullmatch(parse_response(_QUOTED_PASSAGES.sub("", action)).command)
+        if not found or not (text := found[2].strip()):
+            return self._refusal(f"That was no action. {_FORMS}")
+        if found[1].lower() == "search":
+            passages = self._retriever.search(text, self._top_k)
+            self._seen.update(passages)
+            return Outcome(_shown(passages))
+        golden = self._questions.answers[self._task.id]
+        match = scoring.exact_match(text, golden)
+        return Outcome(
+            "Your answer is recorded.",
+            reward=float(match),
+            score=float(match),
+            success=match,
+            terminated=True,
+            measures={"f1": scoring.f1(text, golden)},
+        )
+
+
+def _shown(passages: Sequence[Passage]) -> str:
+    """Search-R1's form. Tags in a passage are spoilt, so that quoting one is never an action."""
+    lines = [
+        f'Doc {number}(Title: "{title}") {text}' if title else f"Doc {number} {text}"
+        for number, (_, title, text) in enumerate(passages, start=1)
+    ]
+    text = _TAGS.sub("&lt;", "\n".join(lines)) or "No passage matches."
+    return f"<information>{text}</information>"

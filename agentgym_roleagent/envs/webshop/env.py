@@ -1,0 +1,130 @@
+"""`RoleAgent-WebShop-v0`."""
+
+import json
+import random
+import re
+
+from agentgym_roleagent._support import check_choice
+from agentgym_roleagent.envs.base import Expert, Outcome, TaskEnv, following
+from agentgym_roleagent.envs.files.opening import PathLike
+from agentgym_roleagent.envs.webshop import browser, expert, nouns
+from agentgym_roleagent.envs.webshop.catalogue import GOAL_SETS, generated_catalogue, read_catalogue
+from agentgym_roleagent.envs.webshop.goals import Goals
+from agentgym_roleagent.envs.webshop.reward import score
+from agentgym_roleagent.types import Task
+
+_SEARCH = re.compile(r"search\[([^\[\n]+)\]")
+_CLICK = re.compile(r"click\[(.+)\]")
+
+
+class WebShopEnv(TaskEnv):
+    """Find and buy a product by `search[words]` and `click[button]`. Buying ends the episode.
+
+    Args:
+        split: `train`, `test` or `all`; with human goals, also `valid`.
+        data_dir: The folder with WebShop's `items_*.json`. Without it, a small generated shop.
+        goals: `synthetic` or `human`.
+        catalogue: The products' file in `data_dir`. The default is `items_shuffle_1000.json`, or
+            else `items_shuffle.json`.
+        scorer: `spacy` is WebShop's own and `approximate` needs no model. `auto` takes the first
+            if it is installed, except in the generated shop.
+        reward: `score` pays the purchase's score, and `success` pays 1 only for a score of 1.
+        price_seed: With the task, this fixes prices and price limits.
+        render_mode: `ansi` makes `render()` return the latest observation.
+
+    >>> import gymnasium
+    >>> env = gymnasium.make("RoleAgent-WebShop-v0")
+    >>> _ = env.reset(seed=0)
+    >>> env.step("search[ceramic mug]")[4]["admissible_actions"][:2]
+    ('click[back to search]', 'click[next >]')
+    """
+
+    domain = "shopping"
+    failure_taxonomy = "webshop"
+    action_guide = (
+        "You are in a web shop, whose pages separate their parts with [SEP]. search[words] looks "
+        "for products. click[text] presses a button, opens a product by its id, or chooses an "
+        "option. Choose every option that the task names before click[buy now], which is final."
+    )
+
+    def __init__(
+        self,
+        split: str = "train",
+        data_dir: PathLike | None = None,
+        goals: str = "synthetic",
+        *,
+        catalogue: str | None = None,
+        scorer: str = "auto",
+        reward: str = "score",
+        price_seed: int = 0,
+        render_mode: str | None = None,
+    ) -> None:
+        check_choice("goals", goals, GOAL_SETS)
+        check_choice("reward", reward, ("score", "success"))
+        if type(price_seed) is not int:
+            raise ValueError(f"price_seed must be a whole number; got {price_seed!r}.")
+        generated = data_dir is None
+        if generated and (catalogue is not None or goals == "human"):
+            raise ValueError("A catalogue and human goals need data_dir, with WebShop's files.")
+        self.scorer = nouns.choose_scorer(
+            "approximate" if generated and scorer == "auto" else scorer
+        )
+        shop = generated_catalogue() if generated else read_catalogue(data_dir, catalogue, goals)
+        self._catalogue, self._graded = shop, reward == "score"
+        self._goals = Goals(shop, goals, split, price_seed)
+        name = "generated/shop" if generated else f"webshop/{shop.name}"
+        prices = f",price_seed={price_seed}" if price_seed else ""
+        task_set = f"{name}/{goals}/{split}[scorer={self.scorer}{prices}]"
+        if not self._goals:
+            raise ValueError(f"The task set {task_set} holds no goal. Try split='all'.")
+        self._nouns = nouns.load_nouns(self.scorer, shop)
+        super().__init__(task_set, self._goals, render_mode)
+
+    def state_key(self) -> str:
+        """Unlike a page's text, this tells which options are chosen."""
+        self._running()
+        place = self._place
+        chosen = sorted(place.chosen.items())
+        return f"{self._task.id} {place.view} {place.hits} {place.page} {place.row} {chosen}"
+
+    def expert(self, *, seed: int = 0) -> Expert:
+        """A player for the episode just begun. It knows which product the goal was made from."""
+        self._check_just_reset()
+        return following(expert.plan(self._catalogue, self._goal))
+
+    def random_action(self, rng: random.Random) -> str:
+        words = re.findall(r"\w+", self._description) or ["product"]
+        return super().random_action(rng) or f"search[{' '.join(rng.choices(words, k=3))}]"
+
+    def _begin(self, task: Task) -> Outcome:
+        self._goal = self._goals.goal(task)
+        return self._visit(browser.Place("home"))
+
+    def _act(self, action: str) -> Outcome:
+        command = action.strip().lower()
+        if (query := _SEARCH.fullmatch(command)) and query[1].strip():
+            return self._visit(browser.search(self._catalogue, query[1]))
+        if (click := _CLICK.fullmatch(command)) and (link := self._links.get(click[1].strip())):
+            return self._visit(link())
+        return self._refusal(self._page)
+
+    def _visit(self, place: browser.Place) -> Outcome:
+        self._place = place
+        if place.view == "bought":
+            return self._checkout(place)
+        self._page, self._links = browser.show(self._catalogue, place, self._goal.text)
+        return Outcome(self._page, tuple(f"click[{text}]" for text in self._links))
+
+    def _checkout(self, place: browser.Place) -> Outcome:
+        product = self._catalogue.product(place.row)
+        price = self._goals.price(product)
+        earned = score(product, place.chosen.values(), price, self._goal, self._nouns)
+        options = json.dumps(place.chosen, ensure_ascii=False, sort_keys=True)
+        parts = ["Thank you for shopping with us!", "Purchased", product.asin, options]
+        return Outcome(
+            browser.join([*parts, "Your score (min 0.0, max 1.0)", str(earned)]),
+            reward=earned if self._graded else float(earned == 1),
+            score=earned,
+            success=earned == 1,
+            terminated=True,
+        )

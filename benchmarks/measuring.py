@@ -1,0 +1,39 @@
+"""What the benchmarks share: fresh processes, and memory."""
+
+import multiprocessing
+import threading
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import psutil
+
+
+def in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def folder_megabytes(folder: Path) -> float:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
+
+
+class Memory:
+    """The process's peaks within a block, on Linux. `private` leaves out mapped files' pages."""
+
+    def __enter__(self):
+        self.megabytes = {"resident": 0.0, "private": 0.0}
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_) -> None:
+        self._done.set()
+        self._thread.join()
+
+    def _watch(self) -> None:
+        process, last = psutil.Process(), False
+        while not last:
+            last, now = self._done.wait(0.05), process.memory_info()
+            for name, size in (("resident", now.rss), ("private", now.rss - now.shared)):
+                self.megabytes[name] = max(self.megabytes[name], size / 1e6)
