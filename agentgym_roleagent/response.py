@@ -19,6 +19,7 @@ _THINK_TAG = re.compile(r"<(/?)think(?:ing)?>", _FLAGS)
 _ACTION = re.compile(rf"<action>(?!\s*</action>)({_until('action')})</action>", _FLAGS)
 # Search envs take these whole, tags and all, as their commands.
 _TAGGED_COMMAND = re.compile(rf"(<(search|answer)>{_until('search|answer')}</\2>)", _FLAGS)
+_PASSAGES = re.compile(rf"<information>{_until('information')}</information>", _FLAGS)
 _PREDICTION = re.compile(
     rf"(?P<reasoning><think>{_until('think')}</think>)"
     rf"|<predict>(?P<closed>{_until('predict')})</predict>"
@@ -114,6 +115,8 @@ def _split_reasoning(text: str) -> tuple[str, str, str]:
 
 def _find_command(text: str, after_reasoning: bool) -> tuple[str, str]:
     """Return the text before the command, and the command."""
+    # What a search showed is not the agent's own, even when the agent repeats it.
+    text = _PASSAGES.sub("<information/>", text)
     # After an <action> that holds nothing or never closes, no other form was meant as one.
     forms = [_ACTION] if "<action>" in text.lower() else [_TAGGED_COMMAND, *_UNTAGGED]
     for form in forms:

@@ -15,7 +15,6 @@ from agentgym_roleagent.response import parse_response
 from agentgym_roleagent.types import Response, Task
 
 _COMMAND = re.compile(r"<(search|answer)>((?:(?!</\1>).)*)</\1>", re.IGNORECASE | re.DOTALL)
-_QUOTED_PASSAGES = re.compile(r"<information>.*?(?:</information>|\Z)", re.IGNORECASE | re.DOTALL)
 _TAGS = re.compile(r"<(?=\s*/?\s*(?:answer|search|information|action|think|predict))", re.I)
 _FORMS = "To search, write <search>query</search>. To answer, write <answer>answer</answer>."
 
@@ -110,7 +109,7 @@ class SearchQAEnv(TaskEnv):
         return Outcome(f"Question: {task.description}")
 
     def _act(self, action: str) -> Outcome:
-        found = _COMMAND.fullmatch(parse_response(_QUOTED_PASSAGES.sub("", action)).command)
+        found = _COMMAND.fullmatch(parse_response(action).command)
         if not found or not (text := found[2].strip()):
             return self._refusal(f"That was no action. {_FORMS}")
         if found[1].lower() == "search":

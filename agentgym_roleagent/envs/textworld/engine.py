@@ -14,7 +14,7 @@ import textworld.challenges
 from agentgym_roleagent._support import digest
 from agentgym_roleagent.envs.files.store import cached_folder, stamp
 
-_BANNER = re.compile(r"\A(?:[\s_|\\/$]*\n)+")
+_BANNER = re.compile(r"\A(?:[ _|\\/$>]*\n)+")
 _STATUS_LINE = re.compile(r"\n?>? {10,}-= .* =-\d+/\d+\s*\Z")
 
 
