@@ -34,7 +34,9 @@ def evaluate(
     tasks: Annotated[int | None, Option(min=1, help="Play a fixed subset of this size.")] = None,
     seed: Annotated[int | None, Option(help="Default: 0.")] = None,
     style: Annotated[str | None, Option(help="think (the default), action or compact.")] = None,
-    history: Annotated[int | None, Option(min=0, help="Earlier turns shown; 2 for most envs.")] = None,
+    history: Annotated[
+        int | None, Option(min=0, help="Earlier turns shown; 2 for most envs.")
+    ] = None,
     temperature: Annotated[float | None, Option(min=0, help="Default: 0.")] = None,
     max_new_tokens: Annotated[int | None, Option(min=1, help="Default: 512.")] = None,
     restrict_actions: Annotated[bool | None, Option(help="Decode only admissible actions.")] = None,

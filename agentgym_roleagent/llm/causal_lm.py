@@ -1,27 +1,35 @@
 """The forward pass and the policy's distribution, shared by the sampler and the learner."""
 
+import functools
 import inspect
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.utils.checkpoint import checkpoint
 
+from agentgym_roleagent.llm import attention
 from agentgym_roleagent.types import Tokens
 
 # Finite, so that 0 * log(0) in the entropy and its gradient stay finite too.
 _EXCLUDED = -1e9
 _PROBE = (1, 2, 3)
 _CONTEXT_NAMES = ("max_position_embeddings", "max_seq_len")
+# Their layers have plain causal attention, and nothing is done to the logits after the head.
+_PACKABLE = ("llama", "mistral", "olmo2", "qwen2", "qwen3", "smollm3")
 
 
 class CausalLM:
-    """A Hugging Face causal model with float32 weights, computing in bfloat16 if asked."""
+    """A Hugging Face causal model with float32 weights, computing in bfloat16 if asked.
 
-    def __init__(self, module: Any, *, bfloat16: bool = False) -> None:
+    `forward` suits any model. If it is `packed`, `hidden` and `head` also read a prefix tree.
+    """
+
+    def __init__(self, module: Any, *, bfloat16: bool = False, pack: bool = True) -> None:
         # Dropout stays off in training too: it would make the learner disagree with the sampler.
         self.module = module.eval()
         self.device: torch.device = module.device
-        self._bfloat16 = bfloat16
+        self.bfloat16 = bfloat16
         self._accepts = set(inspect.signature(module.forward).parameters)
         # The name depends on the release of transformers.
         self._cache_name = "cache" if "cache" in self._accepts else "past_key_values"
@@ -30,6 +38,56 @@ class CausalLM:
         self._has_attention = hasattr(config, "num_attention_heads")
         limits = (getattr(config, name, None) for name in _CONTEXT_NAMES)
         self.context: int | None = next(filter(None, limits), None)
+        self.vocabulary: int = config.vocab_size
+        self.packed = pack and _can_be_packed(config)
+        if self.packed:
+            module.set_attn_implementation(attention.IMPLEMENTATION)
+
+    @property
+    def layers(self) -> list[torch.nn.Module]:
+        kinds = {*(self.module._no_split_modules or ())}
+        return [m for m in self.module.modules() if kinds & {c.__name__ for c in type(m).__mro__}]
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+
+    def checkpoint_layers(self) -> None:
+        """Keep only each layer's input, and compute the rest again in the backward pass.
+
+        transformers' own switch works only in training mode, where dropout is on.
+        """
+        if not self.layers:
+            raise ValueError(f"{type(self.module).__name__} has no gradient checkpointing.")
+        for layer in self.layers:
+            layer.forward = functools.partial(_checkpointed, layer.forward)
+
+    def freeze(self) -> None:
+        """For a model that is only read. Weights that autocast would round are stored rounded."""
+        self.module.requires_grad_(False)
+        for each in self.module.modules() if self.bfloat16 else ():
+            if (
+                isinstance(each, torch.nn.Linear)
+                and each is not self.module.get_output_embeddings()
+            ):
+                each.to(torch.bfloat16)
+
+    def hidden(
+        self, tokens: Sequence[int], positions: Sequence[int], layout: attention.Layout
+    ) -> torch.Tensor:
+        """The last layer's output (N, width) for tokens that attend as `layout` says."""
+        body = self.module.model
+        ids, places = torch.tensor([[tokens], [positions]], device=self.device)
+        with self.autocast():
+            hidden: torch.Tensor = body.embed_tokens(ids)
+            rotation = body.rotary_emb(hidden, places)
+            for layer in body.layers:
+                hidden = layer(hidden, position_embeddings=rotation, layout=layout)
+        return hidden[0]
+
+    def head(self, hidden: torch.Tensor) -> torch.Tensor:
+        with self.autocast():
+            logits: torch.Tensor = self.module.lm_head(self.module.model.norm(hidden))
+        return logits
 
     @torch.no_grad()
     def check_weights(self) -> None:
@@ -37,7 +95,7 @@ class CausalLM:
 
     @torch.no_grad()
     def check_padding(self) -> None:
-        in_float32 = CausalLM(self.module)
+        in_float32 = CausalLM(self.module, pack=False)
         alone, padded = (
             in_float32.forward(*self.pad_left(rows), keep=1)[0][0].log_softmax(-1)
             for rows in ([_PROBE], [_PROBE, _PROBE * 3])
@@ -72,9 +130,24 @@ class CausalLM:
         arguments = {name: value for name, value in optional.items() if name in self._accepts}
         if cache is not None:
             arguments[self._cache_name] = cache
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._bfloat16):
+        with self.autocast():
             output = self.module(input_ids=ids, attention_mask=mask, **arguments)
         return output.logits[:, -keep:], output.get(self._cache_name)
+
+
+def _can_be_packed(config: Any) -> bool:
+    if config.model_type not in _PACKABLE:
+        return False
+    kinds = getattr(config, "layer_types", None)
+    window = {*kinds} != {"full_attention"} if kinds else getattr(config, "sliding_window", None)
+    # These two rescale every position by the longest in the batch.
+    return not window and config.rope_parameters["rope_type"] not in ("dynamic", "longrope")
+
+
+def _checkpointed(forward: Any, *arguments: Any, **options: Any) -> Any:
+    if not torch.is_grad_enabled():
+        return forward(*arguments, **options)
+    return checkpoint(forward, *arguments, use_reentrant=False, **options)
 
 
 def check_finite(values: torch.Tensor) -> None:

@@ -15,7 +15,8 @@ def load_sampler(
 ) -> TransformersSampler:
     """A model that is never trained."""
     module, tokenizer = models.load_pretrained(name)
-    model = place(module.requires_grad_(False), device, precision)
+    model = place(module, device, precision)
+    model.freeze()
     return TransformersSampler(model, tokenizer, batch_size=batch_size)
 
 

@@ -36,10 +36,12 @@ class Collector:
         group_size: int,
         seed: int,
         on_episode: Callable[[], None] = lambda: None,
+        first: int = 0,
     ) -> list[Group]:
         """Play each task `group_size` times. The result depends on `seed`, not on thread timing.
 
         An episode whose env failed is left out, and so is a group that has no other.
+        `first` is the number of the first task, where other ranks play those before it.
         """
         count, slots = len(tasks) * group_size, len(self._envs)
         played: dict[int, _Played] = {}
@@ -48,9 +50,11 @@ class Collector:
         def work(slot: int, line: Line) -> None:
             for index in range(slot, count, slots):
                 group = index // group_size
-                self._agents[slot].begin_episode(line, derive_seed(seed, "agent", index))
+                self._agents[slot].begin_episode(
+                    line, derive_seed(seed, "agent", first * group_size + index)
+                )
                 # A group shares the env's seed too, so that its episodes face the same world.
-                world = derive_seed(seed, "env", group)
+                world = derive_seed(seed, "env", first + group)
                 try:
                     played[index] = self._play(slot, tasks[group], world)
                 except EpisodeError as error:
@@ -58,8 +62,6 @@ class Collector:
                 on_episode()
 
         batcher.run([functools.partial(work, slot) for slot in range(min(slots, count))])
-        if errors and not played:
-            raise EpisodeError(f"Every episode met an error. The first: {errors[0]}")
         if errors:
             warnings.warn(
                 f"{len(errors)} of {count} episodes met an error, and are left out. The first: "

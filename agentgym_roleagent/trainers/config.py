@@ -25,6 +25,9 @@ class ModelConfig(Section):
     name: Annotated[str, Field(min_length=1)]
     device: str = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    lora_rank: Annotated[int, Field(ge=0)] = 0
+    lora_alpha: Positive | None = None
+    gradient_checkpointing: bool = False
     tiny_layers: Count = 2
     tiny_width: Annotated[int, Field(ge=16, multiple_of=16)] = 128
 
@@ -50,6 +53,8 @@ class RolloutConfig(Section):
     max_new_tokens: Count = 512
     restrict_actions: bool = False
     batch_size: Count = 128
+    engine: Literal["transformers", "vllm"] = "transformers"
+    vllm_memory: Annotated[float, Field(gt=0, lt=1)] = 0.4
 
 
 class AdvantageConfig(Section):
@@ -112,10 +117,12 @@ class EditActConfig(Section):
 class UpdateConfig(Section):
     learning_rate: Positive = 1e-6
     minibatch_size: Count = 256
-    microbatch_size: Count = 8
+    microbatch_tokens: Count = 4096
+    microbatch_size: Count | None = None
     clip_low: Fraction = 0.2
     clip_high: NonNegative = 0.2
     dual_clip: Annotated[float, Field(gt=1)] = 3.0
+    importance_cap: Annotated[float, Field(ge=1)] = 2.0
     kl_weight: NonNegative = 0.01
     entropy_weight: NonNegative = 0.001
     average: Literal["tokens", "episodes"] = "tokens"
@@ -136,6 +143,7 @@ class Config(Section):
     iterations: Annotated[int, Field(ge=0)] = 150
     algorithm: Literal["grpo", "gigpo", "role-agent", "cope", "all"] = "gigpo"
     save_every: Count = 10
+    parallel: Literal["ddp", "fsdp"] = "ddp"
     model: ModelConfig
     env: dict[str, Any] = {}
     prompt: PromptConfig = PromptConfig()
@@ -167,11 +175,17 @@ class Config(Section):
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
         update = self.update
-        if update.microbatch_size > update.minibatch_size:
+        if (update.microbatch_size or 0) > update.minibatch_size:
             raise ValueError(
                 f"update.microbatch_size ({update.microbatch_size}) cannot be larger than "
                 f"update.minibatch_size ({update.minibatch_size})."
             )
+        if self.model.lora_alpha and not self.model.lora_rank:
+            raise ValueError("model.lora_alpha does nothing without model.lora_rank.")
+        if self.model.lora_rank and self.parallel == "fsdp":
+            raise ValueError("LoRA leaves little to shard: use parallel='ddp' with it.")
+        if self.rollout.restrict_actions and self.rollout.engine == "vllm":
+            raise ValueError("rollout.restrict_actions needs rollout.engine='transformers'.")
         if self.editact.model_fields_set and "enabled" not in self.editact.model_fields_set:
             raise ValueError("The editact settings do nothing without editact.enabled=true.")
         if self.editact.base_url is not None:

@@ -7,8 +7,8 @@ from agentgym_roleagent import wrappers
 from agentgym_roleagent.envs.making import fixed_subset, make_env, tasks_of
 from agentgym_roleagent.judging.world_model import WorldModel, load_world_model
 from agentgym_roleagent.llm.interfaces import ChatModel
+from agentgym_roleagent.llm.local_sampler import LocalSampler
 from agentgym_roleagent.llm.transformers_chat import TransformersChat
-from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
 from agentgym_roleagent.roles.predictor import Predictor
 from agentgym_roleagent.trainers.config import Config
 from agentgym_roleagent.types import Task, TextEnv
@@ -65,7 +65,7 @@ def choose_tasks(
     return train_tasks, fixed_subset(eval_tasks, config.eval.tasks)
 
 
-def load_judge(config: Config, policy: TransformersSampler) -> WorldModel | None:
+def load_judge(config: Config, policy: LocalSampler) -> WorldModel | None:
     settings = config.editact
     if not settings.enabled:
         return None

@@ -1,6 +1,7 @@
 """A run's evaluations on held-out tasks: with the judge off, and with it on if there is one."""
 
 import dataclasses
+import functools
 import statistics
 from collections.abc import Sequence
 from typing import Any
@@ -8,12 +9,13 @@ from typing import Any
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.display import Display
 from agentgym_roleagent.judging.world_model import WorldModel
-from agentgym_roleagent.llm.batcher import Batcher
 from agentgym_roleagent.rollout.collector import Collector
 from agentgym_roleagent.trainers import metrics
 from agentgym_roleagent.trainers.config import Config
 from agentgym_roleagent.trainers.environments import make_stack
+from agentgym_roleagent.trainers.playing import Players
 from agentgym_roleagent.trainers.policy import Policy
+from agentgym_roleagent.trainers.ranks import Ranks
 from agentgym_roleagent.trainers.run_folder import RunFolder
 from agentgym_roleagent.types import Episode, Task
 
@@ -30,33 +32,33 @@ class Evaluator:
         judge: WorldModel | None,
         folder: RunFolder,
         display: Display,
+        ranks: Ranks,
     ) -> None:
-        self._tasks, self._policy, self._folder, self._display = tasks, policy, folder, display
+        self._tasks, self._folder, self._display, self._ranks = tasks, folder, display, ranks
         self._seed = derive_seed(config.seed, "evaluation")
 
-        def collector(judge: WorldModel | None) -> Collector:
-            return Collector(
+        def players(judge: WorldModel | None) -> Players:
+            collector = Collector(
                 lambda _: make_stack(config, held_out=True, judge=judge),
                 policy.sampler,
                 dataclasses.replace(policy.decoding, temperature=config.eval.temperature),
-                slots=min(len(tasks), config.rollout.batch_size),
+                slots=min(len(ranks.share(len(tasks))), config.rollout.batch_size),
             )
+            return Players("Evaluation", collector, policy.sampler, ranks, display)
 
-        self._collectors = {"eval": collector(None)} | (
-            {"judged": collector(judge)} if judge else {}
-        )
+        self._players = {"eval": players(None)} | ({"judged": players(judge)} if judge else {})
 
     def evaluate(self, iteration: int) -> dict[str, float]:
         """Play each task once, with the same seeds every time, unless that is on file."""
-        return {
-            f"eval_success{_SUFFIXES[stage]}": metrics.success_rate(
-                self._folder.recorded(stage, iteration) or self._play(stage, iteration)
-            )
-            for stage in self._collectors
-        }
+        rates = {}
+        for stage in self._players:
+            on_file = functools.partial(self._folder.recorded, stage, iteration)
+            episodes = self._ranks.from_first(on_file) or self._play(stage, iteration)
+            rates[f"eval_success{_SUFFIXES[stage]}"] = metrics.success_rate(episodes)
+        return rates
 
     def check_on_file(self, iteration: int) -> None:
-        for stage in self._collectors:
+        for stage in self._players:
             if not self._folder.recorded(stage, iteration):
                 raise ValueError(
                     f"Cannot resume: {self._folder.path} has lost episodes/{stage}-{iteration:05}"
@@ -67,7 +69,7 @@ class Evaluator:
         """A task that met an error in any of these evaluations is left out of all of them."""
         played = {
             f"{when}{_SUFFIXES[stage]}": self._folder.recorded(stage, iteration)
-            for stage in self._collectors
+            for stage in self._players
             for when, iteration in (("before", 0), ("after", last_iteration))
         }
         common = set.intersection(*({each.task.id for each in some} for some in played.values()))
@@ -85,15 +87,14 @@ class Evaluator:
         return summary
 
     def close(self) -> None:
-        for collector in self._collectors.values():
-            collector.close()
+        for players in self._players.values():
+            players.close()
 
     def _play(self, stage: str, iteration: int) -> list[Episode]:
-        batcher = Batcher(self._policy.sampler)
-        with self._display.bar("Evaluation", len(self._tasks)) as advance:
-            groups = self._collectors[stage].collect(batcher, self._tasks, 1, self._seed, advance)
+        groups, _ = self._players[stage].play(self._tasks, 1, self._seed)
         episodes = [group.episodes[0] for group in groups]
-        self._folder.record(stage, iteration, episodes)
+        if self._ranks.first:
+            self._folder.record(stage, iteration, episodes)
         self._display.say(
             f"Success after {iteration} iterations{', judge on' if stage == 'judged' else ''}: "
             f"{metrics.success_rate(episodes):.1%} of {len(episodes)} tasks in "

@@ -7,13 +7,13 @@ from typing import Any
 
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.display import Display
-from agentgym_roleagent.llm.batcher import Batcher
-from agentgym_roleagent.rollout.collector import Collector
 from agentgym_roleagent.trainers import metrics
 from agentgym_roleagent.trainers.config import Config
 from agentgym_roleagent.trainers.forecasts import forecast_samples
 from agentgym_roleagent.trainers.learner import Learner
+from agentgym_roleagent.trainers.playing import Players
 from agentgym_roleagent.trainers.policy import Policy
+from agentgym_roleagent.trainers.ranks import Ranks
 from agentgym_roleagent.trainers.run_folder import RunFolder
 from agentgym_roleagent.trainers.samples import policy_samples, with_advantages
 from agentgym_roleagent.trainers.schedules import Schedule
@@ -34,45 +34,33 @@ class Iterations:
     config: Config
     policy: Policy
     learner: Learner
-    collector: Collector
+    players: Players
     schedule: Schedule
     folder: RunFolder
     display: Display
+    ranks: Ranks
 
     def play(self, iteration: int) -> Rollout:
         """This leaves the weights and the schedule alone, so it may be cut short."""
-        seed, group_size = derive_seed(self.config.seed, iteration), self.config.rollout.group_size
-        batcher = Batcher(self.policy.sampler)
-        started = time.perf_counter()
-        tasks = self.schedule.draw(iteration)
-        with self.display.bar("Rollout", len(tasks) * group_size) as advance:
-            groups = self.collector.collect(batcher, tasks, group_size, seed, advance)
+        tasks = self.ranks.from_first(lambda: self.schedule.draw(iteration))
+        seed = derive_seed(self.config.seed, iteration)
+        groups, costs = self.players.play(tasks, self.config.rollout.group_size, seed)
         played = time.perf_counter()
         groups = [with_advantages(group, self.config) for group in groups]
-        self.folder.record("train", iteration, _episodes(groups))
-        acting, predicting, editing = batcher.usage, batcher.deferred_usage, batcher.role_usage
-        in_models = acting.seconds + predicting.seconds + editing.seconds
-        costs = {
-            "prompt_tokens": acting.prompt_tokens,
-            "reply_tokens": acting.sampled_tokens,
-            "prediction_tokens": predicting.prompt_tokens + predicting.sampled_tokens,
-            "seconds_sampling": acting.seconds,
-            "seconds_prediction": predicting.seconds,
-            "seconds_editing": editing.seconds,
-            "seconds_env": played - started - in_models,
-            "seconds_credit": time.perf_counter() - played,
-        }
-        return Rollout(iteration, groups, costs)
+        if self.ranks.first:
+            self.folder.record("train", iteration, _episodes(groups))
+        return Rollout(iteration, groups, {**costs, "seconds_credit": time.perf_counter() - played})
 
     def learn(self, rollout: Rollout) -> dict[str, Any]:
         """Update the weights and then the schedule. Return the line to log."""
         config, iteration, groups = self.config, rollout.iteration, rollout.groups
         started, episodes = time.perf_counter(), _episodes(groups)
         samples = [row for group in groups for row in policy_samples(group, config.update.average)]
+        self.policy.rest_sampler()
         learned = self._update(groups, samples, derive_seed(config.seed, iteration))
-        updated = time.perf_counter()
-        failures, steering = self.schedule.learn(iteration, episodes)
-        self.folder.record_failures(iteration, failures)
+        updated, log_probs = time.perf_counter(), learned.pop("log_prob_seconds")
+        syncing = self.policy.sync()
+        steering = self.ranks.from_first(lambda: self._steer(iteration, episodes))
         steered = time.perf_counter()
 
         row: dict[str, Any] = {
@@ -82,13 +70,20 @@ class Iterations:
             **steering,
             **(metrics.edit_metrics(episodes) if config.editact.enabled else {}),
             **rollout.costs,
-            "seconds_update": updated - started - learned["seconds_forecast"],
-            "seconds_curriculum": steered - updated if steering else 0.0,
+            "seconds_log_probs": log_probs,
+            "seconds_update": updated - started - log_probs - learned["seconds_forecast"],
+            "seconds_sync": syncing,
+            "seconds_curriculum": steered - updated - syncing if steering else 0.0,
         }
         row["seconds"] = sum(value for key, value in row.items() if key.startswith("seconds_"))
         if config.cope.enabled:
             row["forecast_time_share"] = row["seconds_forecast"] / row["seconds"]
         return row
+
+    def _steer(self, iteration: int, episodes: Sequence[Episode]) -> dict[str, Any]:
+        failures, steering = self.schedule.learn(iteration, episodes)
+        self.folder.record_failures(iteration, failures)
+        return steering
 
     def _update(
         self, groups: Sequence[Group], samples: list[TrainingSample], seed: int

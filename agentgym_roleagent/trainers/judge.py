@@ -14,6 +14,7 @@ from agentgym_roleagent.judging.examples import Example
 from agentgym_roleagent.judging.world_model import Card
 from agentgym_roleagent.llm import local, models
 from agentgym_roleagent.llm.interfaces import user_turn
+from agentgym_roleagent.llm.scoring import Scorer
 from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
 from agentgym_roleagent.roles.analyst import episode_trace
 from agentgym_roleagent.roles.judge import judge_prompt, write_verdict
@@ -72,7 +73,7 @@ def train_judge(
         minibatch_size=settings.batch_size,
         microbatch_size=min(settings.microbatch_size, settings.batch_size),
     )
-    learner, total = Learner(model, update), settings.mid_steps + settings.steps
+    learner, total = Learner(Scorer(model), update), settings.mid_steps + settings.steps
 
     task_ids = {each.task_id for each in examples} | {each.task.id for each in episodes}
     task_ids.update(earlier_task_ids)
@@ -82,7 +83,8 @@ def train_judge(
         losses = []
         for step in range(1, total + 1):
             # The rate falls to 0 over the last third, so that the last batches do not decide.
-            learner.set_learning_rate(settings.learning_rate * min(3 * (1 - (step - 1) / total), 1))
+            share = min(3 * (1 - (step - 1) / total), 1)
+            learner.optimizer.adam.param_groups[0]["lr"] = settings.learning_rate * share
             stream = mixed if step <= settings.mid_steps else streams[0]
             result = learner.update(list(itertools.islice(stream, settings.batch_size)), step)
             losses.append(result["cross_entropy"])

@@ -3,63 +3,60 @@
 import math
 import random
 import time
-import warnings
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeAlias
 
-import safetensors.torch
 import torch
+from torch import Tensor
 
-from agentgym_roleagent._storage import reading
-from agentgym_roleagent.llm.causal_lm import CausalLM, policy_logprobs
+from agentgym_roleagent.llm.scoring import Request, Scorer, Scores, text_of
 from agentgym_roleagent.trainers import losses
 from agentgym_roleagent.trainers.config import UpdateConfig
-from agentgym_roleagent.types import TrainingSample
+from agentgym_roleagent.trainers.optimizer import Optimizer
+from agentgym_roleagent.trainers.ranks import ALONE, Ranks
+from agentgym_roleagent.types import Tokens, TrainingSample
 
+Score: TypeAlias = Callable[[Request], Scores]
+_Rows: TypeAlias = Sequence[TrainingSample]
+_Known: TypeAlias = dict[tuple[Tokens, Tokens, tuple[Tokens, ...]], list[float]]
 
-class _Microbatch:
-    """Samples of one kind of loss and about one length. Copies of a row share its forward pass."""
-
-    def __init__(self, copies: Sequence[Sequence[TrainingSample]], denominator: float) -> None:
-        self.kind = copies[0][0].loss
-        self.distinct = [rows[0] for rows in copies]
-        self.samples = [row for rows in copies for row in rows]
-        # The weight of all such tokens in the mini-batch, so that the split does not matter.
-        self.denominator = denominator
-        self.old_logprobs: torch.Tensor | None = None
-        # For each token of `samples`, its place among the tokens of `distinct`.
-        self.sources: list[int] = []
-        start = 0
-        for rows in copies:
-            end = start + len(rows[0].token_ids)
-            self.sources += [*range(start, end)] * len(rows)
-            start = end
+# FSDP needs every rank to make the same number of passes.
+_FILLER = [TrainingSample((0,), (0,), "ce", weight=0.0)]
 
 
 class Learner:
+    """Every rank is given all of the samples, and takes its share of each mini-batch.
+
+    Args:
+        exact_sampler: The samples' log-probs are this model's own, and so are the old policy's.
+        importance_cap: For samples from another engine: weigh each token by old policy over
+            sampler, up to this.
+    """
+
     def __init__(
         self,
-        model: CausalLM,
+        scorer: Scorer,
         config: UpdateConfig,
         *,
         temperature: float = 1.0,
-        reference: CausalLM | None = None,
+        reference: Score | None = None,
+        exact_sampler: bool = False,
+        importance_cap: float | None = None,
+        ranks: Ranks = ALONE,
     ) -> None:
-        self._model = model
-        self._config = config
-        self._temperature = temperature
-        self.reference = reference
-        self._optimizer = torch.optim.AdamW(
-            model.module.parameters(),
-            lr=config.learning_rate,
-            weight_decay=config.weight_decay,
-            fused=True,
+        self._scorer, self._config, self._temperature = scorer, config, temperature
+        self._exact_sampler, self._importance_cap, self._ranks = (
+            exact_sampler,
+            importance_cap,
+            ranks,
         )
+        self.reference = reference
+        self.optimizer = Optimizer(scorer.module, config, ranks)
 
     def update(
         self,
-        samples: Sequence[TrainingSample],
+        samples: _Rows,
         seed: int,
         on_samples: Callable[[int], None] = lambda count: None,
         ce_weight: float = 1.0,
@@ -68,54 +65,41 @@ class Learner:
 
         A mini-batch's loss is its policy loss + `ce_weight` times its cross-entropy.
         """
-        minibatches = [self._split(rows) for rows in self._deal(samples, seed)]
+        minibatches, started = self._deal(samples, seed), self._now()
+        pg = [
+            [row for row in rows if row.loss == "pg" and self._counts(row)] for rows in minibatches
+        ]
+        # Over the whole batch, these passes find more to share than they would in a mini-batch.
+        reference = self._logprobs(self.reference, (row for rows in pg for row in rows))
         # The first mini-batch meets unchanged weights, and needs no pass of its own for this.
-        for minibatch in minibatches[1:]:
-            for batch in minibatch:
-                if batch.kind == "pg":
-                    batch.old_logprobs = self._logprobs(self._model, batch)
+        later = (row for rows in pg[1:] for row in rows)
+        old = self._logprobs(None if self._exact_sampler else self._scorer, later)
+        seconds = {"log_prob_seconds": self._now() - started}
 
-        measured: defaultdict[str, list[torch.Tensor]] = defaultdict(list)
-        skipped, ce_seconds = 0, 0.0
-        for minibatch in minibatches:
-            for batch in minibatch:
-                started = self._now() if batch.kind == "ce" else 0.0
-                loss, terms = self._loss(batch)
-                (ce_weight * loss if batch.kind == "ce" else loss).backward()
-                for name, values in terms.items():
-                    measured[name].append(values.detach().float())
-                on_samples(len(batch.samples))
-                ce_seconds += self._now() - started if batch.kind == "ce" else 0.0
-            norm = self._step()
-            measured["grad_norm"].append(norm[None])
-            skipped += not norm.isfinite()
-        means = {name: torch.cat(values).mean().item() for name, values in measured.items()}
-        if "cross_entropy" in means:
-            means["seconds_cross_entropy"] = ce_seconds
-        return {**means, "updates": len(minibatches) - skipped, "skipped_updates": skipped}
+        measured: defaultdict[str, list[Tensor]] = defaultdict(list)
+        norms = []
+        for number, minibatch in enumerate(minibatches):
+            for kind, scale in (("pg", 1.0), ("ce", ce_weight)):
+                if not (rows := [row for row in minibatch if row.loss == kind]):
+                    continue
+                # The weight of all such tokens, so that no split or skipped row changes it.
+                scale /= sum(row.weight * len(row.token_ids) for row in rows)
+                started = self._now()
+                for batch in self._microbatches(filter(self._counts, rows)):
+                    terms = self._learn(batch, scale, old if number else None, reference)
+                    for name, values in terms.items():
+                        measured[name].append(values.detach().float())
+                    on_samples(len(batch) * self._ranks.size)
+                if kind == "ce":
+                    key = "seconds_cross_entropy"
+                    seconds[key] = seconds.get(key, 0.0) + self._now() - started
+            norms.append(self.optimizer.step())
+        skipped = sum(not math.isfinite(norm) for norm in norms)
+        counts = {"updates": len(norms) - skipped, "skipped_updates": skipped}
+        grad_norm = {"grad_norm": sum(norms) / len(norms)} if norms else {}
+        return {**self._means(measured), **grad_norm, **seconds, **counts}
 
-    def set_learning_rate(self, rate: float) -> None:
-        self._optimizer.param_groups[0]["lr"] = rate
-
-    def save(self, path: Path) -> None:
-        """Write the optimiser's state, under the names of the weights."""
-        tensors = {
-            f"{name}:{key}": value
-            for name, weight in self._model.module.named_parameters()
-            for key, value in self._optimizer.state.get(weight, {}).items()
-        }
-        safetensors.torch.save_file(tensors, path)
-
-    def load(self, path: Path) -> None:
-        places = {name: at for at, (name, _) in enumerate(self._model.module.named_parameters())}
-        state: defaultdict[int, dict[str, torch.Tensor]] = defaultdict(dict)
-        with reading(path, "this model's optimiser"):
-            for label, value in safetensors.torch.load_file(path).items():
-                name, _, key = label.rpartition(":")
-                state[places[name]][key] = value.clone()
-        self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
-
-    def _deal(self, samples: Sequence[TrainingSample], seed: int) -> list[list[TrainingSample]]:
+    def _deal(self, samples: _Rows, seed: int) -> list[list[TrainingSample]]:
         """Cross-entropy rows join the policy's mini-batches, and leave those as they would be."""
         pg, ce = ([row for row in samples if row.loss == kind] for kind in ("pg", "ce"))
         pg, ce = (random.Random(seed).sample(rows, len(rows)) for rows in (pg, ce))
@@ -123,90 +107,103 @@ class Learner:
         count = math.ceil(len(pg or ce) / self._config.minibatch_size)
         return [pg[start::count] + ce[start::count] for start in range(count)]
 
-    def _now(self) -> float:
-        if self._model.device.type == "cuda":
-            torch.cuda.synchronize(self._model.device)
-        return time.perf_counter()
+    def _counts(self, row: TrainingSample) -> bool:
+        """Whether the row has any gradient."""
+        regularised = self._config.entropy_weight or self.reference is not None
+        return bool(row.loss == "ce" or row.advantage or regularised)
 
-    def _split(self, samples: Sequence[TrainingSample]) -> list[_Microbatch]:
-        size = self._config.microbatch_size
-        batches = []
-        for kind in ("pg", "ce"):
-            alike = defaultdict(list)
-            for row in samples:
-                if row.loss == kind:
-                    alike[row.prompt_ids, row.token_ids, row.allowed].append(row)
-            copies = sorted(
-                alike.values(), key=lambda rows: len(rows[0].prompt_ids + rows[0].token_ids)
-            )
-            denominator = sum(row.weight * len(row.token_ids) for rows in copies for row in rows)
-            starts = range(0, len(copies), size)
-            batches += [_Microbatch(copies[start : start + size], denominator) for start in starts]
-        return batches
+    def _microbatches(self, rows: Iterable[TrainingSample]) -> Iterator[_Rows]:
+        """This rank's. Rows with the same text are in the same one."""
+        config, ranks = self._config, self._ranks
+        alike = defaultdict(list)
+        for row in rows:
+            alike[text_of(row)].append(row)
+        most = min(config.microbatch_size or len(alike), math.ceil(len(alike) / ranks.size))
+        batches = self._scorer.split(alike, config.microbatch_tokens, most)
+        for start in range(0, len(batches), ranks.size):
+            if start + ranks.rank < len(batches):
+                yield [row for text in batches[start + ranks.rank] for row in alike[text]]
+            elif self.optimizer.sharded:
+                yield _FILLER
 
-    def _loss(self, batch: _Microbatch) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
-        distributions, logprobs = self._score(self._model, batch)
-        if batch.kind == "ce":
-            likeliest = distributions.detach().amax(-1)[batch.sources]
-            loss, terms = -logprobs, {"cross_entropy": -logprobs, "accuracy": logprobs == likeliest}
+    @torch.no_grad()
+    def _logprobs(self, score: Score | None, rows: Iterable[TrainingSample]) -> _Known:
+        if score is None:
+            return {}
+        known: _Known = {}
+        for batch in self._microbatches(rows):
+            found = score(Request(batch, self._temperature, detail=False)).logprobs.cpu()
+            parts = found.split([len(row.token_ids) for row in batch])
+            known |= {_key(row): part.tolist() for row, part in zip(batch, parts, strict=True)}
+        return {key: value for each in self._ranks.gather(known) for key, value in each.items()}
+
+    def _learn(
+        self, rows: _Rows, scale: float, old: _Known | None, reference: _Known
+    ) -> dict[str, Tensor]:
+        is_policy = rows[0].loss == "pg"
+        scores = self._scorer(Request(rows, self._temperature if is_policy else 1.0, detail=True))
+        if is_policy:
+            loss, terms = self._policy_loss(rows, scores, old, reference)
         else:
-            loss, terms = self._policy_loss(batch, distributions, logprobs)
-        weights = self._floats([row.weight for row in batch.samples for _ in row.token_ids])
-        return (weights * loss).sum() / batch.denominator, terms
+            loss = -scores.logprobs
+            terms = {"cross_entropy": loss, "accuracy": scores.logprobs == scores.likeliest}
+        weights = self._floats(row.weight for row in rows for _ in row.token_ids)
+        # FSDP averages the ranks' gradients, which are parts of one sum.
+        scale *= self._ranks.size if self.optimizer.sharded else 1
+        (scale * (weights * loss).sum()).backward()
+        return {} if rows is _FILLER else terms
 
     def _policy_loss(
-        self, batch: _Microbatch, distributions: torch.Tensor, logprobs: torch.Tensor
-    ) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
-        config, samples = self._config, batch.samples
-        old = logprobs.detach() if batch.old_logprobs is None else batch.old_logprobs
-        advantages = self._floats([row.advantage for row in samples for _ in row.token_ids])
-        sampled = self._floats([logprob for row in samples for logprob in row.sampler_logprobs])
+        self, rows: _Rows, scores: Scores, known_old: _Known | None, reference: _Known
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        config, logprobs = self._config, scores.logprobs
+        advantages = self._floats(row.advantage for row in rows for _ in row.token_ids)
+        sampled = self._floats(logprob for row in rows for logprob in row.sampler_logprobs)
+        old = logprobs.detach()
+        if known_old is not None:
+            old = sampled if self._exact_sampler else self._look_up(known_old, rows)
         ratio = (logprobs.detach() - old).exp()
+        policy_loss = losses.clipped_policy_loss(
+            logprobs - old, advantages, config.clip_low, config.clip_high, config.dual_clip
+        )
         terms = {
-            "policy_loss": losses.clipped_policy_loss(
-                logprobs - old, advantages, config.clip_low, config.clip_high, config.dual_clip
-            ),
-            "entropy": losses.entropy(distributions)[batch.sources],
+            "entropy": scores.entropy,
             "ratio": ratio,
             "clipped": (ratio < 1 - config.clip_low) | (ratio > 1 + config.clip_high),
-            "logprob_gap": (old - sampled).abs(),
         }
-        loss = terms["policy_loss"] - config.entropy_weight * terms["entropy"]
+        if old is not sampled:
+            terms["logprob_gap"] = (old - sampled).abs()
+        if self._importance_cap is not None:
+            importance = (old - sampled).exp()
+            terms["importance_capped"] = importance > self._importance_cap
+            policy_loss = importance.clamp(max=self._importance_cap) * policy_loss
+        terms["policy_loss"] = policy_loss
+        loss = policy_loss - config.entropy_weight * scores.entropy
         if self.reference is not None:
-            terms["kl"] = losses.kl_k3(logprobs, self._logprobs(self.reference, batch))
+            terms["kl"] = losses.kl_k3(logprobs, self._look_up(reference, rows))
             loss = loss + config.kl_weight * terms["kl"]
         return loss, terms
 
-    def _score(self, model: CausalLM, batch: _Microbatch) -> tuple[torch.Tensor, torch.Tensor]:
-        """The distributions at the distinct rows' tokens, and each sample's tokens' log-probs."""
-        rows = batch.distinct
-        ids, mask = model.pad_left([row.prompt_ids + row.token_ids[:-1] for row in rows])
-        targets, is_target = model.pad_left([row.token_ids for row in rows])
-        logits, _ = model.forward(ids, mask, keep=targets.shape[1])
-        allowed = [
-            options
-            for row in rows
-            for options in row.allowed + ((),) * (len(row.token_ids) - len(row.allowed))
-        ]
-        temperature = self._temperature if batch.kind == "pg" else 1.0
-        chosen = is_target.bool()
-        distributions = policy_logprobs(logits[chosen], temperature, allowed)
-        logprobs = distributions.gather(1, targets[chosen][:, None])[:, 0]
-        return distributions, logprobs[batch.sources]
+    def _means(self, measured: dict[str, list[Tensor]]) -> dict[str, float]:
+        joined = {name: torch.cat(values) for name, values in measured.items()}
+        own = {name: (values.double().sum().item(), len(values)) for name, values in joined.items()}
+        totals = defaultdict[str, tuple[float, int]](lambda: (0.0, 0))
+        for each in self._ranks.gather(own):
+            for name, (total, count) in each.items():
+                totals[name] = (totals[name][0] + total, totals[name][1] + count)
+        return {name: total / count for name, (total, count) in totals.items()}
 
-    @torch.no_grad()
-    def _logprobs(self, model: CausalLM, batch: _Microbatch) -> torch.Tensor:
-        return self._score(model, batch)[1]
+    def _look_up(self, known: _Known, rows: _Rows) -> Tensor:
+        return self._floats(logprob for row in rows for logprob in known[_key(row)])
 
-    def _floats(self, values: list[float]) -> torch.Tensor:
-        return torch.tensor(values, dtype=torch.float32, device=self._model.device)
+    def _floats(self, values: Iterable[float]) -> Tensor:
+        return torch.tensor([*values], dtype=torch.float32, device=self._scorer.model.device)
 
-    def _step(self) -> torch.Tensor:
-        parameters = self._model.module.parameters()
-        norm = torch.nn.utils.clip_grad_norm_(parameters, self._config.max_grad_norm)
-        if norm.isfinite():
-            self._optimizer.step()
-        else:
-            warnings.warn("Skipped an update whose gradient was not finite.", stacklevel=1)
-        self._optimizer.zero_grad()
-        return norm
+    def _now(self) -> float:
+        if self._scorer.model.device.type == "cuda":
+            torch.cuda.synchronize(self._scorer.model.device)
+        return time.perf_counter()
+
+
+def _key(row: TrainingSample) -> tuple[Tokens, Tokens, tuple[Tokens, ...]]:
+    return row.prompt_ids, row.token_ids, row.allowed

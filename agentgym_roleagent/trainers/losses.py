@@ -19,8 +19,3 @@ def kl_k3(logprobs: torch.Tensor, reference_logprobs: torch.Tensor) -> torch.Ten
     """e^d - d - 1, with d = log pi_ref - log pi."""
     difference = (reference_logprobs - logprobs).clamp(max=_MAX_LOG_RATIO)
     return difference.expm1() - difference
-
-
-def entropy(distributions: torch.Tensor) -> torch.Tensor:
-    """From log-probabilities (N, V) to nats (N,)."""
-    return -(distributions.exp() * distributions).sum(-1)

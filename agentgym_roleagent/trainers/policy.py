@@ -1,29 +1,46 @@
-"""The model under training: loaded or built, placed on its device, and checked for size."""
+"""The model under training, its sampler and its reference, kept in step with each other."""
 
 import copy
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from agentgym_roleagent.llm import local, models
-from agentgym_roleagent.llm.causal_lm import CausalLM
-from agentgym_roleagent.llm.interfaces import user_turn
+from agentgym_roleagent.llm.causal_lm import CausalLM, check_finite
+from agentgym_roleagent.llm.local_sampler import LocalSampler
+from agentgym_roleagent.llm.scoring import Request, Scorer, Scores
 from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
-from agentgym_roleagent.response import tag_predictions
-from agentgym_roleagent.rollout.agent import Decoding, encode_reply
+from agentgym_roleagent.llm.vllm_sampler import VllmSampler
+from agentgym_roleagent.rollout.agent import Decoding
+from agentgym_roleagent.trainers import sharding
 from agentgym_roleagent.trainers.config import TINY_MODEL, Config
-from agentgym_roleagent.trainers.demonstrations import Example
-from agentgym_roleagent.types import Response
+from agentgym_roleagent.trainers.learner import Learner, Score
+from agentgym_roleagent.trainers.lora import Adapter
+from agentgym_roleagent.trainers.ranks import ALONE, Ranks
+from agentgym_roleagent.trainers.sync_check import SyncCheck
+from agentgym_roleagent.types import TrainingSample
+
+Weights = dict[str, torch.Tensor]
+
+_PROBE = Request([TrainingSample((1, 2), (3,), "ce")], 1.0, detail=False)
 
 
 class Policy:
+    """If it is `sharded`, every rank must call each of its methods but `save`."""
+
     def __init__(
-        self, config: Config, texts: Iterable[str] = (), saved: Path | None = None
+        self,
+        config: Config,
+        texts: Iterable[str] = (),
+        saved: Path | None = None,
+        ranks: Ranks = ALONE,
     ) -> None:
         """`texts` give a new tiny model its vocabulary. A `saved` model replaces the config's."""
-        self._config = config
-        settings = config.model
+        self._config, self._ranks = config, ranks
+        settings, rollout = config.model, config.rollout
         local.find_device(settings.device)
         if saved is not None:
             module, self._tokenizer = models.load_saved(saved)
@@ -34,66 +51,119 @@ class Policy:
         else:
             module, self._tokenizer = models.load_pretrained(settings.name)
         self.model = local.place(module, settings.device, settings.precision)
-        self.sampler = TransformersSampler(
-            self.model, self._tokenizer, batch_size=config.rollout.batch_size
-        )
+        self.scorer = Scorer(self.model)
+        self.sharded = config.parallel == "fsdp" and ranks.size > 1
+        self.adapter = None
+        if settings.lora_rank:
+            self.adapter = Adapter(module, settings.lora_rank, settings.lora_alpha, config.seed)
+        # Ranks decode at their own pace, so a sampler cannot share sharded weights.
+        copied = self.sharded and rollout.engine != "vllm"
+        self._replica = self._frozen(copy.deepcopy(module)) if copied else None
+        if settings.gradient_checkpointing:
+            self.model.checkpoint_layers()
+        if self.sharded:
+            sharding.shard(self.scorer)
+        self.sampler: LocalSampler
+        if rollout.engine == "vllm":
+            self._empty_cache()
+            self.sampler = VllmSampler(
+                self.model,
+                self._tokenizer,
+                memory=rollout.vllm_memory,
+                batch_size=rollout.batch_size,
+            )
+        else:
+            self.sampler = TransformersSampler(
+                self._replica or self.model, self._tokenizer, batch_size=rollout.batch_size
+            )
+        self._check_sync = SyncCheck(self.sampler, self.scorer)
         self.decoding = Decoding(
-            temperature=config.rollout.temperature,
-            max_new_tokens=config.rollout.max_new_tokens,
+            temperature=rollout.temperature,
+            max_new_tokens=rollout.max_new_tokens,
             max_role_tokens=config.wia.max_new_tokens,
             style=config.prompt.style,
-            restrict_actions=config.rollout.restrict_actions,
+            restrict_actions=rollout.restrict_actions,
             inline_predictions=config.wia.enabled and config.wia.mode == "inline",
         )
 
-    def frozen_copy(self) -> CausalLM:
-        return self._frozen(copy.deepcopy(self.model.module))
+    def learner(self, **changes: Any) -> Learner:
+        """`changes` replace settings of the update."""
+        config, own = self._config, self._config.rollout.engine == "transformers"
+        return Learner(
+            self.scorer,
+            config.update.model_copy(update=changes),
+            temperature=config.rollout.temperature,
+            exact_sampler=own and not self.model.bfloat16,
+            importance_cap=None if own else config.update.importance_cap,
+            ranks=self._ranks,
+        )
 
-    def load_frozen(self, folder: Path) -> CausalLM:
-        return self._frozen(models.load_saved(folder)[0])
+    def rest_sampler(self) -> None:
+        """Call before the weights change, and `sync` afterwards."""
+        if isinstance(self.sampler, VllmSampler):
+            self.sampler.sleep()
 
-    def _frozen(self, module: torch.nn.Module) -> CausalLM:
-        settings = self._config.model
-        return local.place(module.requires_grad_(False), settings.device, settings.precision)
+    def sync(self) -> float:
+        """Bring the sampler up to date. Return the seconds that this took."""
+        started = time.perf_counter()
+        if isinstance(self.sampler, VllmSampler):
+            self._empty_cache()
+            self.sampler.load_weights(self._named_weights())
+            self._check_sync()
+        elif self._replica:
+            targets = self._replica.module.state_dict()
+            for name, weight in self._named_weights():
+                targets[name].copy_(weight)
+        return time.perf_counter() - started
 
-    def save(self, folder: Path) -> None:
-        local.save(self.model, self._tokenizer, folder)
+    def reference(self, folder: Path) -> Score:
+        """The model that is saved there, which under LoRA is this one with its adapter off."""
+        if self.adapter:
+            return self._without_adapter
+        scorer = Scorer(self._frozen(models.load_saved(folder)[0], rounded=not self.sharded))
+        if self.sharded:
+            sharding.shard(scorer)
+        return scorer
 
-    def check_fits(self, examples: Sequence[Example]) -> None:
-        """Fail now if these steps' prompts or actions would be too long during training."""
-        decoding = self.decoding
-        for example in examples:
-            for prompt, reply_tokens in (
-                (example.prompt, decoding.max_new_tokens),
-                (example.prediction_prompt, decoding.max_role_tokens),
-            ):
-                if prompt is not None:
-                    prompt_tokens = len(self.sampler.encode_prompt(user_turn(prompt)))
-                    self.sampler.check_fits(prompt_tokens, reply_tokens)
-        for command in sorted({each for step in examples for each in step.admissible_actions}):
-            needed = len(encode_reply(self.sampler, Response(command=command), decoding))
-            if needed > decoding.max_new_tokens:
-                raise ValueError(
-                    f"rollout.max_new_tokens is {decoding.max_new_tokens}, but the action "
-                    f"{command!r} takes {needed} tokens."
+    @torch.no_grad()
+    def weights(self) -> Weights:
+        """Those of a whole, plain model, on the first rank. Damaged ones are refused."""
+        check_finite(self.scorer(_PROBE).logprobs)
+        # Tied weights must stay one tensor, or they would be saved twice.
+        copies: dict[int | str, torch.Tensor] = {}
+        own, weights = self.model.module.state_dict(keep_vars=True), {}
+        for name, weight in self._named_weights():
+            if self._ranks.first:
+                weights[name] = copies.setdefault(
+                    id(own[name]) if name in own else name, weight.cpu()
                 )
-        self._check_predictions_fit([each.response for each in examples])
+        return weights
 
-    def _check_predictions_fit(self, responses: Sequence[Response]) -> None:
-        """A cut-off prediction scores 0, which would favour steps with short observations."""
-        if not self._config.wia.enabled or not responses[0].predictions:
-            return
-        sampler, decoding = self.sampler, self.decoding
-        if decoding.inline_predictions:
-            key, limit = "rollout.max_new_tokens", decoding.max_new_tokens
-            replies = [encode_reply(sampler, each, decoding) for each in responses]
-        else:
-            key, limit = "wia.max_new_tokens", decoding.max_role_tokens
-            replies = [
-                sampler.encode_reply(tag_predictions(each.predictions)) for each in responses
-            ]
-        usual = sorted(map(len, replies))[len(replies) * 9 // 10]
-        if usual > limit:
-            raise ValueError(
-                f"{key} is {limit}, but one correct prediction in ten takes {usual} tokens or more."
-            )
+    def save(self, folder: Path, weights: Weights) -> None:
+        self.model.module.save_pretrained(folder, state_dict={**weights})
+        self._tokenizer.save_pretrained(folder)
+
+    def _named_weights(self) -> Iterator[tuple[str, torch.Tensor]]:
+        if self.adapter:
+            return self.adapter.merged()
+        return (
+            (name, sharding.whole(each)) for name, each in self.model.module.state_dict().items()
+        )
+
+    def _without_adapter(self, request: Request) -> Scores:
+        assert self.adapter
+        with self.adapter.switched_off():
+            scores: Scores = self.scorer(request)
+        return scores
+
+    def _frozen(self, module: Any, rounded: bool = True) -> CausalLM:
+        model = local.place(module, self._config.model.device, self._config.model.precision)
+        model.module.requires_grad_(False)
+        if rounded:
+            model.freeze()
+        return model
+
+    def _empty_cache(self) -> None:
+        """vLLM cannot use memory that torch holds in reserve."""
+        if self.model.device.type == "cuda":
+            torch.cuda.empty_cache()

@@ -2,21 +2,24 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import shlex
 import time
+import traceback
 from pathlib import Path
 from typing import Any
 
-import safetensors
+import safetensors.torch
 import torch
+from rich.console import Console
 
 from agentgym_roleagent._storage import locked, task_digest
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.display import Display
-from agentgym_roleagent.llm.transformers_sampler import ContextOverflowError
+from agentgym_roleagent.llm.local_sampler import ContextOverflowError
 from agentgym_roleagent.rollout.collector import Collector
-from agentgym_roleagent.trainers import demonstrations, interrupts, metrics, resuming
+from agentgym_roleagent.trainers import demonstrations, fitting, interrupts, metrics, resuming
 from agentgym_roleagent.trainers.checkpoints import (
     Checkpoints,
     Progress,
@@ -28,8 +31,9 @@ from agentgym_roleagent.trainers.config import Config
 from agentgym_roleagent.trainers.environments import choose_tasks, load_judge, make_stack
 from agentgym_roleagent.trainers.evaluator import Evaluator
 from agentgym_roleagent.trainers.iteration import Iterations
-from agentgym_roleagent.trainers.learner import Learner
+from agentgym_roleagent.trainers.playing import Players
 from agentgym_roleagent.trainers.policy import Policy
+from agentgym_roleagent.trainers.ranks import Ranks, joined
 from agentgym_roleagent.trainers.recipe import load_config
 from agentgym_roleagent.trainers.run_folder import RunFolder, json_safe
 from agentgym_roleagent.trainers.schedules import Schedule, SteeredSchedule, shuffled_for_ever
@@ -37,45 +41,72 @@ from agentgym_roleagent.wrappers.recorder import task_set_of
 
 _PROBE_EPISODES = 16
 _PATIENCE = 3
-_OPTIMIZER = "optimizer.safetensors"
+_OPTIMIZER, _ADAPTER = "optimizer.safetensors", "adapter"
 
 
-def train(config: Config, out: Path, display: Display, *, resume: bool = False) -> dict[str, Any]:
-    """Run `config`, write the run to `out`, and return its summary."""
-    folder = RunFolder(out)
-    with contextlib.ExitStack() as resources, interrupts.sigterm_as_ctrl_c():
-        if resume:
-            folder.refuse_missing()
+def train(
+    config: Config, out: Path, display: Display, *, resume: bool = False
+) -> dict[str, Any] | None:
+    """Run `config` and write the run to `out`. The first rank gets its summary."""
+    with (
+        joined(config.model.device) as ranks,
+        contextlib.ExitStack() as resources,
+        interrupts.sigterm_as_ctrl_c(),
+    ):
+        folder = RunFolder(out := ranks.from_first(lambda: out))
+        if not ranks.first:
+            display = Display(Console(quiet=True, force_terminal=False))
+
+        def claim() -> None:
+            (folder.refuse_missing if resume else folder.refuse_existing)()
             resources.enter_context(locked(out))
-            resuming.check_config(load_config(folder.config), config)
-        else:
-            folder.refuse_existing()
-        try:
-            trainer = _Trainer(config, folder, display, resources)
-            if not resume:
-                resources.enter_context(locked(out))
+            if resume:
+                resuming.check_config(load_config(folder.config), config)
+            else:
                 folder.refuse_existing()
+
+        ranks.from_first(claim if resume else folder.refuse_existing)
+        try:
+            trainer = _Trainer(config, folder, display, resources, ranks)
+            # This also keeps the first rank from writing until the others have read.
+            ranks.from_first((lambda: None) if resume else claim)
             return trainer.run()
         except ContextOverflowError as error:
             raise ValueError(
                 f"{error} Lower prompt.history, rollout.max_new_tokens or wia.max_new_tokens."
             ) from None
         except torch.OutOfMemoryError as error:
-            raise ValueError(
-                "Out of memory. Lower update.microbatch_size (for learning) or rollout.batch_size "
-                f"(for sampling). {error}"
-            ) from None
+            raise ValueError(f"Out of memory. {_memory_advice(error, config)} {error}") from None
         except safetensors.SafetensorError as error:
             raise ValueError(f"Cannot read or write the weights for {out}: {error}") from None
 
 
+def _memory_advice(error: BaseException, config: Config) -> str:
+    files = {Path(frame.filename).stem for frame in traceback.extract_tb(error.__traceback__)}
+    if "vllm_sampler" in files:
+        return "Lower rollout.vllm_memory or rollout.batch_size."
+    if "transformers_sampler" in files:
+        return "Lower rollout.batch_size or rollout.max_new_tokens."
+    if "optimizer" in files or not files & {"learner", "iteration"}:
+        return "Set model.lora_rank, or parallel=fsdp over more GPUs."
+    checkpointing = (
+        "" if config.model.gradient_checkpointing else ", or set model.gradient_checkpointing"
+    )
+    return f"Lower update.microbatch_tokens{checkpointing}."
+
+
 class _Trainer:
     def __init__(
-        self, config: Config, folder: RunFolder, display: Display, resources: contextlib.ExitStack
+        self,
+        config: Config,
+        folder: RunFolder,
+        display: Display,
+        resources: contextlib.ExitStack,
+        ranks: Ranks,
     ) -> None:
         """Whatever can be refused is refused here, before anything is written."""
         started = time.perf_counter()
-        self._config, self._folder, self._display = config, folder, display
+        self._config, self._folder, self._display, self._ranks = config, folder, display, ranks
         training = resources.enter_context(make_stack(config, held_out=False))
         held_out = resources.enter_context(make_stack(config, held_out=True))
         tasks, eval_tasks = choose_tasks(config, training, held_out)
@@ -90,7 +121,9 @@ class _Trainer:
             self._progress = read_progress(self._resumed)
             resuming.check_progress(self._progress, config, task_sets)
             display.say(f"Resuming {folder.path} after iteration {self._progress.iteration}.")
-            self._policy = Policy(config, saved=self._resumed / "model")
+            lora = config.model.lora_rank
+            saved = self._checkpoints.reference if lora else self._resumed / "model"
+            self._policy = Policy(config, saved=saved, ranks=ranks)
         elif folder.has_results():
             raise ValueError(
                 f"{folder.path} has no checkpoint to resume from. To train its weights further, "
@@ -99,11 +132,17 @@ class _Trainer:
         else:
             self._progress = Progress(0, 0.0, task_sets, {})
             display.say(f"Training {config.model.name} on {self._train_set}.")
-            self._examples = demonstrations.demonstrate(training, tasks, config)
-            seen = self._examples + demonstrations.wander(training, tasks, _PROBE_EPISODES, config)
-            self._policy = Policy(config, demonstrations.texts(seen, config.prompt.style))
-            seen += demonstrations.wander(held_out, eval_tasks, _PROBE_EPISODES, config)
-            self._policy.check_fits(seen)
+            self._examples, wandered, unseen = ranks.from_first(
+                lambda: (
+                    demonstrations.demonstrate(training, tasks, config),
+                    demonstrations.wander(training, tasks, _PROBE_EPISODES, config),
+                    demonstrations.wander(held_out, eval_tasks, _PROBE_EPISODES, config),
+                )
+            )
+            seen = self._examples + wandered
+            texts = demonstrations.texts(seen, config.prompt.style)
+            self._policy = Policy(config, texts, ranks=ranks)
+            fitting.check_fits(self._policy, seen + unseen, config.wia.enabled)
         self._started = started - self._progress.seconds
         # Whether the weights, the optimiser and the schedule are all as of `_progress`.
         self._between_iterations = False
@@ -111,35 +150,40 @@ class _Trainer:
         policy = self._policy
         self._schedule = (
             SteeredSchedule(config, training, policy)
-            if config.aiw.enabled
+            if config.aiw.enabled and ranks.first
             else Schedule(config, tasks)
         )
         judge = load_judge(config, policy.sampler)
-        self._collector = Collector(
+        collector = Collector(
             lambda agent: make_stack(config, held_out=False, chat_model=agent, judge=judge),
             policy.sampler,
             policy.decoding,
-            slots=config.rollout.tasks * config.rollout.group_size,
+            slots=len(ranks.share(config.rollout.tasks)) * config.rollout.group_size,
         )
-        resources.callback(self._collector.close)
-        self._evaluator = Evaluator(config, eval_tasks, policy, judge, folder, display)
+        resources.callback(collector.close)
+        self._players = Players("Rollout", collector, policy.sampler, ranks, display)
+        self._evaluator = Evaluator(config, eval_tasks, policy, judge, folder, display, ranks)
         resources.callback(self._evaluator.close)
-        self._learner = Learner(policy.model, config.update, temperature=config.rollout.temperature)
+        self._learner = policy.learner()
         if self._progress.iteration:
             self._evaluator.check_on_file(0)
         if self._resumed:
-            self._learner.load(self._resumed / _OPTIMIZER)
+            if policy.adapter:
+                policy.adapter.load(self._resumed / _ADAPTER)
+            self._learner.optimizer.load(self._resumed / _OPTIMIZER)
             self._schedule.load(self._resumed)
             if config.update.kl_weight:
-                self._learner.reference = policy.load_frozen(self._checkpoints.reference)
+                self._learner.reference = policy.reference(self._checkpoints.reference)
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> dict[str, Any] | None:
         config = self._config
-        self._folder.start_from(self._progress.iteration, config)
+        if self._ranks.first:
+            self._folder.start_from(self._progress.iteration, config)
         try:
             if not self._resumed:
                 self._start()
             self._between_iterations = True
+            self._policy.sync()
             self._evaluator.evaluate(0)
             self._reinforce()
         except FloatingPointError as error:
@@ -147,15 +191,19 @@ class _Trainer:
                 f"{error} Any earlier save is kept. Try a lower learning rate."
             ) from None
         except BaseException:
-            self._save()
+            # Sharded weights can be gathered only while every rank is well.
+            if not self._policy.sharded:
+                self._save()
             latest = self._checkpoints.latest()
             self._display.say(
-                f"Stopped. The model so far is in {self._folder.model}. To go on from "
+                f"Stopped. The last saved model is in {self._folder.model}. To go on from "
                 f"{f'iteration {int(latest.name)}' if latest else 'the start'}, run: "
                 f"roleagent train --out {shlex.quote(str(self._folder.path))} --resume"
             )
             raise
         self._save()
+        if not self._ranks.first:
+            return None
         summary = {
             **self._evaluator.summary(config.iterations),
             "task_set": self._eval_set,
@@ -163,26 +211,34 @@ class _Trainer:
             "iterations": config.iterations,
             "analyst": config.aiw.analyst if config.aiw.enabled else None,
             "device": str(self._policy.model.device),
+            "ranks": self._ranks.size,
             "seconds": time.perf_counter() - self._started,
         }
         self._folder.summarise(summary)
         return summary
 
     def _start(self) -> None:
+        policy, reference = self._policy, self._checkpoints.reference
+        policy.rest_sampler()
         if self._config.warm_start.steps:
             self._warm_start()
         with interrupts.held_back():
+            if policy.adapter:
+                policy.adapter.absorb()
+            if self._config.update.kl_weight or policy.adapter:
+                write = functools.partial(policy.save, weights=policy.weights())
+                self._ranks.from_first(lambda: replace_folder(reference, write))
             if self._config.update.kl_weight:
-                replace_folder(self._checkpoints.reference, self._policy.save)
-                self._learner.reference = self._policy.frozen_copy()
+                self._learner.reference = policy.reference(reference)
             self._between_iterations = True
             self._save()
 
     def _warm_start(self) -> None:
         config, settings, policy = self._config, self._config.warm_start, self._policy
         samples = demonstrations.imitation_samples(self._examples, policy.sampler, policy.decoding)
-        changes = {"learning_rate": settings.learning_rate, "minibatch_size": settings.batch_size}
-        learner = Learner(policy.model, config.update.model_copy(update=changes))
+        learner = policy.learner(
+            learning_rate=settings.learning_rate, minibatch_size=settings.batch_size
+        )
         stream = shuffled_for_ever(samples, derive_seed(config.seed, "warm start"))
         with self._display.bar("Warm start", settings.steps) as advance:
             for step in range(settings.steps):
@@ -199,16 +255,17 @@ class _Trainer:
             config,
             self._policy,
             self._learner,
-            self._collector,
+            self._players,
             self._schedule,
             self._folder,
             self._display,
+            self._ranks,
         )
         if self._progress.iteration:
             try:
                 self._evaluate_if_due()
             finally:
-                self._folder.log(self._progress.metrics)
+                self._log()
         failures = 0
         for iteration in range(self._progress.iteration + 1, config.iterations + 1):
             try:
@@ -216,7 +273,7 @@ class _Trainer:
                 self._evaluate_if_due()
             finally:
                 if self._progress.iteration == iteration:
-                    self._folder.log(self._progress.metrics)
+                    self._log()
             failures = failures + 1 if row["skipped_updates"] else 0
             if failures >= _PATIENCE and not row["updates"]:
                 raise FloatingPointError(
@@ -243,23 +300,38 @@ class _Trainer:
                 self._progress, iteration=iteration, metrics=json_safe(row)
             )
             self._between_iterations = True
-            metrics.warn_of_silent_failure(row)
+            if self._ranks.first:
+                metrics.warn_of_silent_failure(row)
             self._display.say(metrics.progress_line(row, self._config.iterations))
         return row
 
+    def _log(self) -> None:
+        if self._ranks.first:
+            self._folder.log(self._progress.metrics)
+
     def _save(self) -> None:
         """In mid-update there is no state to resume from, but the weights are worth having."""
+        policy = self._policy
+        if not (self._ranks.first or policy.sharded):
+            return
 
         def write(checkpoint: Path) -> None:
-            self._policy.save(checkpoint / "model")
-            self._learner.save(checkpoint / _OPTIMIZER)
+            if policy.adapter:
+                policy.adapter.save(checkpoint / _ADAPTER)
+            else:
+                policy.save(checkpoint / "model", weights)
+            safetensors.torch.save_file(moments, checkpoint / _OPTIMIZER)
             self._schedule.save(checkpoint)
 
         with interrupts.held_back():
+            weights = policy.weights()
+            moments = self._learner.optimizer.state() if self._between_iterations else {}
+            if not self._ranks.first:
+                return
             if self._between_iterations:
                 seconds = time.perf_counter() - self._started
                 self._checkpoints.save(dataclasses.replace(self._progress, seconds=seconds), write)
-            replace_folder(self._folder.model, self._policy.save)
+            replace_folder(self._folder.model, lambda folder: policy.save(folder, weights))
 
     def _evaluate_if_due(self) -> None:
         iteration, every = self._progress.iteration, self._config.eval.every

@@ -95,7 +95,7 @@ def test_each_domain_has_its_own_prompt_and_a_long_history_fits():
         Judge(chat)(Decision(Situation("task", turns, "x" * 99_999 + "END"), Response(), domain))
         assert len(chat.prompt) < 24_000 and "400. open 399" in chat.prompt and "END" in chat.prompt
         prompts.add(chat.prompt)
-    assert len(prompts) == 6 and {"household", "shopping", "search", "terminal", "software"} < {
+    assert len(prompts) == 8 and {"household", "shopping", "search", "terminal", "software"} < {
         *DOMAINS
     }
 

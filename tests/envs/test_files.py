@@ -80,6 +80,11 @@ def test_a_broken_file_is_named_with_its_line_and_cause(tmp_path, name):
         read(write(tmp_path / name, content))
 
 
+def test_a_whole_number_saved_with_a_point_counts_either_way(tmp_path):
+    table = write(tmp_path / "years.csv", "question,answer\nWhen?,1990.0")
+    assert read(table) == [("0", "When?", ("1990", "1990.0"))]
+
+
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner),

@@ -7,6 +7,7 @@ import torch
 
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.interfaces import SampleRequest
+from agentgym_roleagent.llm.scoring import Scorer
 from agentgym_roleagent.trainers import losses
 from agentgym_roleagent.trainers.config import UpdateConfig
 from agentgym_roleagent.trainers.learner import Learner
@@ -37,9 +38,11 @@ def update(model, samples, reference=None, temperature=TEMPERATURE, **settings):
     """Update a copy of the model; return the metrics, the last gradient and the copy."""
     model = CausalLM(copy.deepcopy(model.module))
     config = UpdateConfig(**{"learning_rate": 1e-2, "max_grad_norm": 1e9, **settings})
-    learner = Learner(model, config, temperature=temperature, reference=reference)
+    learner = Learner(
+        Scorer(model), config, temperature=temperature, reference=reference and Scorer(reference)
+    )
     gradients = [None]
-    learner._optimizer.register_step_pre_hook(lambda *_: gradients.append(gradient_of(model)))
+    learner.optimizer.adam.register_step_pre_hook(lambda *_: gradients.append(gradient_of(model)))
     return learner.update(samples, seed=0), gradients[-1], model
 
 
@@ -117,7 +120,7 @@ def test_the_gradient_is_clipped(model, samples):
 def test_a_non_finite_step_leaves_the_weights_and_the_optimiser_alone(model, samples, poison):
     _, _, expected = update(model, samples)
     learner = Learner(
-        model, UpdateConfig(learning_rate=1e-2, max_grad_norm=1e9), temperature=TEMPERATURE
+        Scorer(model), UpdateConfig(learning_rate=1e-2, max_grad_norm=1e9), temperature=TEMPERATURE
     )
     before = weights_of(model)
     with pytest.warns(UserWarning, match="not finite"):

@@ -8,7 +8,8 @@ import transformers
 
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.interfaces import SampleRequest, user_turn
-from agentgym_roleagent.llm.transformers_sampler import ContextOverflowError, TransformersSampler
+from agentgym_roleagent.llm.local_sampler import ContextOverflowError
+from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
 
 SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "bos_token_id": 0, "eos_token_id": 0}
 ATTENTION = {"num_attention_heads": 4, "initializer_range": 0.3}
@@ -16,6 +17,10 @@ GROUPED = {**ATTENTION, "num_key_value_heads": 2, "intermediate_size": 32}
 ARCHITECTURES = {
     "llama": GROUPED,
     "qwen2": GROUPED,
+    "qwen3": {**GROUPED, "head_dim": 8},
+    "olmo2": {**GROUPED, "pad_token_id": 0},
+    "smollm3": {**GROUPED, "pad_token_id": 0, "no_rope_layer_interval": 2},
+    "mistral": {**GROUPED, "sliding_window": 4},
     "gemma2": {**GROUPED, "head_dim": 8, "sliding_window": 4},
     "gpt2": ATTENTION,
     "bloom": ATTENTION,
@@ -62,8 +67,12 @@ def test_the_cache_is_used_and_finished_rows_leave_the_batch(model, sampler):
         lambda _, inputs, __: shapes.append(tuple(inputs[0].shape))
     )
     sampler.sample(requests(sampler))
-    assert shapes[0][0] == 3
-    assert shapes[1:] == [(rows, 1) for rows in (4, 4, 3, 3, 2, 2, 1, 1)]
+    prompts = {each.prompt_ids for each in requests(sampler)}
+    assert shapes[0] == (
+        1,
+        len({each[:end] for each in prompts for end in range(1, len(each) + 1)}),
+    )
+    assert shapes[1:] == [(1, rows) for rows in (4, 4, 3, 3, 2, 2, 1, 1)]
 
 
 def test_a_completion_depends_on_its_seed_and_not_on_its_batch(model, sampler, tiny):

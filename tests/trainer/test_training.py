@@ -125,7 +125,7 @@ def test_wia_warns_when_the_model_predicts_nothing(tmp_path):
 
 def test_a_sampler_that_disagrees_with_the_learner_is_warned_of(tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "agentgym_roleagent.trainers.learner.policy_logprobs",
+        "agentgym_roleagent.llm.scoring.policy_logprobs",
         lambda logits, temperature, allowed: logits.log_softmax(-1),
     )
     with pytest.warns(UserWarning, match="sampler and the learner disagree"):
@@ -223,7 +223,7 @@ def test_running_out_of_memory_names_the_setting_and_keeps_the_model(tmp_path, m
         raise torch.OutOfMemoryError
 
     monkeypatch.setattr(Learner, "update", exhausted)
-    assert "Lower update.microbatch_size" in invoke(tmp_path, *QUICK).output
+    assert "Lower update.microbatch_tokens" in invoke(tmp_path, *QUICK).output
     assert weights(tmp_path)
 
 

@@ -36,6 +36,6 @@ def passage_of(row: Row, number: int) -> Passage:
         heading = first[1:-1] if quoted else first
         if rest and title in ("", heading):
             title, text = heading, rest.strip()
-    if not (text or title or row.has("text") or row.has("contents")):
+    if not (text or row.has("text") or row.has("contents")):
         raise row.missing("text", "contents", "text")
     return Passage(row.text("id", "_id", "docid").strip() or str(number), title, text)

@@ -1,0 +1,75 @@
+"""Lays sequences out so that a prefix which they share is there only once."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agentgym_roleagent.types import Tokens
+
+Indices: TypeAlias = NDArray[np.int64]
+
+# Attention copies each sequence's keys, shared or not, so sharing alone must not fill the memory.
+_MOST_SHARING = 16
+
+
+class PrefixTree:
+    """
+    >>> tree = PrefixTree([(7, 8, 9), (7, 8, 5, 6)])
+    >>> tree.tokens, tree.positions, tree.paths[7, 8, 9].tolist()
+    ([7, 8, 5, 6, 9], [0, 1, 2, 3, 2], [0, 1, 4])
+    """
+
+    def __init__(self, sequences: Iterable[Tokens]) -> None:
+        self.tokens: list[int] = []
+        self.positions: list[int] = []
+        self.paths: dict[Tokens, Indices] = {}
+        """Where each sequence's tokens are."""
+        self.own: dict[Tokens, int] = {}
+        """How many of its last tokens it was the first to have. That is at least one."""
+        path = np.zeros(0, np.int64)
+        for sequence, shared in _with_overlaps(sequences):
+            start = len(self.tokens)
+            self.tokens += sequence[shared:]
+            self.positions += range(shared, len(sequence))
+            path = np.concatenate([path[:shared], np.arange(start, len(self.tokens))])
+            self.paths[sequence], self.own[sequence] = path, len(sequence) - shared
+
+
+def packs(sequences: Iterable[Tokens], budget: int, most: int | None = None) -> list[list[Tokens]]:
+    """Groups of up to `most` distinct sequences, whose trees have up to `budget` tokens.
+
+    A sequence that is longer than that is a group of its own.
+    """
+    groups: list[list[Tokens]] = []
+    in_tree = in_all = 0
+    for sequence, shared in _with_overlaps(sequences):
+        in_tree, in_all = in_tree + len(sequence) - shared, in_all + len(sequence)
+        full = in_tree > budget or in_all > _MOST_SHARING * budget
+        if not groups or full or len(groups[-1]) == most:
+            groups.append([])
+            in_tree = in_all = len(sequence)
+        groups[-1].append(sequence)
+    return groups
+
+
+def padded_batches(
+    sequences: Iterable[Tokens], budget: int, most: int | None = None
+) -> list[list[Tokens]]:
+    """As `packs`, for a model that needs each group padded to its longest."""
+    groups: list[list[Tokens]] = []
+    for sequence in sorted(dict.fromkeys(sequences), key=len):
+        if not groups or (len(groups[-1]) + 1) * len(sequence) > budget or len(groups[-1]) == most:
+            groups.append([])
+        groups[-1].append(sequence)
+    return groups
+
+
+def _with_overlaps(sequences: Iterable[Tokens]) -> Iterator[tuple[Tokens, int]]:
+    """Once sorted, no earlier sequence shares more with one than its neighbour does."""
+    previous: Tokens = ()
+    for sequence in sorted(set(sequences)):
+        differing = (at for at, token in enumerate(previous) if token != sequence[at])
+        yield sequence, next(differing, len(previous))
+        previous = sequence

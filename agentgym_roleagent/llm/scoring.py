@@ -1,0 +1,110 @@
+"""The log-probs of replies: each shared prefix is read once, and logits exist a chunk at a time."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from agentgym_roleagent.llm.attention import TreeLayout
+from agentgym_roleagent.llm.causal_lm import CausalLM, policy_logprobs
+from agentgym_roleagent.llm.prefix_tree import PrefixTree, packs, padded_batches
+from agentgym_roleagent.types import Tokens, TrainingSample
+
+_LOGITS_AT_ONCE = {"cpu": 1 << 24, "cuda": 1 << 27}
+
+
+class Scores(NamedTuple):
+    """One entry for each token of each reply. Without `detail`, only `logprobs` is computed."""
+
+    logprobs: Tensor
+    entropy: Tensor
+    likeliest: Tensor
+    """The log-prob of the model's first choice."""
+
+
+class Request:
+    """A plain object, so that FSDP does not search it for tensors."""
+
+    def __init__(self, rows: Sequence[TrainingSample], temperature: float, detail: bool) -> None:
+        self.rows, self.temperature, self.detail = rows, temperature, detail
+
+
+def text_of(row: TrainingSample) -> Tokens:
+    """What the model reads to score a row."""
+    return row.prompt_ids + row.token_ids[:-1]
+
+
+class Scorer(torch.nn.Module):
+    """A module, so that FSDP can gather the embeddings and the head around it."""
+
+    def __init__(self, model: CausalLM) -> None:
+        super().__init__()
+        self.model = model
+        self.module = model.module
+
+    def split(self, texts: Iterable[Tokens], budget: int, most: int | None) -> list[list[Tokens]]:
+        return (packs if self.model.packed else padded_batches)(texts, budget, most)
+
+    def forward(self, request: Request) -> Scores:
+        rows, device = request.rows, self.model.device
+        features, places = self._packed(rows) if self.model.packed else self._padded(rows)
+        allowed = (
+            options
+            for row in rows
+            for options in row.allowed + ((),) * (len(row.token_ids) - len(row.allowed))
+        )
+        # Tokens that follow the same text, under the same restriction, share a distribution.
+        numbers: dict[tuple[int, Tokens], int] = {}
+        keys = zip(places, allowed, strict=True)
+        sources = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+        targets = np.array([token for row in rows for token in row.token_ids])
+        distinct, order = list(numbers), np.argsort(sources, kind="stable")
+        size = max(_LOGITS_AT_ONCE[device.type] // self.model.vocabulary, 1)
+        parts = []
+        for start in range(0, len(distinct), size):
+            where, options = zip(*distinct[start : start + size], strict=True)
+            tokens = order[slice(*sources[order].searchsorted([start, start + size]))]
+            picks = torch.from_numpy(np.stack([sources[tokens] - start, targets[tokens]])).to(
+                device
+            )
+            score = functools.partial(self._chunk, picks, options, request)
+            # All but the last chunk are computed again in the backward pass, instead of kept.
+            if torch.is_grad_enabled() and start + size < len(distinct):
+                score = functools.partial(checkpoint, score, use_reentrant=False)
+            parts.append(score(features.index_select(0, picks.new_tensor(where))))
+        return Scores(*torch.cat(parts, 1)[:, torch.from_numpy(np.argsort(order)).to(device)])
+
+    def _chunk(
+        self, picks: Tensor, allowed: Sequence[Tokens], request: Request, features: Tensor
+    ) -> Tensor:
+        logits = self.model.head(features) if self.model.packed else features
+        distributions = policy_logprobs(logits, request.temperature, allowed)
+        logprobs = distributions[picks[0], picks[1]]
+        if not request.detail:
+            return logprobs.expand(3, -1)
+        entropy = -(distributions.exp() * distributions).sum(-1)
+        return torch.stack([logprobs, entropy[picks[0]], distributions.detach().amax(-1)[picks[0]]])
+
+    def _packed(self, rows: Sequence[TrainingSample]) -> tuple[Tensor, list[int]]:
+        """Hidden states, and the one that predicts each token."""
+        texts = [*map(text_of, rows)]
+        tree = PrefixTree(texts)
+        hidden = self.model.hidden(tree.tokens, tree.positions, TreeLayout(tree, self.model.device))
+        paths = (
+            tree.paths[text][-len(row.token_ids) :] for text, row in zip(texts, rows, strict=True)
+        )
+        return hidden, [place for path in paths for place in path.tolist()]
+
+    def _padded(self, rows: Sequence[TrainingSample]) -> tuple[Tensor, list[int]]:
+        """Logits, since only the model knows what it does to them after its head."""
+        lines: dict[Tokens, int] = {}
+        keep, places = max(len(row.token_ids) for row in rows), list[int]()
+        for row in rows:
+            end = keep * (1 + lines.setdefault(text_of(row), len(lines)))
+            places += range(end - len(row.token_ids), end)
+        logits, _ = self.model.forward(*self.model.pad_left(list(lines)), keep)
+        return logits.flatten(0, 1), places

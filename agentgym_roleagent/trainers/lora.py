@@ -1,0 +1,68 @@
+"""LoRA through peft. The weights beneath the adapter are the reference model."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from agentgym_roleagent._storage import reading
+from agentgym_roleagent._support import require_extra
+
+_NAME = "default"
+_WEIGHTS = "adapter_model.safetensors"
+
+
+class Adapter:
+    """Changes `module` in place: its linear layers, except for the head, get the adapter."""
+
+    def __init__(self, module: Any, rank: int, alpha: float | None, seed: int) -> None:
+        require_extra("train", "peft")
+        import peft
+
+        config = peft.LoraConfig(r=rank, lora_alpha=alpha or 2 * rank, target_modules="all-linear")
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            self._wrapped = peft.get_peft_model(module, config).eval()
+        self._module = module
+        self._layers = {
+            name: each for name, each in module.named_modules() if hasattr(each, "lora_A")
+        }
+
+    def switched_off(self) -> Any:
+        return self._wrapped.disable_adapter()
+
+    @torch.no_grad()
+    def absorb(self) -> None:
+        """Move what the adapter has learnt into the weights beneath it."""
+        for layer in self._layers.values():
+            layer.base_layer.weight += layer.get_delta_weight(_NAME)
+            layer.lora_B[_NAME].weight.zero_()
+
+    @torch.no_grad()
+    def merged(self) -> Iterator[tuple[str, torch.Tensor]]:
+        """The weights of a plain model that behaves the same. Nothing is changed."""
+        for name, weight in self._module.state_dict().items():
+            layer, _, part = name.partition(".base_layer.")
+            if part == "weight":
+                weight = weight + self._layers[layer].get_delta_weight(_NAME)
+            if ".lora_" not in name:
+                yield name.replace(".base_layer.", "."), weight
+
+    def save(self, folder: Path) -> None:
+        """In peft's layout."""
+        self._wrapped.peft_config[_NAME].save_pretrained(str(folder))
+        weights = {name: weight.detach().cpu() for name, weight in self._own_weights().items()}
+        safetensors.torch.save_file(weights, folder / _WEIGHTS)
+
+    @torch.no_grad()
+    def load(self, folder: Path) -> None:
+        with reading(folder / _WEIGHTS, "this model's adapter"):
+            stored = safetensors.torch.load_file(folder / _WEIGHTS)
+            for name, weight in self._own_weights().items():
+                weight.copy_(stored[name])
+
+    def _own_weights(self) -> dict[str, torch.Tensor]:
+        named = self._wrapped.named_parameters()
+        return {name.replace(f".{_NAME}.", "."): each for name, each in named if ".lora_" in name}

@@ -1,0 +1,49 @@
+"""Plays tasks over all ranks. Whole groups stay on one, and the seeds do not depend on which."""
+
+import time
+from collections.abc import Sequence
+
+from agentgym_roleagent.display import Display
+from agentgym_roleagent.envs.base import EpisodeError
+from agentgym_roleagent.llm.batcher import Batcher
+from agentgym_roleagent.llm.interfaces import Sampler
+from agentgym_roleagent.rollout.collector import Collector
+from agentgym_roleagent.trainers.ranks import Ranks
+from agentgym_roleagent.types import Group, Task
+
+
+class Players:
+    def __init__(
+        self, title: str, collector: Collector, sampler: Sampler, ranks: Ranks, display: Display
+    ) -> None:
+        self._title, self._collector, self._sampler = title, collector, sampler
+        self._ranks, self._display = ranks, display
+
+    def play(
+        self, tasks: Sequence[Task], group_size: int, seed: int
+    ) -> tuple[list[Group], dict[str, float]]:
+        """Return every rank's groups, with the tokens of all and the seconds of the slowest."""
+        share, batcher = self._ranks.share(len(tasks)), Batcher(self._sampler)
+        started, own = time.perf_counter(), [tasks[number] for number in share]
+        with self._display.bar(self._title, len(own) * group_size) as advance:
+            groups = self._collector.collect(batcher, own, group_size, seed, advance, share.start)
+        acting, predicting, editing = batcher.usage, batcher.deferred_usage, batcher.role_usage
+        tokens = {
+            "prompt_tokens": acting.prompt_tokens,
+            "reply_tokens": acting.sampled_tokens,
+            "prediction_tokens": predicting.prompt_tokens + predicting.sampled_tokens,
+        }
+        seconds = {
+            "seconds_sampling": acting.seconds,
+            "seconds_prediction": predicting.seconds,
+            "seconds_editing": editing.seconds,
+        }
+        seconds["seconds_env"] = time.perf_counter() - started - sum(seconds.values())
+        parts = self._ranks.gather((groups, tokens, seconds))
+        if not (groups := [group for part, _, _ in parts for group in part]):
+            raise EpisodeError("Every episode met an error; see the warning above.")
+        slowest = max((part for _, _, part in parts), key=lambda part: sum(part.values()))
+        return groups, {key: sum(part[key] for _, part, _ in parts) for key in tokens} | slowest
+
+    def close(self) -> None:
+        self._collector.close()

@@ -1,0 +1,165 @@
+"""Each way of saving work leaves the gradient as a plain forward and backward pass gives it."""
+
+import copy
+import dataclasses
+import random
+
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agentgym_roleagent.llm import scoring
+from agentgym_roleagent.llm.causal_lm import CausalLM
+from agentgym_roleagent.llm.interfaces import SampleRequest
+from agentgym_roleagent.llm.prefix_tree import PrefixTree, packs
+from agentgym_roleagent.llm.scoring import Scorer
+from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
+from agentgym_roleagent.trainers.config import UpdateConfig
+from agentgym_roleagent.trainers.learner import Learner
+from agentgym_roleagent.types import TrainingSample
+
+SEQUENCES = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=9).map(tuple), min_size=1)
+
+
+@given(SEQUENCES, st.integers(1, 20))
+def test_a_tree_holds_each_prefix_once_and_packs_keep_their_budget(sequences, budget):
+    tree = PrefixTree(sequences)
+    assert len(tree.tokens) == len({s[:end] for s in sequences for end in range(1, len(s) + 1)})
+    for sequence in sequences:
+        path = tree.paths[sequence]
+        assert [(tree.positions[at], tree.tokens[at]) for at in path] == [*enumerate(sequence)]
+    groups = packs(sequences, budget)
+    assert [each for group in groups for each in group] == sorted({*sequences})
+    assert all(len(PrefixTree(group).tokens) <= budget or len(group) == 1 for group in groups)
+
+
+def build(architecture, vocabulary):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "head_dim": 8}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.2}
+    ids = dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"))
+    window = {"sliding_window": None} if architecture == "mistral" else {}
+    config = transformers.AutoConfig.for_model(
+        architecture, vocab_size=vocabulary, **sizes, **heads, **ids, **window
+    )
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+def rows_for(module, tokenizer):
+    """Prompts that share long and short prefixes, and replies of many lengths, some of them equal."""
+    rng = random.Random(0)
+    stem = tuple(rng.choices(range(2, 200), k=70))
+    prompts = [stem[: rng.choice([1, 5, 40, 70])] + (rng.randrange(3),) * n for n in range(8)] * 3
+    requests = [SampleRequest(p, n % 20, 1 + n % 7 * 3, 1.0) for n, p in enumerate(prompts)]
+    completions = TransformersSampler(CausalLM(copy.deepcopy(module)), tokenizer).sample(requests)
+    return [
+        TrainingSample(each.prompt_ids, each.token_ids, "pg", 1 + n % 2, n % 3 - 1.0, each.logprobs)
+        for n, each in enumerate(completions + completions[:3])
+    ]
+
+
+def plain_gradient(module, rows, importance=lambda ratio: 1):
+    module = copy.deepcopy(module)
+    total = sum(row.weight * len(row.token_ids) for row in rows)
+    for row in rows:
+        logits = module(torch.tensor([row.prompt_ids + row.token_ids[:-1]])).logits[0]
+        logprobs = logits[-len(row.token_ids) :].log_softmax(-1)[
+            range(len(row.token_ids)), row.token_ids
+        ]
+        weights = importance((logprobs.detach() - torch.tensor(row.sampler_logprobs)).exp())
+        (-row.weight * row.advantage * (weights * logprobs).sum() / total).backward()
+    return torch.cat([each.grad.flatten() for each in module.parameters()])
+
+
+def learn(module, rows, *, pack=True, checkpoint=False, learner=(), **settings):
+    """Return the last gradient, the tokens that the first layer read, and the metrics."""
+    model = CausalLM(copy.deepcopy(module), pack=pack)
+    assert model.packed == pack
+    if checkpoint:
+        model.checkpoint_layers()
+    config = UpdateConfig(**{"entropy_weight": 0, "max_grad_norm": 1e9, **settings})
+    made, gradients, read = Learner(Scorer(model), config, **dict(learner)), [], []
+    made.optimizer.adam.register_step_pre_hook(
+        lambda *_: gradients.append(torch.cat([w.grad.flatten() for w in model.module.parameters()]))
+    )
+    model.layers[0].mlp.register_forward_pre_hook(lambda _, x: read.append(x[0][..., 0].numel()))
+    metrics = made.update(rows, seed=0)
+    return gradients[-1], sum(read), metrics
+
+
+def assert_same(gradient, expected):
+    assert expected.norm() > 0.1
+    torch.testing.assert_close(gradient, expected, atol=2e-5, rtol=1e-3)
+
+
+@pytest.fixture
+def module(tiny):
+    return build("qwen2", len(tiny[1]))
+
+
+@pytest.fixture
+def rows(module, tiny):
+    return rows_for(module, tiny[1])
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mistral", "olmo2", "qwen2", "qwen3", "smollm3"])
+def test_shared_prefixes_are_read_once(tiny, architecture):
+    module = build(architecture, len(tiny[1]))
+    rows = rows_for(module, tiny[1])
+    gradient, read, metrics = learn(module, rows)
+    assert_same(gradient, plain_gradient(module, rows))
+    assert metrics["logprob_gap"] < 1e-5
+    padded, read_padded, _ = learn(module, rows, pack=False)
+    assert_same(padded, gradient)
+    assert read < read_padded / 3
+
+
+@pytest.mark.parametrize("pack", [True, False])
+def test_a_token_budget_chunked_logits_and_checkpointing(module, rows, pack, monkeypatch):
+    expected, read, _ = learn(module, rows, pack=pack)
+    assert_same(learn(module, rows, pack=pack, microbatch_tokens=60)[0], expected)
+    gradient, read_twice, _ = learn(module, rows, pack=pack, checkpoint=True)
+    assert_same(gradient, expected)
+    assert read_twice == 2 * read
+    monkeypatch.setitem(scoring._LOGITS_AT_ONCE, "cpu", 7 * module.config.vocab_size)
+    assert_same(learn(module, rows, pack=pack)[0], expected)
+
+
+def test_rows_with_no_advantage_are_skipped_only_if_they_have_no_gradient(module, rows):
+    gradient, read, _ = learn(module, rows)
+    nearly, read_all, _ = learn(module, rows, entropy_weight=1e-12)
+    assert_same(gradient, nearly)
+    assert read < read_all
+    idle = [dataclasses.replace(row, advantage=0.0) for row in rows]
+    assert learn(module, idle)[1] == 0 and learn(module, idle)[2]["updates"] == 1
+    other = Scorer(CausalLM(build("llama", module.config.vocab_size)))
+    assert learn(module, idle, learner={"reference": other})[0].norm() > 0
+
+
+def test_an_exact_samplers_logprobs_replace_the_old_policys_pass(module, rows):
+    settings = {"minibatch_size": 9, "learning_rate": 1e-3}
+    expected, read_more, metrics = learn(module, rows, **settings)
+    gradient, read, _ = learn(module, rows, learner={"exact_sampler": True}, **settings)
+    assert_same(gradient, expected)
+    assert read < read_more and metrics["clipped"] > 0
+
+
+def test_importance_weights_are_truncated(module, rows):
+    shifted = [
+        dataclasses.replace(r, sampler_logprobs=tuple(p + n % 4 - 2 for p in r.sampler_logprobs))
+        for n, r in enumerate(rows)
+    ]
+    gradient, _, metrics = learn(module, shifted, learner={"importance_cap": 3.0})
+    assert_same(gradient, plain_gradient(module, shifted, lambda ratio: ratio.clamp(max=3)))
+    assert 0 < metrics["importance_capped"] < 1
+    assert not torch.allclose(gradient, learn(module, shifted)[0], atol=1e-3)
+
+
+def test_a_frozen_model_in_bfloat16_is_smaller_and_scores_the_same(module, rows):
+    model, frozen = (CausalLM(copy.deepcopy(module), bfloat16=True) for _ in range(2))
+    frozen.freeze()
+    request = scoring.Request(rows, 1.0, detail=False)
+    assert torch.equal(Scorer(model)(request).logprobs, Scorer(frozen)(request).logprobs)
+    assert frozen.layers[0].mlp.up_proj.weight.dtype == torch.bfloat16

@@ -1,0 +1,117 @@
+"""Two real processes under torchrun, against one."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import safetensors.torch
+import torch
+from helpers import ROOT
+from training import RECYCLING, episodes, train
+
+# Adam turns rounding into steps of its full rate where a gradient is nearly 0, so the comparison
+# is of its first moments too, which are sums of gradients.
+SETTINGS = [
+    RECYCLING,
+    "algorithm=all",
+    "aiw.analyst=rules",
+    "warm_start.steps=12",
+    "rollout.group_size=4",
+    "wia.max_new_tokens=24",
+    "update.minibatch_size=16",
+    "update.microbatch_size=3",
+    "update.learning_rate=1e-5",
+    "eval.tasks=3",
+    "save_every=1",
+]
+
+
+def launch(out, *arguments):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    command += ["--master-addr", "127.0.0.1", "--master-port", str(port), "--no-python"]
+    command += [Path(sys.executable).with_name("roleagent"), "train", *arguments, "--out", out]
+    paths = os.pathsep.join(map(str, (ROOT, ROOT / "envs")))
+    environment = {**os.environ, "PYTHONPATH": paths, "GLOO_SOCKET_IFNAME": "lo"}
+    return subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+
+
+def on_two_ranks(out, *arguments):
+    job = launch(out, *arguments)
+    output = job.communicate(timeout=300)[0]
+    assert job.returncode == 0, output
+    assert output.count("Held-out success went") == 1
+
+
+def assert_same_run(run, expected, iterations):
+    for number in range(1, iterations + 1):
+        ours, theirs = (episodes(each, f"train-{number:05}") for each in (run, expected))
+        assert [[s.action for s in e.steps] for e in ours] == [
+            [s.action for s in e.steps] for e in theirs
+        ]
+    rows, wanted = (
+        [json.loads(line) for line in (each / "metrics.jsonl").read_text().splitlines()]
+        for each in (run, expected)
+    )
+    for key in ("grad_norm", "entropy", "updates", "reply_tokens", "aiw_library"):
+        assert [row[key] for row in rows] == pytest.approx([row[key] for row in wanted], rel=1e-3)
+    for name in ("model/model", "optimizer"):
+        ours, theirs = (
+            safetensors.torch.load_file(each / f"checkpoints/{iterations:05}/{name}.safetensors")
+            for each in (run, expected)
+        )
+        torch.testing.assert_close(ours, theirs, atol=2e-5, rtol=1e-3)
+
+
+@pytest.fixture(scope="module")
+def start(tmp_path_factory):
+    """The settings that begin from one warm-started model."""
+    out = tmp_path_factory.mktemp("start")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT / "envs")
+        train(out, *SETTINGS, "iterations=0")
+    return [*SETTINGS, f"model.name={out / 'model'}", "warm_start.steps=1", "warm_start.learning_rate=1e-6"]
+
+
+# With three tasks the ranks play one and two; with one task, a rank has none.
+@pytest.mark.parametrize(("parallel", "tasks"), [("ddp", 3), ("ddp", 1), ("fsdp", 1)])
+def test_two_ranks_update_as_one_process_does(tmp_path, start, parallel, tasks):
+    settings = [*start, "iterations=2", f"rollout.tasks={tasks}", f"parallel={parallel}"]
+    train(tmp_path / "one", *settings)
+    on_two_ranks(tmp_path / "two", *settings)
+    assert json.loads((tmp_path / "two/summary.json").read_text())["ranks"] == 2
+    assert_same_run(tmp_path / "two", tmp_path / "one", 2)
+
+
+def test_a_dead_rank_ends_the_job_and_it_resumes_at_another_size(tmp_path, start):
+    settings = [*start, "rollout.tasks=3", "parallel=fsdp", "model.gradient_checkpointing=true"]
+    run = tmp_path / "run"
+    train(run, *settings, "iterations=1")
+    job = launch(run, "--resume", "iterations=1000")
+    try:
+        deadline = time.monotonic() + 200
+        while max(int(each.name[:5]) for each in run.glob("checkpoints/0????")) < 2:
+            assert job.poll() is None and time.monotonic() < deadline, job.communicate()[0]
+            time.sleep(0.02)
+        ranks = psutil.Process(job.pid).children()
+        next(each for each in ranks if each.environ()["RANK"] == "1").send_signal(signal.SIGKILL)
+        job.communicate(timeout=100)
+    finally:
+        job.terminate()
+    assert job.returncode != 0 and not any(each.is_running() for each in ranks)
+
+    last = 1 + max(int(each.name) for each in run.glob("checkpoints/0????"))
+    train(run, "--resume", f"iterations={last}")
+    train(tmp_path / "unbroken", *settings, f"iterations={last}")
+    assert_same_run(run, tmp_path / "unbroken", last)
