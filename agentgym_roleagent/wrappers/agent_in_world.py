@@ -9,7 +9,7 @@ import numpy as np
 
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.curriculum import Curriculum
-from agentgym_roleagent.types import ResetResult, StepResult, Task, TextEnv
+from agentgym_roleagent.types import Episode, ResetResult, StepResult, Task, TextEnv
 from agentgym_roleagent.wrappers.base import (
     TextWrapper,
     check_task_began,
@@ -28,8 +28,9 @@ class AgentInWorld(TextWrapper):
     inward. An env that then reports another task is an error.
 
     Args:
-        curriculum: Envs in one process may share one. The default covers the env's tasks and
-            needs no model.
+        curriculum: Envs in one process may share one; for subprocesses, see
+            `integrations.sb3.SharedCurriculum`. The default covers the env's tasks and needs no
+            model.
         tasks: The `Task`s or ids for the default curriculum, if the env lists none.
         learn: Update the curriculum as each episode ends. Turn it off to call
             `curriculum.update` yourself, on a batch.
@@ -68,6 +69,8 @@ class AgentInWorld(TextWrapper):
         self._learn = learn
         self._evaluating = self._learning = self._under_way = False
         self._abandoned = 0
+        self._queued_task: str | None = None
+        self._outbox: list[Episode] | None = None
 
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -86,7 +89,7 @@ class AgentInWorld(TextWrapper):
             self._rng = np.random.default_rng(derive_seed(seed, "curriculum"))
         task_id = (options or {}).get("task_id")
         if task_id is None and not self._evaluating:
-            task_id = self.curriculum.draw(seed=self._rng)[0].id
+            task_id = self._queued_task or self.curriculum.draw(seed=self._rng)[0].id
             options = {**(options or {}), "task_id": task_id}
         self._learning = False
         observation, info = self.env.reset(seed=seed, options=options)
@@ -105,8 +108,25 @@ class AgentInWorld(TextWrapper):
         self._under_way = self._learning
         if self._learning and (episode := self._recorder.add(action, result)):
             self._learning = self._under_way = False
-            self.curriculum.update([episode])
+            if self._outbox is None:
+                self.curriculum.update([episode])
+            else:
+                self._outbox.append(episode)
         return result
+
+    # A vector env's owner calls the next three by name, to run one curriculum for all its envs.
+
+    def _follow_outside_curriculum(self, task_ids: Iterable[str]) -> list[str]:
+        """Keep episodes for `_take_episodes` from now on. Return the ids that are unknown here."""
+        self._outbox = []
+        return [task_id for task_id in task_ids if task_id not in self.curriculum]
+
+    def _queue_task(self, task_id: str) -> None:
+        self._queued_task = task_id
+
+    def _take_episodes(self) -> list[Episode]:
+        episodes, self._outbox = self._outbox or [], []
+        return episodes
 
     def _count_abandoned(self) -> None:
         self._abandoned += self._under_way

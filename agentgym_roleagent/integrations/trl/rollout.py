@@ -1,0 +1,191 @@
+"""The dataset, rollout function and reward that `GRPOTrainer` takes."""
+
+import contextlib
+import statistics
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import datasets
+import torch
+
+from agentgym_roleagent._support import derive_seed
+from agentgym_roleagent.envs.making import tasks_of
+from agentgym_roleagent.integrations.trl.conversation import Conversation
+from agentgym_roleagent.llm.causal_lm import CausalLM
+from agentgym_roleagent.llm.interfaces import SampleRequest
+from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
+from agentgym_roleagent.response import whole_reply
+from agentgym_roleagent.types import Completion, TextEnv
+from agentgym_roleagent.wrappers.base import check_task_began, own_layers
+
+# GRPOConfig's settings that change sampling, with the values at which they do nothing.
+_UNSUPPORTED = {
+    "use_vllm": False,
+    "top_p": 1.0,
+    "top_k": 0,
+    "min_p": None,
+    "repetition_penalty": 1.0,
+    "generation_kwargs": None,
+    "chat_template_kwargs": None,
+}
+
+
+def task_dataset(env: TextEnv) -> Any:
+    """A `datasets.Dataset` with a row for each of the env's tasks. Its `prompt` is the task's id."""
+    return datasets.Dataset.from_dict({"prompt": [task.id for task in tasks_of(env)]})
+
+
+def episode_reward(
+    *,
+    env_reward: Sequence[float] | None = None,
+    success: Sequence[bool] = (),
+    out_of_tokens: Sequence[bool] = (),
+    log_metric: Callable[[str, float], None] = lambda name, value: None,
+    **_: Any,
+) -> list[float]:
+    """The sum of each episode's rewards. Also logs `env/success` and `env/out_of_tokens`."""
+    if env_reward is None:
+        raise ValueError("episode_reward needs GRPOTrainer(rollout_func=EnvRollout(...)).")
+    log_metric("env/success", statistics.fmean(success))
+    log_metric("env/out_of_tokens", statistics.fmean(out_of_tokens))
+    return list(env_reward)
+
+
+@dataclass(slots=True)
+class _Play:
+    env: TextEnv
+    conversation: Conversation
+    reward: float = 0.0
+    success: bool = False
+    ended: bool = False
+
+    def step(self, reply: Completion) -> None:
+        self.conversation.add_reply(reply)
+        action = whole_reply(reply.text, reply.finish_reason == "length")
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self.reward += float(reward)
+        self.success = bool(info.get("success", terminated and float(reward) > 0))
+        self.ended = terminated or truncated
+        if not self.ended:
+            self.conversation.add_observation(observation)
+
+
+class EnvRollout:
+    """A `rollout_func` that plays one episode for each task id, as one conversation.
+
+    The model in training samples the replies, at the config's `temperature`. The config's
+    `max_completion_length` bounds all of an episode's tokens after the first prompt.
+
+    Args:
+        make_env: Makes an env that gives prompts and takes replies, as `wrappers.wrap` does. It is
+            called once for each row of a batch, and the envs are kept until `close`.
+        max_reply_tokens: The limit of one reply.
+    """
+
+    def __init__(self, make_env: Callable[[], TextEnv], *, max_reply_tokens: int = 256) -> None:
+        if not callable(make_env):
+            raise TypeError(f"make_env must be a function that makes an env; got {make_env!r:.80}.")
+        if not isinstance(max_reply_tokens, int) or max_reply_tokens < 1:
+            raise ValueError(
+                f"max_reply_tokens must be a positive whole number; got {max_reply_tokens!r}."
+            )
+        self._make_env = make_env
+        self._max_reply_tokens = max_reply_tokens
+        self._envs: list[TextEnv] = []
+
+    def __call__(self, prompts: Sequence[str], trainer: Any) -> dict[str, list[Any]]:
+        _refuse_unsupported(trainer)
+        if not all(isinstance(prompt, str) for prompt in prompts):
+            raise TypeError("The dataset's prompts must be task ids; make it with task_dataset.")
+        while len(self._envs) < len(prompts):
+            self._envs.append(self._new_env())
+        with _policy_of(trainer) as model:
+            sampler = TransformersSampler(model, trainer.processing_class)
+            plays = [
+                _Play(env, Conversation(sampler, _begin(env, task_id, trainer)))
+                for env, task_id in zip(self._envs, prompts, strict=False)
+            ]
+            self._play_out(plays, sampler, trainer.args, model.context)
+        if not all(play.ended for play in plays):
+            warnings.warn(
+                "Some episodes ran out of tokens, and count as far as they got. Raise "
+                "max_completion_length, or shorten the prompts or the env's step limit.",
+                stacklevel=2,
+            )
+        return {
+            "prompt_ids": [list(play.conversation.prompt_ids) for play in plays],
+            "completion_ids": [play.conversation.completion_ids for play in plays],
+            "logprobs": [play.conversation.logprobs for play in plays],
+            "env_mask": [play.conversation.sampled for play in plays],
+            "env_reward": [play.reward for play in plays],
+            "success": [play.success for play in plays],
+            "out_of_tokens": [not play.ended for play in plays],
+        }
+
+    def close(self) -> None:
+        while self._envs:
+            self._envs.pop().close()
+
+    def _new_env(self) -> TextEnv:
+        env = self._make_env()
+        if any(env.unwrapped is other.unwrapped for other in self._envs):
+            raise ValueError(
+                "make_env must make a new env at each call: episodes run side by side."
+            )
+        if any(each.edits for each in own_layers(env)):
+            raise ValueError(
+                "With EditAct, TRL would credit a rejected reply for what its revision did."
+            )
+        return env
+
+    def _play_out(
+        self, plays: list[_Play], sampler: TransformersSampler, config: Any, context: int | None
+    ) -> None:
+        def reply_limit(conversation: Conversation) -> int:
+            limits, used = [self._max_reply_tokens], len(conversation.context)
+            if config.max_completion_length is not None:
+                limits.append(len(conversation.prompt_ids) + config.max_completion_length - used)
+            return min(limits if context is None else [*limits, context - used])
+
+        for play in plays:
+            sampler.check_fits(len(play.conversation.prompt_ids), 1)
+        while plays := [p for p in plays if not p.ended and reply_limit(p.conversation) > 0]:
+            # The trainer seeds torch's generator for each process, and keeps it in checkpoints.
+            seeds = torch.randint(2**62, (len(plays),)).tolist()
+            requests = [
+                SampleRequest(each.context, seed, reply_limit(each), config.temperature)
+                for each, seed in zip((play.conversation for play in plays), seeds, strict=True)
+            ]
+            for play, reply in zip(plays, sampler.sample(requests), strict=True):
+                play.step(reply)
+
+
+def _begin(env: TextEnv, task_id: str, trainer: Any) -> str:
+    # A group's episodes face the same world, even when they are spread over processes.
+    seed = derive_seed(trainer.args.seed, trainer.state.global_step, task_id)
+    observation, info = env.reset(seed=seed, options={"task_id": task_id})
+    check_task_began(task_id, info.get("task_id", task_id))
+    return observation
+
+
+def _refuse_unsupported(trainer: Any) -> None:
+    for name, neutral in _UNSUPPORTED.items():
+        if (value := getattr(trainer.args, name, None)) and value != neutral:
+            raise ValueError(
+                f"EnvRollout samples by temperature alone; leave out {name}={value!r}."
+            )
+    if trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
+        raise ValueError("EnvRollout needs the whole model in each process: no FSDP or DeepSpeed.")
+
+
+@contextlib.contextmanager
+def _policy_of(trainer: Any) -> Iterator[CausalLM]:
+    module = trainer.accelerator.unwrap_model(trainer.model)
+    # Sampling switches to eval mode, and TRL reads from this flag whether it is training.
+    was_training = module.training
+    try:
+        yield CausalLM(module)
+    finally:
+        module.train(was_training)
