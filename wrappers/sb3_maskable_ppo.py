@@ -61,7 +61,6 @@ def success_rate(choose: Callable[[np.ndarray, np.ndarray], int], size: str, gam
 
 def main(size: str, steps: int, games: int, seed: int) -> tuple[float, float]:
     """Return the success rates of the random agent and of the trained one."""
-    torch.set_num_threads(1)
     model, rng = train(size, steps, seed), np.random.default_rng(seed)
 
     def at_random(observation: np.ndarray, mask: np.ndarray) -> int:
@@ -79,6 +78,7 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, default=150_000)
     parser.add_argument("--games", type=int, default=300, help="held-out games to play")
     parser.add_argument("--seed", type=int, default=0)
+    torch.set_num_threads(1)
     started = time.perf_counter()
     chance, learnt = main(**vars(parser.parse_args()))
     print(f"Held-out success: random {chance:.1%}, MaskablePPO {learnt:.1%}")

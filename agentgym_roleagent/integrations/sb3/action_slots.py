@@ -16,7 +16,7 @@ _Observation: TypeAlias = NDArray[np.int32]
 
 
 class ActionSlots(
-    gymnasium.Wrapper[_Observation, int, str, str], gymnasium.utils.RecordConstructorArgs
+    gymnasium.Wrapper[_Observation, Any, str, str], gymnasium.utils.RecordConstructorArgs
 ):
     """Gives a text env numeric observations, a `Discrete` action space and `action_masks()`.
 
@@ -35,6 +35,8 @@ class ActionSlots(
     'You are not carrying anything.'
     """
 
+    env: Any  # Gymnasium's annotation gives the inner env this wrapper's types.
+
     def __init__(
         self,
         env: TextEnv,
@@ -51,7 +53,7 @@ class ActionSlots(
         gymnasium.utils.RecordConstructorArgs.__init__(
             self, slots=slots, candidates=candidates and Shared(candidates)
         )
-        gymnasium.Wrapper.__init__(self, env)
+        super().__init__(env)
         size = (features.SITUATION_ROWS + slots) * features.ROW_WIDTH
         self.observation_space = gymnasium.spaces.Box(0, features.BUCKETS - 1, (size,), np.int32)
         self.action_space = gymnasium.spaces.Discrete(slots)

@@ -33,7 +33,7 @@ _UNSUPPORTED = {
 
 
 def task_dataset(env: TextEnv) -> Any:
-    """A `datasets.Dataset` with a row for each of the env's tasks. Its `prompt` is the task's id."""
+    """A `datasets.Dataset` with a row for each of the env's tasks, whose `prompt` is its id."""
     return datasets.Dataset.from_dict({"prompt": [task.id for task in tasks_of(env)]})
 
 

@@ -1,0 +1,169 @@
+"""Real steps of TRL's `GRPOTrainer`, with a tiny random model."""
+
+import gymnasium
+import pytest
+from helpers import generated
+
+pytest.importorskip("trl")
+
+import torch
+from trl import GRPOConfig, GRPOTrainer
+
+from agentgym_roleagent import wrappers
+from agentgym_roleagent.integrations.trl import EnvRollout, episode_reward, task_dataset
+from agentgym_roleagent.llm.models import build_tiny
+from agentgym_roleagent.spaces import TextSpace
+from agentgym_roleagent.types import Task
+
+pytestmark = pytest.mark.filterwarnings("ignore:You are using 'rollout_func'")
+
+
+class Replies(gymnasium.Env):
+    """Two turns, each of which pays 1 for a reply that holds an action."""
+
+    observation_space = action_space = TextSpace()
+    tasks = tuple(Task(name, name, "") for name in ("red", "green", "blue", "grey"))
+
+    def __init__(self):
+        self.starts = []
+
+    def reset(self, *, seed=None, options=None):
+        self.starts.append((options["task_id"], seed))
+        self.replies = []
+        return options["task_id"], {"task_id": options["task_id"]}
+
+    def step(self, action):
+        self.replies.append(action)
+        return "once<end> more", float("<action>" in action), len(self.replies) == 2, False, {}
+
+
+def make_trainer(tmp_path, make_env=Replies, reply_tokens=1, template=None, **settings):
+    model, tokenizer = build_tiny(["red green once more"], layers=1, width=32, seed=0)
+    # Whole actions as single tokens, so that a random model sometimes writes one.
+    tokenizer.add_tokens([f"<action>{number}</action>" for number in range(64)])
+    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    tokenizer.chat_template = template or tokenizer.chat_template
+    defaults = {"per_device_train_batch_size": 8, "num_generations": 4, "max_steps": 1}
+    config = GRPOConfig(
+        tmp_path,
+        use_cpu=True,
+        bf16=False,
+        report_to="none",
+        save_strategy="no",
+        logging_steps=1,
+        disable_tqdm=True,
+        **{**defaults, **settings},
+    )
+    return GRPOTrainer(
+        model,
+        reward_funcs=episode_reward,
+        args=config,
+        train_dataset=task_dataset(make_env()),
+        processing_class=tokenizer,
+        rollout_func=EnvRollout(make_env, max_reply_tokens=reply_tokens),
+    )
+
+
+def logged(trainer, name):
+    return [row[name] for row in trainer.state.log_history if name in row]
+
+
+def batches_trained_on(trainer):
+    """Train, and return each batch with the learner's log-probs at the time."""
+    batches, compute_loss = [], trainer.compute_loss
+
+    def watch(model, batch, **options):
+        ids = torch.cat([batch["prompt_ids"], batch["completion_ids"]], 1)
+        mask = torch.cat([batch["prompt_mask"], batch["completion_mask"]], 1)
+        with torch.no_grad():
+            logprobs, *_ = trainer._get_per_token_logps_and_entropies(
+                model, ids, mask, batch["completion_ids"].shape[1]
+            )
+        batches.append({**batch, "learner_logprobs": logprobs, "training": model.training})
+        return compute_loss(model, batch, **options)
+
+    trainer.compute_loss = watch
+    trainer.train()
+    return batches
+
+
+def test_the_reward_rises(tmp_path):
+    trainer = make_trainer(
+        tmp_path,
+        per_device_train_batch_size=32,
+        num_generations=8,
+        learning_rate=0.03,
+        lr_scheduler_type="constant",
+        max_steps=25,
+    )
+    trainer.train()
+    rewards = logged(trainer, "reward")
+    assert rewards[0] < 0.8 and rewards[-1] > 1.6
+    assert logged(trainer, "env/success")[-1] > 0.8
+
+
+def test_the_learner_scores_the_ids_that_were_sampled_in_alfworld(tmp_path):
+    def make_env():
+        return wrappers.wrap(generated(max_episode_steps=3), style="compact", history=0)
+
+    trainer = make_trainer(tmp_path, make_env, 5, temperature=0.7, max_completion_length=1500)
+    [batch] = batches_trained_on(trainer)
+    own = (batch["completion_mask"] * batch["tool_mask"]).bool()
+    assert batch["training"] and own.sum(1).max() == 15 < batch["completion_mask"].sum(1).min()
+    gap = batch["learner_logprobs"] - batch["sampling_per_token_logps"]
+    assert gap[own].abs().max() < 1e-4
+
+
+def test_a_group_shares_its_task_and_seed_but_not_its_replies(tmp_path):
+    envs = []
+    trainer = make_trainer(tmp_path, lambda: envs.append(Replies()) or envs[-1], 4, max_steps=2)
+    trainer.train()
+    for step in range(2):
+        starts = [env.starts[step] for env in envs[1:]]
+        assert starts == [starts[0]] * 4 + [starts[4]] * 4 and starts[0] != starts[4]
+    assert len({tuple(env.replies) for env in envs[1:5]}) > 1
+
+
+CHATML = (
+    "{% for m in messages %}<reply>{{ m.role }}\n{{ m.content }}<end>\n{% endfor %}"
+    "{{ '<reply>assistant\n' }}"
+)
+
+
+@pytest.mark.parametrize("stops", [False, True], ids=["cut-off", "stopped"])
+def test_an_episode_reads_as_one_chat_in_the_models_template(tmp_path, stops):
+    trainer = make_trainer(tmp_path, template=CHATML)
+    tokenizer = trainer.processing_class
+    [token] = tokenizer.encode("<end>" if stops else "a")
+    boost = 100 * torch.nn.functional.one_hot(torch.tensor(token), len(tokenizer))
+    trainer.model.lm_head.register_forward_hook(lambda module, inputs, logits: logits + boost)
+    rows = trainer.rollout_func(["red"], trainer)
+    [ids], [mask] = rows["completion_ids"], rows["env_mask"]
+    reply = "" if stops else "a"
+    assert tokenizer.decode(rows["prompt_ids"][0] + ids[:-1]) == (
+        f"<reply>user\nred<end>\n<reply>assistant\n{reply}<end>\n"
+        "<reply>user\nonce< end> more<end>\n<reply>assistant\n"
+    )
+    assert mask == [1, *[0] * (len(ids) - 2), 1] and ids[0] == ids[-1] == token
+
+
+def test_episodes_that_run_out_of_tokens_are_reported(tmp_path):
+    trainer = make_trainer(tmp_path, max_completion_length=3)
+    with pytest.warns(UserWarning, match="ran out of tokens"):
+        [batch] = batches_trained_on(trainer)
+    assert batch["completion_ids"].shape[1] == 1 and logged(trainer, "env/out_of_tokens") == [1]
+
+
+def test_what_would_train_wrongly_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"leave out top_p=0\.9"):
+        make_trainer(tmp_path, top_p=0.9).train()
+    with pytest.raises(ValueError, match="With EditAct"):
+        make_trainer(tmp_path, lambda: wrappers.wrap(generated(), editact={})).train()
+    env = Replies()
+    with pytest.raises(ValueError, match="a new env at each call"):
+        make_trainer(tmp_path, lambda: env).train()
+    trainer = make_trainer(tmp_path)
+    with pytest.raises(TypeError, match="must be task ids"):
+        trainer.rollout_func([[{"role": "user", "content": "red"}]], trainer)
+    with pytest.raises(ValueError, match="needs GRPOTrainer"):
+        episode_reward(prompts=["red"], completions=["a"])
