@@ -15,9 +15,7 @@ from agentgym_roleagent.wrappers.base import Shared, executed, raw_observation
 _Observation: TypeAlias = NDArray[np.int32]
 
 
-class ActionSlots(
-    gymnasium.Wrapper[_Observation, Any, str, str], gymnasium.utils.RecordConstructorArgs
-):
+class ActionSlots(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordConstructorArgs):
     """Gives a text env numeric observations, a `Discrete` action space and `action_masks()`.
 
     Action i runs `commands[i]`, and the observation describes each of those commands, for
@@ -34,8 +32,6 @@ class ActionSlots(
     >>> env.step(env.commands.index("inventory"))[4]["raw_observation"]
     'You are not carrying anything.'
     """
-
-    env: Any  # Gymnasium's annotation gives the inner env this wrapper's types.
 
     def __init__(
         self,
