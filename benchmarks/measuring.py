@@ -1,7 +1,9 @@
-"""What the benchmarks share: fresh processes, and memory."""
+"""What the benchmarks share: fresh processes, memory and time."""
 
+import contextlib
 import multiprocessing
 import threading
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -37,3 +39,37 @@ class Memory:
             last, now = self._done.wait(0.05), process.memory_info()
             for name, size in (("resident", now.rss), ("private", now.rss - now.shared)):
                 self.megabytes[name] = max(self.megabytes[name], size / 1e6)
+
+
+@contextlib.contextmanager
+def peak_memory():
+    """Afterwards the dict has the peak of the GPU's memory if one is in use, or else the CPU's."""
+    import torch
+
+    found = {}
+    with Memory() as memory:
+        yield found
+    on_gpu = torch.cuda.is_initialized()
+    peak = torch.cuda.max_memory_allocated() / 1e6 if on_gpu else memory.megabytes["resident"]
+    found["peak_megabytes"] = peak
+
+
+class Phases:
+    """`with phases(name):` records a block's seconds, once the GPU has caught up."""
+
+    def __init__(self) -> None:
+        self.seconds = {}
+
+    @contextlib.contextmanager
+    def __call__(self, name):
+        started = self._now()
+        yield
+        self.seconds[name] = self._now() - started
+
+    @staticmethod
+    def _now() -> float:
+        import torch
+
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return time.perf_counter()

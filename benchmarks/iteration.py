@@ -1,0 +1,250 @@
+"""Time an RL iteration by phase, beside a plain transformers loop and TRL.
+
+python benchmarks/iteration.py
+python benchmarks/iteration.py --shape Qwen2.5-1.5B --tasks 16 --group-size 8 --steps 50 --size full
+
+Each contender runs in a process of its own, one after another. The last line is JSON.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import iteration_baselines as baselines
+import iteration_workload as workload
+import torch
+from measuring import Phases, in_new_process, peak_memory
+from rich.console import Console
+
+from agentgym_roleagent import credit
+from agentgym_roleagent._settings import assign
+from agentgym_roleagent.display import Display
+from agentgym_roleagent.llm import local
+from agentgym_roleagent.llm.interfaces import SampleRequest, user_turn
+from agentgym_roleagent.rollout.collector import Collector
+from agentgym_roleagent.trainers.config import Config
+from agentgym_roleagent.trainers.environments import make_stack
+from agentgym_roleagent.trainers.iteration import Iterations
+from agentgym_roleagent.trainers.playing import Players
+from agentgym_roleagent.trainers.policy import Policy
+from agentgym_roleagent.trainers.ranks import ALONE
+from agentgym_roleagent.trainers.run_folder import RunFolder
+from agentgym_roleagent.trainers.samples import policy_samples
+from agentgym_roleagent.trainers.schedules import SteeredSchedule
+from agentgym_roleagent.types import TrainingSample
+
+METHODS = {"prediction": "wia", "curriculum": "aiw", "forecast": "cope"}
+SINGLE_TURN_GROUP = 8
+
+
+def prepare(config: Config, scratch: Path, **changes):
+    policy = Policy(config)
+    policy.save(scratch / "reference", policy.weights())
+    learner = policy.learner(**changes)
+    learner.reference = policy.reference(scratch / "reference")
+    policy.sync()
+    policy.sampler.sample([SampleRequest((1, 2, 3), 0, 2, 1.0)])
+    return policy, learner
+
+
+def count_flops(policy: Policy, learner) -> list[float]:
+    """Those of the linear layers, for each call of `update`. A backward pass costs two forward."""
+    counts, update = [], learner.update
+
+    def count(layer, inputs):
+        counts[-1] += (6 if torch.is_grad_enabled() else 2) * inputs[0].numel() * layer.out_features
+
+    def counted(*arguments):
+        counts.append(0.0)
+        modules = [policy.model.module, getattr(learner.reference, "module", torch.nn.Identity())]
+        layers = [m for each in modules for m in each.modules() if isinstance(m, torch.nn.Linear)]
+        hooks = [layer.register_forward_pre_hook(count) for layer in layers]
+        result = update(*arguments)
+        for hook in hooks:
+            hook.remove()
+        return result
+
+    learner.update = counted
+    return counts
+
+
+def ours(config: Config) -> dict:
+    """An iteration with every method on. Each adds a phase, and the rest is GiGPO's iteration."""
+    with tempfile.TemporaryDirectory() as scratch:
+        policy, learner = prepare(config, Path(scratch))
+        schedule = SteeredSchedule(config, make_stack(config, held_out=False), policy)
+        workload.follow(policy.sampler, config, workload.script(config, schedule.draw(1)))
+        collector = Collector(
+            lambda agent: make_stack(config, held_out=False, chat_model=agent),
+            policy.sampler,
+            policy.decoding,
+            config.rollout.tasks * config.rollout.group_size,
+        )
+        quiet, flops = Display(Console(quiet=True)), count_flops(policy, learner)
+        players = Players("", collector, policy.sampler, ALONE, quiet)
+        folder = RunFolder(Path(scratch))
+        iterations = Iterations(config, policy, learner, players, schedule, folder, quiet, ALONE)
+        with peak_memory() as memory:
+            rollout = iterations.play(1)
+            row = iterations.learn(rollout)
+    seconds = {k.removeprefix("seconds_"): v for k, v in row.items() if k.startswith("seconds_")}
+    added = {name: seconds.pop(phase) for phase, name in METHODS.items()}
+    return {
+        "seconds": {phase: value for phase, value in seconds.items() if phase != "editing"},
+        "method_seconds": added,
+        "learner_gflops": flops[0] / (seconds["log_probs"] + seconds["update"]) / 1e9,
+        "logprob_gap": row["logprob_gap"],
+        "groups": rollout.groups,
+        **memory,
+    }
+
+
+def ours_single_turn(config: Config, prompts: list[str]) -> dict:
+    length, phases = config.rollout.max_new_tokens, Phases()
+    with tempfile.TemporaryDirectory() as scratch:
+        policy, learner = prepare(config, Path(scratch), entropy_weight=0.0, minibatch_size=10**6)
+    policy.sampler.stops, rows = set(), range(SINGLE_TURN_GROUP * len(prompts))
+    with peak_memory() as memory, phases("step"):
+        groups = [row // SINGLE_TURN_GROUP for row in rows]
+        ids = [policy.sampler.encode_prompt(user_turn(prompt)) for prompt in prompts]
+        replies = policy.sampler.sample([SampleRequest(ids[groups[n]], n, length, 1.0) for n in rows])
+        rewards = [row % 2 for row in rows]
+        advantages = credit.step_advantages(rewards, rows, groups, rows, state_weight=0)
+        samples = [
+            TrainingSample(each.prompt_ids, each.token_ids, "pg", 1.0, advantage, each.logprobs)
+            for each, advantage in zip(replies, advantages.tolist(), strict=True)
+        ]
+        policy.rest_sampler()
+        learner.update(samples, 0)
+        policy.sync()
+    return {
+        "seconds": phases.seconds,
+        "prompt_tokens": [len(each) for each in ids],
+        "reply_tokens": sum(len(each.token_ids) for each in replies),
+        **memory,
+    }
+
+
+def matmul_gflops(device_name: str) -> float:
+    """The best of ten products of large square matrices, in the trainer's precision."""
+    device = local.find_device(device_name)
+    size, kind = (8192, torch.bfloat16) if device.type == "cuda" else (2048, torch.float32)
+    matrix, phases = torch.randn(size, size, device=device, dtype=kind), Phases()
+    for attempt in range(10):
+        with phases(attempt):
+            matrix @ matrix
+    return 2 * size**3 / min(phases.seconds.values()) / 1e9
+
+
+def describe(groups, samples) -> dict:
+    episodes = [episode for group in groups for episode in group.episodes]
+    plays = {(e.task.id, *(step.response.command for step in e.steps)) for e in episodes}
+    return {
+        "task_set": episodes[0].task_set,
+        "episodes": len(episodes),
+        "distinct_episodes": len(plays),
+        "wins_by_group": [sum(each.success for each in group.episodes) for group in groups],
+        "episode_lengths": [len(each.steps) for each in episodes],
+        "share_of_steps_in_wins": sum(len(e.steps) for e in episodes if e.success) / len(samples),
+        "rows": len(samples),
+        "mean_prompt_tokens": statistics.fmean(len(row.prompt_ids) for row in samples),
+        "reply_tokens": sorted({len(row.token_ids) for row in samples}),
+    }
+
+
+def report(name: str, result: dict, tokens: int) -> dict:
+    total = sum(result["seconds"].values())
+    phases = ", ".join(f"{k} {v:.1f}" for k, v in result["seconds"].items() if v >= 0.05)
+    print(
+        f"{name}: {total:.1f} s ({phases}); {tokens / total:,.0f} tokens/s; peak memory "
+        f"{result['peak_megabytes']:,.0f} MB",
+        flush=True,
+    )
+    return {**result, "total_seconds": total, "tokens_per_second": tokens / total}
+
+
+def configure(args: argparse.Namespace, model: str) -> Config:
+    rooms = {"split": "generated/train", "size": args.size, "task_types": "pick_and_place_simple"}
+    settings = {
+        "algorithm": "all",
+        "model": {"name": model, "device": args.device},
+        "env": {**rooms, "max_episode_steps": args.steps},
+        "rollout": {"tasks": args.tasks, "group_size": args.group_size, "max_new_tokens": args.reply},
+        "wia": {"horizon": 3, "max_new_tokens": 2 * args.reply},
+        "aiw": {"max_new_tokens": 2 * args.reply},
+        "update": {"minibatch_size": args.minibatch},
+    }
+    for setting in args.settings:
+        assign(setting, settings)
+    return Config.model_validate(settings)
+
+
+def run(config: Config, baselines_too: bool) -> dict:
+    own = in_new_process(ours, config)
+    groups = own.pop("groups")
+    samples = [row for group in groups for row in policy_samples(group, "tokens")]
+    tokens = sum(len(row.prompt_ids) + len(row.token_ids) for row in samples)
+    results = {"workload": describe(groups, samples) | {"kl_weight": config.update.kl_weight}}
+    print("Workload:", json.dumps(results["workload"]))
+    own = results["ours"] = report("Ours", own, tokens)
+    results["overhead"] = {k: v / own["total_seconds"] for k, v in own["method_seconds"].items()}
+    results["matmul_gflops"] = in_new_process(matmul_gflops, config.model.device)
+    results["learner_share_of_matmul"] = own["learner_gflops"] / results["matmul_gflops"]
+    if not baselines_too:
+        return results
+
+    episodes = [episode for group in groups for episode in group.completions]
+    turns = [
+        [episode[turn].prompt_ids for episode in episodes if turn < len(episode)]
+        for turn in range(max(map(len, episodes)))
+    ]
+    plain = report("Plain", in_new_process(baselines.plain, config, turns, samples), tokens)
+    with make_stack(config, held_out=False) as env:
+        chosen = groups[: max(len(groups) // 2, 1)]
+        prompts = [env.reset(options={"task_id": group.task.id})[0] for group in chosen]
+    single = in_new_process(ours_single_turn, config, prompts)
+    tokens = SINGLE_TURN_GROUP * sum(single["prompt_tokens"]) + single["reply_tokens"]
+    single = report("Ours, single turn", single, tokens)
+    trl = report("TRL", in_new_process(baselines.trl, config, prompts, SINGLE_TURN_GROUP), tokens)
+    assert trl["reply_tokens"] == single["reply_tokens"]
+    return results | {
+        "plain": plain,
+        "ours_single_turn": single,
+        "trl": trl,
+        "speedup_vs_plain": plain["total_seconds"] / own["total_seconds"],
+        "speedup_vs_trl": trl["total_seconds"] / single["total_seconds"],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("settings", nargs="*", help="The trainer's, such as rollout.engine=vllm")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--shape", choices=workload.SHAPES, help="A random model instead")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--size", default="tiny", help="Of the generated rooms")
+    parser.add_argument("--tasks", type=int, default=4)
+    parser.add_argument("--group-size", type=int, default=4)
+    parser.add_argument("--steps", type=int, default=5, help="The step limit; at least 5")
+    parser.add_argument("--reply", type=int, default=24, help="Tokens in every reply")
+    parser.add_argument("--minibatch", type=int, default=40)
+    parser.add_argument("--no-baselines", action="store_true")
+    args, started = parser.parse_args(), time.perf_counter()
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    with tempfile.TemporaryDirectory() as scratch:
+        config = configure(args, scratch if args.shape else args.model)
+        if args.shape:
+            in_new_process(workload.write_random_model, args.shape, config, Path(scratch))
+        results = run(config, not args.no_baselines)
+    on_gpu = local.find_device(args.device).type == "cuda"
+    hardware = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads"
+    facts = {"model": args.shape or args.model, "hardware": hardware}
+    print(json.dumps({**facts, **results, "benchmark_seconds": time.perf_counter() - started}))
+
+
+if __name__ == "__main__":
+    main()
