@@ -2,7 +2,7 @@
 
 import typer
 
-from agentgym_roleagent.cli import compare, data, evaluate, judge, play, train
+from agentgym_roleagent.cli import compare, data, evaluate, judge, play, report, train
 
 app = typer.Typer(
     help="Train and evaluate LLM agents in text environments.",
@@ -12,6 +12,7 @@ app = typer.Typer(
 )
 app.command()(train.train)
 app.command("eval")(evaluate.evaluate)
+app.command()(report.report)
 app.command()(compare.compare)
 app.command()(play.play)
 app.add_typer(judge.app, name="judge")

@@ -8,7 +8,9 @@ import typer
 from rich.console import Console
 
 from agentgym_roleagent.cli.errors import plain_errors
+from agentgym_roleagent.cli.report import write_report
 from agentgym_roleagent.display import Display
+from agentgym_roleagent.report.table import printable
 
 
 def train(
@@ -61,3 +63,8 @@ def train(
             f"With the judge on, it went from {summary['success_before_judged']:.1%} to "
             f"{summary['success_after_judged']:.1%}."
         )
+    try:
+        write_report(out)
+    except Exception as error:
+        # The run is whole without its report.
+        typer.echo(printable(f"Warning: the report was not written: {error}"), err=True)

@@ -1,1 +1,1 @@
-"""Reads run folders, and compares them."""
+"""Reads run folders, compares them, and writes a page about one."""

@@ -1,0 +1,1 @@
+"""What `roleagent report` does: diagnose a run, and show it in one HTML file."""
