@@ -1,7 +1,7 @@
 """`roleagent report`."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +12,7 @@ from agentgym_roleagent.cli.errors import plain_errors
 from agentgym_roleagent.report.page.diagnosis import Finding, diagnose, verdict
 from agentgym_roleagent.report.page.folder import read_folder
 from agentgym_roleagent.report.page.render import render
-from agentgym_roleagent.report.page.survey import survey_episodes
+from agentgym_roleagent.report.page.survey import Survey, survey_episodes
 from agentgym_roleagent.report.table import printable
 
 _MEGABYTES = 50
@@ -38,24 +38,23 @@ def write_report(path: Path, out: Path | None = None, megabytes: float = _MEGABY
     run, out = read_folder(path), out or path / "report.html"
     survey = survey_episodes(run)
     findings = diagnose(run, survey)
-    _say(f"Diagnosis: {verdict(findings, survey)}")
-    for finding in findings:
-        _say("", *_lines(finding))
+    for line in _diagnosis(findings, survey):
+        typer.echo(printable(line))
     try:
         write_atomically(out, render(run, survey, findings, megabytes * 1e6))
     except OSError as error:
-        raise OSError(f"Cannot write {out}: {error.strerror}. Choose another with --out.") from None
-    _say(*[""] * bool(findings), f"The report is in {out}")
+        raise OSError(
+            f"Cannot write {out}: {error.strerror}. `roleagent report RUN --out FILE` writes it "
+            "elsewhere."
+        ) from None
+    typer.echo(printable(f"The report is in {out}"))
 
 
-def _lines(finding: Finding) -> Iterator[str]:
-    yield finding.title
-    yield from textwrap.wrap(finding.evidence, 96, initial_indent="  ", subsequent_indent="  ")
-    for setting, reason in finding.advice:
-        yield f"  Try {setting}, {reason}."
-    if finding.examples:
-        yield f"  Examples: {', '.join(each.episode.id for each in finding.examples)}"
-
-
-def _say(*lines: str) -> None:
-    typer.echo("\n".join(map(printable, lines)))
+def _diagnosis(findings: Sequence[Finding], survey: Survey) -> Iterator[str]:
+    yield f"Diagnosis: {verdict(findings, survey)}"
+    for finding in findings:
+        yield f"- {finding.title}"
+        yield from (f"  {line}" for line in textwrap.wrap(finding.evidence, 78))
+        yield from (f"  Try {setting}, {reason}." for setting, reason in finding.advice)
+        if finding.examples:
+            yield f"  Examples: {', '.join(each.episode.id for each in finding.examples)}"

@@ -8,8 +8,7 @@ Advice = Iterator[tuple[str, str]]
 
 
 def for_lost_groups(run: Folder) -> Advice:
-    steps = max(2 * run.setting("warm_start.steps", 0), 100)
-    yield f"warm_start.steps={steps}", "to start from a model that sometimes wins"
+    yield _longer_warm_start(run), "to start from a model that sometimes wins"
     yield _doubled(run, "rollout.group_size", 8), "for more tries at each task"
 
 
@@ -24,17 +23,18 @@ def for_lone_states(run: Folder) -> Advice:
 
 def for_unparseable(run: Folder) -> Advice:
     if run.training:
-        steps = max(2 * run.setting("warm_start.steps", 0), 100)
-        yield f"warm_start.steps={steps}", "to teach the format by imitation"
+        yield _longer_warm_start(run), "to teach the format by imitation"
         if not run.setting("rollout.restrict_actions", False):
             style = " prompt.style=action" * (run.setting("prompt.style", "think") == "think")
             yield f"rollout.restrict_actions=true{style}", "if the env lists its actions"
         return
-    style = "action" if run.setting("style", "think") == "think" else "think"
-    yield f"--style {style}", "to ask for another form of reply"
+    thinks = run.setting("style", "think") == "think"
     if not run.settings.get("base_url") and not run.setting("restrict_actions", False):
-        needed = " --style action" * (style == "action")
-        yield f"--restrict-actions{needed}", "if the env lists its actions"
+        yield "--restrict-actions" + " --style action" * thinks, "if the env lists its actions"
+    if run.setting("restrict_actions", False):
+        yield from for_cut_off(run)
+    else:
+        yield f"--style {'action' if thinks else 'think'}", "to ask for another form of reply"
 
 
 def for_cut_off(run: Folder) -> Advice:
@@ -69,11 +69,10 @@ def for_entropy_collapse(run: Folder) -> Advice:
 
 
 def for_copied_predictions(run: Folder) -> Advice:
-    steps = max(2 * run.setting("warm_start.steps", 0), 100)
     # Left unset, the warm start takes WIA's horizon.
     untaught = run.settings.get("warm_start.horizon") == 0
     horizon = f" warm_start.horizon={run.setting('wia.horizon', 1)}" * untaught
-    yield f"warm_start.steps={steps}{horizon}", "to teach prediction first"
+    yield _longer_warm_start(run) + horizon, "to teach prediction first"
     if run.setting("wia.mode", "separate") == "inline":
         yield _doubled(run, "rollout.max_new_tokens", 512), "if predictions are missing"
     else:
@@ -84,6 +83,10 @@ def for_logprob_gap(run: Folder) -> Advice:
     if run.setting("model.precision", "auto") != "float32":
         yield "model.precision=float32", "to rule out rounding"
     yield "rollout.batch_size=1 update.microbatch_size=1", "to rule out padding"
+
+
+def _longer_warm_start(run: Folder) -> str:
+    return f"warm_start.steps={max(2 * run.setting('warm_start.steps', 0), 100)}"
 
 
 def _doubled(run: Folder, key: str, default: int) -> str:

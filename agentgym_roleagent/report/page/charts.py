@@ -117,14 +117,14 @@ def _largest(parts: Mapping[str, Series]) -> dict[str, Series]:
     """There are only so many colours, so the smallest parts are summed."""
     totals = {name: sum(series.values()) for name, series in parts.items()}
     names = sorted(filter(totals.get, parts), key=totals.__getitem__, reverse=True)
-    if len(names) <= _MOST_SERIES:
-        return {name: parts[name] for name in names}
-    kept, small = names[: _MOST_SERIES - 1], names[_MOST_SERIES - 1 :]
+    small = names[_MOST_SERIES - 1 :] if len(names) > _MOST_SERIES else []
     rest = collections.defaultdict[int, float](float)
     for name in small:
         for iteration, value in parts[name].items():
             rest[iteration] += value
-    return {name: parts[name] for name in kept} | {f"{len(small)} others": dict(rest)}
+    # In order of name, a task kind has the same colour in each chart.
+    kept = {name: parts[name] for name in sorted(names) if name not in small}
+    return kept | {f"{len(small)} others": dict(rest)}
 
 
 def _drawable(charts: Iterable[Chart]) -> Iterable[Chart]:

@@ -115,6 +115,13 @@ def _examples_with(episodes: Iterable[Facts], steps: Callable[[Facts], list[int]
     return _examples(filter(steps, episodes), lambda each: len(steps(each)), steps)
 
 
+def _conditions(run: Folder, survey: Survey) -> list[tuple[str, list[Facts]]]:
+    """An evaluation's judge would hide a fault that the agent has without it."""
+    if run.training or not run.settings.get("judge"):
+        return [("", survey.episodes)]
+    return [(f", with the judge {on}", survey.of_stage(f"judge-{on}")) for on in ("off", "on")]
+
+
 def _lost_groups(run: Folder, survey: Survey) -> Iterator[Finding]:
     groups = {each.block: each for each in survey.of_stage("train")}.values()
     share = _Mean.of((each.iteration, each.group_lost, 1) for each in groups)
@@ -179,26 +186,28 @@ def _unparseable(run: Folder, survey: Survey) -> Iterator[Finding]:
         explained = episode.blank if blanks_explained else ()
         return [step for step in episode.unparseable if step not in explained]
 
-    share = _Mean.of((each.iteration, len(steps(each)), each.steps) for each in survey.episodes)
-    if share.reaches(_BAD_REPLIES):
-        yield Finding(
-            "Replies with no action",
-            f"No action could be read in {share.text('of the replies')}. Each wastes a step.",
-            [*advice.for_unparseable(run)],
-            _examples_with(survey.episodes, steps),
-        )
+    for where, episodes in _conditions(run, survey):
+        share = _Mean.of((each.iteration, len(steps(each)), each.steps) for each in episodes)
+        if share.reaches(_BAD_REPLIES):
+            yield Finding(
+                f"Replies with no action{where}",
+                f"No action could be read in {share.text('of the replies')}. Each wastes a step.",
+                [*advice.for_unparseable(run)],
+                _examples_with(episodes, steps),
+            )
 
 
 def _loops(run: Folder, survey: Survey) -> Iterator[Finding]:
-    share = _Mean.of((each.iteration, each.loops, 1) for each in survey.episodes)
-    if share.reaches(_LOOPS):
-        yield Finding(
-            "Loops",
-            f"{share.text('of the episodes')} failed after spending a third or more of their "
-            "steps on commands that they had already sent from the same observation.",
-            [*advice.for_loops(run)],
-            _examples_with(survey.episodes, lambda each: each.repeats if each.loops else []),
-        )
+    for where, episodes in _conditions(run, survey):
+        share = _Mean.of((each.iteration, each.loops, 1) for each in episodes)
+        if share.reaches(_LOOPS):
+            yield Finding(
+                f"Loops{where}",
+                f"{share.text('of the episodes')} failed after spending a third or more of their "
+                "steps on commands that they had already sent from the same observation.",
+                [*advice.for_loops(run)],
+                _examples_with(episodes, lambda each: each.repeats if each.loops else []),
+            )
 
 
 def _entropy_collapse(run: Folder, survey: Survey) -> Iterator[Finding]:

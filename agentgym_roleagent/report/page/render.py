@@ -25,6 +25,7 @@ def render(run: Folder, survey: Survey, findings: Sequence[Finding], budget: flo
     needed = {example.episode.block for finding in findings for example in finding.examples}
     chosen = choose_blocks(survey.blocks, needed, budget)
     held = [each for each in survey.episodes if each.block in chosen]
+    held.sort(key=lambda each: -each.iteration)
     sections = charts.draw_up(run, survey)
     data = {
         "charts": {name: [*map(_drawn, section)] for name, section in sections.items()},

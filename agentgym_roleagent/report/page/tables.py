@@ -63,11 +63,7 @@ def success_by_kind(run: Folder, survey: Survey) -> list[Table]:
         columns["Training, all iterations"] = episodes
     kinds = sorted({each.task.kind for column in columns.values() for each in column})
     rows = [
-        (
-            kind,
-            [_rate([each for each in all_ if each.task.kind == kind]) for all_ in columns.values()],
-        )
-        for kind in kinds
+        (kind, [_rate(_of_kind(kind, column)) for column in columns.values()]) for kind in kinds
     ]
     return [Table(["Kind", *columns], rows)] if rows else []
 
@@ -90,6 +86,10 @@ def time_by_phase(run: Folder) -> list[Table]:
     ]
     header = ["Phase", "Share", "Time" if run.training else "Time, summed over tasks"]
     return [Table(header, rows)] if rows else []
+
+
+def _of_kind(kind: str, episodes: Sequence[Facts]) -> list[Facts]:
+    return [each for each in episodes if each.task.kind == kind]
 
 
 def _scored(run: Folder) -> dict[str, list[TaskResult]]:
