@@ -115,9 +115,11 @@ def build(run: Path, options: list[str]) -> dict:
     command = [sys.executable, "-c", "from agentgym_roleagent.cli import app; app()", "report"]
     started = time.perf_counter()
     subprocess.run([*command, run, *options], check=True, stdout=subprocess.DEVNULL)
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return {
         "build_seconds": round(time.perf_counter() - started, 1),
-        "build_memory_mb": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1000,
+        "build_cpu_seconds": round(usage.ru_utime + usage.ru_stime, 1),
+        "build_memory_mb": usage.ru_maxrss // 1000,
         "episodes_mb": sum(file.stat().st_size for file in run.glob("episodes/*")) // 10**6,
         "page_mb": round((run / "report.html").stat().st_size / 1e6, 1),
     }

@@ -90,7 +90,7 @@ async function startBrowser(episodes, stages) {
     fill(pane, { "data-id": listed.id }, drawEpisode(listed, block, members));
     const target = byId(`step-${step}`);
     target?.classList.add("target");
-    pane.scrollTop = target?.offsetTop ?? 0;
+    pane.scrollTop = target ? target.offsetTop - pane.querySelector("h3").offsetHeight : 0;
   }
 
   async function followLink() {
@@ -103,7 +103,7 @@ async function startBrowser(episodes, stages) {
     }
     if (listed) return open(listed, wanted.get("step"));
     current = null;
-    pane.replaceChildren(`This page does not hold the episode ${wanted.get("episode")}.`);
+    pane.replaceChildren(html("h3", {}, `This page does not hold ${wanted.get("episode")}.`));
   }
 
   byId("filters").addEventListener("input", () => {
