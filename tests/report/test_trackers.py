@@ -95,3 +95,15 @@ def test_a_tracker_that_fails_does_not_stop_the_run(tmp_path, monkeypatch):
         monkeypatch.setattr("torch.utils.tensorboard.SummaryWriter.add_scalar", lambda *_: 1 / 0)
         with pytest.warns(UserWarning, match="Cannot log to tensorboard: division by zero"):
             log(row(1, 0.5))
+
+
+def test_wandbs_refusal_says_what_to_do(tmp_path, monkeypatch, offline_wandb):
+    import wandb
+
+    def refuse(**_):
+        raise wandb.errors.UsageError("No API key.")
+
+    monkeypatch.setattr(wandb, "init", refuse)
+    opening = open_trackers(["wandb"], tmp_path, CONFIG, 0)
+    with pytest.raises(ValueError, match=r"No API key\. Run `wandb login`"), opening:
+        pass

@@ -177,7 +177,7 @@ def _facts(line: _Line, file: EpisodeFile, block: int) -> Facts:
         task_set=build(str, record["task_set"], "task_set"),
         success=build(bool, record["success"], "success"),
         score=build(float, record["score"], "score"),
-        reward=sum(step["reward"] or 0.0 for step in steps),
+        reward=sum(build(float, step["reward"] or 0.0, "reward") for step in steps),
         steps=len(steps),
         commands=hash(tuple(command for _, command in turns)),
         longest_reply=max((len(step["action"]) for step in steps), default=0),
