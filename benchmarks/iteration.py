@@ -111,7 +111,9 @@ def ours_single_turn(config: Config, prompts: list[str]) -> dict:
     with peak_memory() as memory, phases("step"):
         groups = [row // SINGLE_TURN_GROUP for row in rows]
         ids = [policy.sampler.encode_prompt(user_turn(prompt)) for prompt in prompts]
-        replies = policy.sampler.sample([SampleRequest(ids[groups[n]], n, length, 1.0) for n in rows])
+        replies = policy.sampler.sample(
+            [SampleRequest(ids[groups[n]], n, length, 1.0) for n in rows]
+        )
         rewards = [row % 2 for row in rows]
         advantages = credit.step_advantages(rewards, rows, groups, rows, state_weight=0)
         samples = [
@@ -173,7 +175,11 @@ def configure(args: argparse.Namespace, model: str) -> Config:
         "algorithm": "all",
         "model": {"name": model, "device": args.device},
         "env": {**rooms, "max_episode_steps": args.steps},
-        "rollout": {"tasks": args.tasks, "group_size": args.group_size, "max_new_tokens": args.reply},
+        "rollout": {
+            "tasks": args.tasks,
+            "group_size": args.group_size,
+            "max_new_tokens": args.reply,
+        },
         "wia": {"horizon": 3, "max_new_tokens": 2 * args.reply},
         "aiw": {"max_new_tokens": 2 * args.reply},
         "update": {"minibatch_size": args.minibatch},
@@ -229,9 +235,9 @@ def main() -> None:
     parser.add_argument("--size", default="tiny", help="Of the generated rooms")
     parser.add_argument("--tasks", type=int, default=4)
     parser.add_argument("--group-size", type=int, default=4)
-    parser.add_argument("--steps", type=int, default=5, help="The step limit; at least 5")
+    parser.add_argument("--steps", type=int, default=6, help="The step limit; at least 5")
     parser.add_argument("--reply", type=int, default=24, help="Tokens in every reply")
-    parser.add_argument("--minibatch", type=int, default=40)
+    parser.add_argument("--minibatch", type=int, default=48)
     parser.add_argument("--no-baselines", action="store_true")
     args, started = parser.parse_args(), time.perf_counter()
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"

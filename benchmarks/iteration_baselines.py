@@ -55,7 +55,9 @@ def plain(config, turns, samples):
     count, minibatches = -(-len(samples) // update.minibatch_size), []
     for start in range(count):
         rows = sorted(shuffled[start::count], key=lambda row: len(row.prompt_ids))
-        minibatches.append([rows[at:][:ROWS_IN_A_PASS] for at in range(0, len(rows), ROWS_IN_A_PASS)])
+        minibatches.append(
+            [rows[at:][:ROWS_IN_A_PASS] for at in range(0, len(rows), ROWS_IN_A_PASS)]
+        )
 
     generate(turns[0][:1], 2)
     with peak_memory() as memory:
@@ -63,7 +65,9 @@ def plain(config, turns, samples):
             for prompts in turns:
                 generate(prompts, length)
         with phases("log_probs"), torch.no_grad():
-            known = [[[score(m, b)[1] for m in (module, reference)] for b in mb] for mb in minibatches]
+            known = [
+                [[score(m, b)[1] for m in (module, reference)] for b in mb] for mb in minibatches
+            ]
         with phases("update"):
             for minibatch, pairs in zip(minibatches, known, strict=True):
                 for rows, (old, of_reference) in zip(minibatch, pairs, strict=True):
@@ -71,7 +75,9 @@ def plain(config, turns, samples):
                     advantages = logprobs.new_tensor([[row.advantage] for row in rows])
                     loss = losses.clipped_policy_loss(logprobs - old, advantages, 0.2, 0.2, 3.0)
                     loss = loss + update.kl_weight * losses.kl_k3(logprobs, of_reference)
-                    loss = loss + update.entropy_weight * (distributions.exp() * distributions).sum(-1)
+                    loss = loss + update.entropy_weight * (distributions.exp() * distributions).sum(
+                        -1
+                    )
                     (loss.sum() / (length * sum(map(len, minibatch)))).backward()
                 torch.nn.utils.clip_grad_norm_(module.parameters(), update.max_grad_norm)
                 optimizer.step()

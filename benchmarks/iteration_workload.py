@@ -28,7 +28,9 @@ def write_random_model(shape: str, config: Config, folder: Path) -> None:
     """Its tokenizer makes one token of each word of the prompts."""
     with make_stack(config, held_out=False) as env:
         seen = demonstrations.wander(env, env.unwrapped.tasks, 64, config)
-    _, tokenizer = models.build_tiny(demonstrations.texts(seen, "think"), layers=1, width=16, seed=0)
+    _, tokenizer = models.build_tiny(
+        demonstrations.texts(seen, "think"), layers=1, width=16, seed=0
+    )
     kind, *sizes = SHAPES[shape]
     shaped = transformers.AutoConfig.for_model(
         kind,
@@ -49,7 +51,7 @@ def wins_in(group: int, size: int) -> int:
 
 
 def script(config: Config, tasks: list) -> list[list[str]]:
-    """Each episode's commands. A win is the expert's after a detour; a loss wanders to the limit."""
+    """Each episode's commands. A win is the expert's after a detour, and a loss wanders."""
     env, rng, episodes = make_env(config.env), random.Random(0), []
     limit, size = config.env["max_episode_steps"], config.rollout.group_size
 

@@ -70,6 +70,17 @@ PUBLIC = {
         "TASK_TYPES": None,
         "UnsupportedGameError": None,
     },
+    "integrations.sb3": {
+        "ActionScoringPolicy": None,
+        "ActionSlots": "env slots * candidates",
+        "SharedCurriculum": "venv curriculum",
+        "WorldInAgentReturns": "verbose",
+    },
+    "integrations.trl": {
+        "EnvRollout": "make_env * max_reply_tokens",
+        "episode_reward": None,
+        "task_dataset": "env",
+    },
     "envs": {"EpisodeError": None},
     "envs.webshop": {
         "WebShopEnv": "split data_dir goals * catalogue scorer reward price_seed render_mode"

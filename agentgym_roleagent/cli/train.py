@@ -54,6 +54,8 @@ def train(
 
         display = Display(Console())
         summary = trainer.train(config, out, display, resume=resume)
+    if summary is None:
+        return
     display.say(
         f"Held-out success went from {summary['success_before']:.1%} to "
         f"{summary['success_after']:.1%} in {summary['seconds']:.0f} s. The run is in {out}."

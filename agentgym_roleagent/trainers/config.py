@@ -144,6 +144,7 @@ class Config(Section):
     algorithm: Literal["grpo", "gigpo", "role-agent", "cope", "all"] = "gigpo"
     save_every: Count = 10
     parallel: Literal["ddp", "fsdp"] = "ddp"
+    log_to: list[Literal["tensorboard", "wandb"]] = []
     model: ModelConfig
     env: dict[str, Any] = {}
     prompt: PromptConfig = PromptConfig()

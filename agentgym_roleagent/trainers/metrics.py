@@ -13,7 +13,7 @@ from agentgym_roleagent.trainers.samples import state_keys
 from agentgym_roleagent.types import Episode, Group
 
 # Well above what bfloat16 rounding causes.
-_LARGE_LOGPROB_GAP = 0.1
+_LARGE_LOGPROB_GAP = 0.05
 
 
 def rollout_metrics(groups: Sequence[Group], config: Config) -> dict[str, float | None]:

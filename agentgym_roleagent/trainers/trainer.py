@@ -14,6 +14,7 @@ import safetensors.torch
 import torch
 from rich.console import Console
 
+from agentgym_roleagent._settings import flatten
 from agentgym_roleagent._storage import locked, task_digest
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.display import Display
@@ -37,6 +38,7 @@ from agentgym_roleagent.trainers.ranks import Ranks, joined
 from agentgym_roleagent.trainers.recipe import load_config
 from agentgym_roleagent.trainers.run_folder import RunFolder, json_safe
 from agentgym_roleagent.trainers.schedules import Schedule, SteeredSchedule, shuffled_for_ever
+from agentgym_roleagent.trainers.trackers import check_trackers, open_trackers
 from agentgym_roleagent.wrappers.recorder import task_set_of
 
 _PROBE_EPISODES = 16
@@ -106,6 +108,8 @@ class _Trainer:
     ) -> None:
         """Whatever can be refused is refused here, before anything is written."""
         started = time.perf_counter()
+        check_trackers(config.log_to)
+        self._resources = resources
         self._config, self._folder, self._display, self._ranks = config, folder, display, ranks
         training = resources.enter_context(make_stack(config, held_out=False))
         held_out = resources.enter_context(make_stack(config, held_out=True))
@@ -179,12 +183,18 @@ class _Trainer:
         config = self._config
         if self._ranks.first:
             self._folder.start_from(self._progress.iteration, config)
+        names, settings = config.log_to * self._ranks.first, config.model_dump(exclude_none=True)
+        self._track = self._resources.enter_context(
+            open_trackers(names, self._folder.path, flatten(settings), self._progress.iteration)
+        )
         try:
             if not self._resumed:
                 self._start()
             self._between_iterations = True
             self._policy.sync()
-            self._evaluator.evaluate(0)
+            before = self._evaluator.evaluate(0)
+            if not self._progress.iteration:
+                self._track({"iteration": 0, **before})
             self._reinforce()
         except FloatingPointError as error:
             raise FloatingPointError(
@@ -308,6 +318,7 @@ class _Trainer:
     def _log(self) -> None:
         if self._ranks.first:
             self._folder.log(self._progress.metrics)
+            self._track(self._progress.metrics)
 
     def _save(self) -> None:
         """In mid-update there is no state to resume from, but the weights are worth having."""

@@ -48,7 +48,7 @@ def build(architecture, vocabulary):
 
 
 def rows_for(module, tokenizer):
-    """Prompts that share long and short prefixes, and replies of many lengths, some of them equal."""
+    """Prompts that share long and short prefixes, and replies of many lengths, some equal."""
     rng = random.Random(0)
     stem = tuple(rng.choices(range(2, 200), k=70))
     prompts = [stem[: rng.choice([1, 5, 40, 70])] + (rng.randrange(3),) * n for n in range(8)] * 3
@@ -82,7 +82,9 @@ def learn(module, rows, *, pack=True, checkpoint=False, learner=(), **settings):
     config = UpdateConfig(**{"entropy_weight": 0, "max_grad_norm": 1e9, **settings})
     made, gradients, read = Learner(Scorer(model), config, **dict(learner)), [], []
     made.optimizer.adam.register_step_pre_hook(
-        lambda *_: gradients.append(torch.cat([w.grad.flatten() for w in model.module.parameters()]))
+        lambda *_: gradients.append(
+            torch.cat([w.grad.flatten() for w in model.module.parameters()])
+        )
     )
     model.layers[0].mlp.register_forward_pre_hook(lambda _, x: read.append(x[0][..., 0].numel()))
     metrics = made.update(rows, seed=0)

@@ -81,7 +81,12 @@ def start(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(ROOT / "envs")
         train(out, *SETTINGS, "iterations=0")
-    return [*SETTINGS, f"model.name={out / 'model'}", "warm_start.steps=1", "warm_start.learning_rate=1e-6"]
+    return [
+        *SETTINGS,
+        f"model.name={out / 'model'}",
+        "warm_start.steps=1",
+        "warm_start.learning_rate=1e-6",
+    ]
 
 
 # With three tasks the ranks play one and two; with one task, a rank has none.

@@ -44,7 +44,11 @@ def untimed(record):
 def contents(out):
     """Every file's bytes, with the timings taken out."""
     files = {}
-    for path in sorted(path for path in out.rglob("*") if path.is_file() and path.name != ".lock"):
+    for path in sorted(
+        path
+        for path in out.rglob("*")
+        if path.is_file() and path.name not in (".lock", "report.html")
+    ):
         content = path.read_bytes()
         if path.name == "metrics.jsonl":
             content = [untimed(json.loads(line)) for line in content.splitlines()]

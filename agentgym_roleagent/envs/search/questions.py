@@ -20,7 +20,7 @@ from agentgym_roleagent.types import Task
 _SPLIT_NAMES = {"train": ("train",), "valid": ("valid", "dev"), "test": ("test", "dev")}
 _ANSWERS = ("golden_answers", "answer", "answers", "possible_answers")
 _ALIAS_SEPARATOR = "<|answer_split|>"
-_WITH_A_POINT = re.compile(r"(-?\d+)\.0")
+_WITH_A_POINT = re.compile(r"-?\d+\.0")
 _ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+(?:\.\d+)?(?![\d.])"""
 # As JSON, Python or NumPy write a list into a cell. NumPy leaves out the commas.
 _WRITTEN_LIST = re.compile(rf"\[\s*(?:(?:{_ITEM})(?:\s*,)?\s*)*+\]", re.DOTALL)
@@ -134,7 +134,7 @@ def _answers(row: Row) -> tuple[str, ...]:
     if not answers:
         raise row.missing("answer", *_ANSWERS[:2])
     # A table with gaps writes 1990 as "1990.0", but "2.0" may also be meant as it stands.
-    whole = [found[1] for each in answers if (found := _WITH_A_POINT.fullmatch(each))]
+    whole = [each[:-2] for each in answers if _WITH_A_POINT.fullmatch(each)]
     return tuple(dict.fromkeys([*whole, *answers, *_listed(row, row.get("answer_aliases"))]))
 
 
