@@ -2,8 +2,10 @@
 
 import importlib
 import inspect
+import re
 
 import pytest
+from helpers import ROOT
 
 PUBLIC = {
     "credit": {
@@ -123,3 +125,11 @@ def test_public_names_and_arguments(name):
     for member, expected in PUBLIC[name].items():
         value = getattr(module, member)
         assert expected is None or arguments(value) == expected
+
+
+def test_the_api_page_lists_exactly_the_public_names():
+    rows = re.findall(
+        r"^\| `([\w.]+)` \| (`.*?`) \|.*\|$", (ROOT / "docs/api.md").read_text(), re.M
+    )
+    listed = {module: {*re.findall(r"\w+", names)} for module, names in rows}
+    assert listed == {module: {*names} for module, names in PUBLIC.items()}
