@@ -89,7 +89,7 @@ def _memory_advice(error: BaseException, config: Config) -> str:
         return "Lower rollout.vllm_memory or rollout.batch_size."
     if "transformers_sampler" in files:
         return "Lower rollout.batch_size or rollout.max_new_tokens."
-    if "optimizer" in files or not files & {"learner", "iteration"}:
+    if "optimizer" in files or "learner" not in files:
         return "Set model.lora_rank, or parallel=fsdp over more GPUs."
     checkpointing = (
         "" if config.model.gradient_checkpointing else ", or set model.gradient_checkpointing"

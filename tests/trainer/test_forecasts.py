@@ -9,6 +9,7 @@ from helpers import scripted
 from training import steps, train, weights
 
 from agentgym_roleagent.llm.causal_lm import CausalLM
+from agentgym_roleagent.llm.scoring import Scorer
 from agentgym_roleagent.roles.forecaster import looks_like_forecast
 from agentgym_roleagent.trainers.config import UpdateConfig
 from agentgym_roleagent.trainers.forecasts import forecast_samples
@@ -94,10 +95,10 @@ def gradients(model, samples, weight=1.0, minibatch_size=8):
     """The gradient at each step, with the weights held still."""
     model = CausalLM(copy.deepcopy(model.module))
     learner, seen = (
-        Learner(model, UpdateConfig(minibatch_size=minibatch_size, max_grad_norm=1e9)),
+        Learner(Scorer(model), UpdateConfig(minibatch_size=minibatch_size, max_grad_norm=1e9)),
         [],
     )
-    learner._optimizer.step = lambda: seen.append(
+    learner.optimizer.adam.step = lambda: seen.append(
         torch.cat([each.grad.flatten() for each in model.module.parameters()])
     )
     learner.update(samples, 0, ce_weight=weight)
@@ -119,7 +120,7 @@ def test_accuracy_is_the_share_of_target_tokens_ranked_first(model):
     likeliest = model.forward(*model.pad_left([(3, 4)]), keep=1)[0].argmax().item()
     right = TrainingSample((3, 4), (likeliest,), "ce")
     rows = [right, right, right, dataclasses.replace(right, token_ids=(abs(likeliest - 1),))]
-    assert Learner(model, UpdateConfig()).update(rows, 0)["accuracy"] == 0.75
+    assert Learner(Scorer(model), UpdateConfig()).update(rows, 0)["accuracy"] == 0.75
 
 
 @pytest.mark.parametrize("update", ["separate", "joint"])
@@ -156,7 +157,7 @@ def test_a_leak_into_acting_is_counted_and_warned_of(tmp_path, predicting_model,
     monkeypatch.setattr(
         TransformersSampler,
         "_completion",
-        lambda self, row: dataclasses.replace(completion(self, row), text="use glass\nuse paper"),
+        lambda *parts: dataclasses.replace(completion(*parts), text="use glass\nuse paper"),
     )
     with pytest.warns(UserWarning, match="list of actions"):
         _, [row] = train(

@@ -99,15 +99,15 @@ def test_shuffled_tasks_and_a_model_analyst_resume_too(tmp_path):
 KILLED_IN_A_SAVE = """
 import os, signal
 from agentgym_roleagent.cli import app
-from agentgym_roleagent.trainers.learner import Learner
+import safetensors.torch
 
-save = Learner.save
-def save_half_and_die(self, path):
-    save(self, path)
-    if "00006" in path.parent.name:
+save = safetensors.torch.save_file
+def save_half_and_die(tensors, path, **options):
+    save(tensors, path, **options)
+    if str(path).endswith("00006.partial/optimizer.safetensors"):
         os.truncate(path, 1000)
         os.kill(os.getpid(), signal.SIGKILL)
-Learner.save = save_half_and_die
+safetensors.torch.save_file = save_half_and_die
 app()
 """
 

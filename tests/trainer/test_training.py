@@ -151,15 +151,22 @@ def test_invalid_steps_are_penalised(tmp_path):
     assert sum(valid) / len(valid) > sum(invalid) / len(invalid) + 0.5
 
 
-def test_bfloat16(tmp_path):
-    _, [row] = train(tmp_path, *QUICK, "model.precision=bfloat16", "env.max_episode_steps=5")
+@pytest.mark.parametrize("more", ["seed=0", "model.lora_rank=4 model.gradient_checkpointing=true"])
+def test_bfloat16(tmp_path, more):
+    settings = ["model.precision=bfloat16", "env.max_episode_steps=5", *more.split()]
+    _, [row] = train(tmp_path, *QUICK, *settings)
     assert row["updates"] == 1 and row["logprob_gap"] < 0.05
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-def test_cuda_is_used_where_present(tmp_path):
-    summary, [row] = train(tmp_path, *QUICK, "model.device=auto")
+@pytest.mark.parametrize(
+    "setting",
+    ["seed=0", "model.precision=float32", "model.lora_rank=4", "model.gradient_checkpointing=true"],
+)
+def test_cuda_is_used_where_present(tmp_path, setting):
+    summary, [row] = train(tmp_path, *QUICK, "model.device=auto", "model.tiny_width=128", setting)
     assert summary["device"].startswith("cuda") and row["logprob_gap"] < 0.05
+    train(tmp_path, "--resume", "iterations=2")
 
 
 @pytest.mark.parametrize(
@@ -218,12 +225,25 @@ def test_a_diverged_run_fails_and_keeps_its_last_sound_model(tmp_path, learning_
     assert weights(tmp_path / "wild") == weights(tmp_path / "start")
 
 
-def test_running_out_of_memory_names_the_setting_and_keeps_the_model(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("where", "advice"),
+    [
+        (
+            "trainers.learner.Learner._learn",
+            "Lower update.microbatch_tokens, or set model.gradient",
+        ),
+        ("llm.decoders.PackedDecoder.advance", "Lower rollout.batch_size"),
+        ("trainers.ranks.Ranks.add_up", "Set model.lora_rank"),
+    ],
+)
+def test_running_out_of_memory_names_the_setting_and_keeps_the_model(
+    tmp_path, monkeypatch, where, advice
+):
     def exhausted(*_):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(Learner, "update", exhausted)
-    assert "Lower update.microbatch_tokens" in invoke(tmp_path, *QUICK).output
+    monkeypatch.setattr(f"agentgym_roleagent.{where}", exhausted)
+    assert advice in invoke(tmp_path, *QUICK).output
     assert weights(tmp_path)
 
 
