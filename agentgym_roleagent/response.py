@@ -116,11 +116,11 @@ def _split_reasoning(text: str) -> tuple[str, str, str]:
 def _find_command(text: str, after_reasoning: bool) -> tuple[str, str]:
     """Return the text before the command, and the command."""
     # What a search showed is not the agent's own, even when the agent repeats it.
-    text = _PASSAGES.sub("<information/>", text)
+    own = _PASSAGES.sub(lambda found: " " * len(found[0]), text)
     # After an <action> that holds nothing or never closes, no other form was meant as one.
     forms = [_ACTION] if "<action>" in text.lower() else [_TAGGED_COMMAND, *_UNTAGGED]
     for form in forms:
-        if found := form.search(text):
+        if found := form.search(own if form is _TAGGED_COMMAND else text):
             return text[: found.start()], _unwrap(found[1], bold=found[0].startswith("**"))
     line = text.strip()
     # After reasoning, a capital more likely begins a sentence than a command.

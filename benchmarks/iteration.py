@@ -52,11 +52,13 @@ def prepare(config: Config, scratch: Path, **changes):
 
 
 def count_flops(policy: Policy, learner) -> list[float]:
-    """Those of the linear layers, for each call of `update`. A backward pass costs two forward."""
+    """Those of the linear layers, for each call of `update`. Recomputing is counted once more."""
     counts, update = [], learner.update
 
     def count(layer, inputs):
-        counts[-1] += (6 if torch.is_grad_enabled() else 2) * inputs[0].numel() * layer.out_features
+        first_time = torch.is_grad_enabled() and torch._C._current_graph_task_id() == -1
+        products = 1 + first_time * (inputs[0].requires_grad + layer.weight.requires_grad)
+        counts[-1] += 2 * products * inputs[0].numel() * layer.out_features
 
     def counted(*arguments):
         counts.append(0.0)

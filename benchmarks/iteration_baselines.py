@@ -16,6 +16,7 @@ ROWS_IN_A_PASS = 8
 
 def _load(config):
     module, tokenizer = models.load_pretrained(config.model.name)
+    torch.backends.cuda.enable_cudnn_sdp(False)  # As in the trainer.
     device = local.find_device(config.model.device)
     return module.to(device).eval(), tokenizer, device
 

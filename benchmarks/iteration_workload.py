@@ -70,8 +70,7 @@ def script(config: Config, tasks: list) -> list[list[str]]:
         own = []
         for member in range(size):
             tries = (attempt(task, member < wins_in(group, size)) for _ in range(1000))
-            played = [commands for commands in tries if commands]
-            own.append(next((each for each in played if each not in own), played[0]))
+            own.append(next((each for each in tries if each and each not in own), None) or own[-1])
         episodes += own
     return episodes
 

@@ -168,3 +168,8 @@ def test_real_search_replies(test_data):
     for row in finished:
         command = parse_response(row["gen_text_store"]).command
         assert command == f"<answer>{row['pred_ans']}</answer>"
+
+
+def test_an_action_may_hold_an_information_block():
+    command = 'write("<information>x</information>")'
+    assert parse_response(f"<action>{command}</action>").command == command

@@ -21,7 +21,12 @@ def judge(decision: Decision) -> str:
     situation, command = decision.situation, decision.proposal.command
     admissible = situation.admissible_actions
     if decision.domain == "shopping" and (usual := in_a_shop(command, situation)):
-        admissible, command = (), command if _repeats(situation, command) else usual
+        # Paging and going back are the same click on another page, and a search works on any.
+        done = [(seen, earlier.lower()) for seen, earlier in situation.turns]
+        searched = usual.startswith("search[") and any(usual == earlier for _, earlier in done)
+        if searched or (situation.observation, usual) in done:
+            return "noisy"
+        return "exploratory" if usual.startswith("search[") else "critical"
     if not command or (admissible and command not in admissible) or _repeats(situation, command):
         return "noisy"
     if decision.domain == "household" and (verdict := _in_a_house(situation, command)):

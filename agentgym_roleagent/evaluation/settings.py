@@ -18,13 +18,8 @@ from agentgym_roleagent.roles.actor import STYLES
 
 # Earlier turns that a prompt needs, where two are too few.
 _HISTORY = {"RoleAgent-SearchQA-v0": 4, "RoleAgent-ScienceWorld-v0": 10, "RoleAgent-Tau2-v0": 100}
-# For each env, the argument that names a user's own tasks, if it has one.
-_OWN_TASKS = {
-    "RoleAgent-WebShop-v0": "",
-    "RoleAgent-SearchQA-v0": "questions",
-    "RoleAgent-TextWorld-v0": "games",
-    "RoleAgent-ScienceWorld-v0": "",
-    "RoleAgent-Tau2-v0": "",
+_WITH_A_TEST_SPLIT = {
+    f"RoleAgent-{name}-v0" for name in ("WebShop", "SearchQA", "TextWorld", "ScienceWorld", "Tau2")
 }
 
 
@@ -119,7 +114,7 @@ def _name(env: dict[str, Any]) -> str:
 
 def _held_out(env: dict[str, Any]) -> dict[str, Any]:
     """An env's own default is its training split."""
-    if _name(env) in _OWN_TASKS and _OWN_TASKS[_name(env)] not in env:
+    if _name(env) in _WITH_A_TEST_SPLIT and "games" not in env:
         return {"split": "test", **env}
     if _name(env) != DEFAULT_ID or "split" in env:
         return env

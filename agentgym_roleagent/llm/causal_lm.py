@@ -1,8 +1,9 @@
 """The forward pass and the policy's distribution, shared by the sampler and the learner."""
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -50,6 +51,22 @@ class CausalLM:
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+
+    @contextlib.contextmanager
+    def decoding(self) -> Iterator[None]:
+        """Converts each weight once, not for every token. Autocast does so for trained ones."""
+        linear = (each for each in self.module.modules() if isinstance(each, torch.nn.Linear))
+        frozen = {
+            each: each.weight for each in linear if self.bfloat16 and not each.weight.requires_grad
+        }
+        try:
+            for each, weight in frozen.items():
+                each.weight = torch.nn.Parameter(weight.bfloat16(), requires_grad=False)
+            with torch.no_grad(), self.autocast():
+                yield
+        finally:
+            for each, weight in frozen.items():
+                each.weight = weight
 
     def checkpoint_layers(self) -> None:
         """Keep only each layer's input, and compute the rest again in the backward pass.

@@ -22,6 +22,8 @@ def load_sampler(
 
 def place(module: Any, device: str, precision: str) -> CausalLM:
     chosen = find_device(device)
+    # cuDNN's attention builds a plan for each new shape, and here nearly every shape is new.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     # Older cards only emulate bfloat16, slowly.
     fast_bfloat16 = chosen.type == "cuda" and torch.cuda.get_device_capability(chosen)[0] >= 8
     bfloat16 = precision == "bfloat16" or (precision == "auto" and fast_bfloat16)

@@ -55,8 +55,7 @@ class TransformersSampler(LocalSampler):
         ordered = sorted(
             rows, key=lambda r: (packed or len(r.request.prompt_ids), r.request.prompt_ids)
         )
-        # Within one autocast block, each weight is converted once.
-        with torch.no_grad(), self._model.autocast():
+        with self._model.decoding():
             for start in range(0, len(rows), self._batch_size):
                 self._decode(ordered[start : start + self._batch_size])
         return [

@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
@@ -17,7 +18,9 @@ from agentgym_roleagent.types import Completion
 class VllmSampler(LocalSampler):
     """It starts with no weights: call `load_weights` first."""
 
-    def __init__(self, model: CausalLM, tokenizer: Any, *, memory: float, batch_size: int) -> None:
+    def __init__(
+        self, model: CausalLM, tokenizer: Any, *, memory: float, batch_size: int, lora_rank: int
+    ) -> None:
         super().__init__(model, tokenizer)
         require_extra("vllm", "vllm")
         # Weights are handed over as tensors, so the engine must be in this process.
@@ -34,6 +37,7 @@ class VllmSampler(LocalSampler):
         config = type(model.module.config).from_dict(model.module.config.to_dict())
         config.architectures = [type(model.module).__name__.removeprefix("FSDP")]
         config.save_pretrained(self._folder.name)
+        room = max(8, 1 << (lora_rank - 1).bit_length())
         self._engine = vllm.LLM(
             self._folder.name,
             load_format="dummy",
@@ -49,7 +53,9 @@ class VllmSampler(LocalSampler):
             enforce_eager=not self._on_gpu,
             distributed_executor_backend="external_launcher" if among_ranks else "uni",
             seed=0,
+            **({"enable_lora": True, "max_lora_rank": room} if lora_rank else {}),
         )
+        self._adapter: Any = None
 
     def sleep(self) -> None:
         """Give the GPU's memory to the learner. The weights are dropped, since they will change."""
@@ -67,9 +73,22 @@ class VllmSampler(LocalSampler):
         self._asleep = False
         self._engine.reset_prefix_cache()
 
+    def load_adapter(self, save: Callable[[Path], None]) -> None:
+        """Merged into bfloat16 weights, most of a young adapter would be rounded away."""
+        from vllm.lora.request import LoRARequest
+
+        number = 1
+        if self._adapter:
+            self._engine.llm_engine.remove_lora(self._adapter.lora_int_id)
+            number += self._adapter.lora_int_id
+        save(folder := Path(self._folder.name, "adapter"))
+        self._adapter = LoRARequest(f"adapter-{number}", number, str(folder))
+
     def _sample(self, requests: Sequence[SampleRequest]) -> list[Completion]:
         import vllm
 
+        if not requests:
+            return []
         if any(request.choices for request in requests):
             raise ValueError("The vLLM sampler cannot restrict actions.")
         settings = [
@@ -85,7 +104,9 @@ class VllmSampler(LocalSampler):
             for request in requests
         ]
         prompts = [{"prompt_token_ids": list(request.prompt_ids)} for request in requests]
-        outputs = self._engine.generate(prompts, settings, use_tqdm=False) if requests else []
+        outputs = self._engine.generate(
+            prompts, settings, lora_request=self._adapter, use_tqdm=False
+        )
         completions = []
         for request, output in zip(requests, outputs, strict=True):
             tokens, options = list(output.outputs[0].token_ids), output.outputs[0].logprobs

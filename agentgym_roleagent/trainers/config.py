@@ -187,6 +187,8 @@ class Config(Section):
             raise ValueError("LoRA leaves little to shard: use parallel='ddp' with it.")
         if self.rollout.restrict_actions and self.rollout.engine == "vllm":
             raise ValueError("rollout.restrict_actions needs rollout.engine='transformers'.")
+        if ":" in self.model.device and self.rollout.engine == "vllm":
+            raise ValueError("vLLM takes the first GPU; choose it with CUDA_VISIBLE_DEVICES.")
         if self.editact.model_fields_set and "enabled" not in self.editact.model_fields_set:
             raise ValueError("The editact settings do nothing without editact.enabled=true.")
         if self.editact.base_url is not None:

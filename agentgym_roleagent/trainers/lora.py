@@ -1,5 +1,6 @@
 """LoRA through peft. The weights beneath the adapter are the reference model."""
 
+import copy
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -41,18 +42,20 @@ class Adapter:
             layer.lora_B[_NAME].weight.zero_()
 
     @torch.no_grad()
-    def merged(self) -> Iterator[tuple[str, torch.Tensor]]:
-        """The weights of a plain model that behaves the same. Nothing is changed."""
+    def plain_weights(self, *, merged: bool) -> Iterator[tuple[str, torch.Tensor]]:
+        """Those of a model with no adapter: beneath this one, or behaving as it does."""
         for name, weight in self._module.state_dict().items():
             layer, _, part = name.partition(".base_layer.")
-            if part == "weight":
+            if merged and part == "weight":
                 weight = weight + self._layers[layer].get_delta_weight(_NAME)
             if ".lora_" not in name:
                 yield name.replace(".base_layer.", "."), weight
 
-    def save(self, folder: Path) -> None:
-        """In peft's layout."""
-        self._wrapped.peft_config[_NAME].save_pretrained(str(folder))
+    def save(self, folder: Path, base: Path | None = None) -> None:
+        """In peft's layout. `base` has the weights beneath, which a warm start has changed."""
+        config = copy.copy(self._wrapped.peft_config[_NAME])
+        config.task_type, config.base_model_name_or_path = "CAUSAL_LM", base and str(base.resolve())
+        config.save_pretrained(str(folder))
         weights = {name: weight.detach().cpu() for name, weight in self._own_weights().items()}
         safetensors.torch.save_file(weights, folder / _WEIGHTS)
 

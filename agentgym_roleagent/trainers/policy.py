@@ -71,6 +71,7 @@ class Policy:
                 self._tokenizer,
                 memory=rollout.vllm_memory,
                 batch_size=rollout.batch_size,
+                lora_rank=settings.lora_rank,
             )
         else:
             self.sampler = TransformersSampler(
@@ -108,7 +109,11 @@ class Policy:
         started = time.perf_counter()
         if isinstance(self.sampler, VllmSampler):
             self._empty_cache()
-            self.sampler.load_weights(self._named_weights())
+            if self.adapter:
+                self.sampler.load_weights(self.adapter.plain_weights(merged=False))
+                self.sampler.load_adapter(self.adapter.save)
+            else:
+                self.sampler.load_weights(self._named_weights())
             self._check_sync()
         elif self._replica:
             targets = self._replica.module.state_dict()
@@ -145,7 +150,7 @@ class Policy:
 
     def _named_weights(self) -> Iterator[tuple[str, torch.Tensor]]:
         if self.adapter:
-            return self.adapter.merged()
+            return self.adapter.plain_weights(merged=True)
         return (
             (name, sharding.whole(each)) for name, each in self.model.module.state_dict().items()
         )

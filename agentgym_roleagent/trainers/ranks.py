@@ -13,6 +13,7 @@ import torch.distributed as dist
 _T = TypeVar("_T")
 # Ranks wait for each other through a whole rollout, or the first rank's analysis.
 _PATIENCE = datetime.timedelta(hours=6)
+_PATIENCE_IN_AN_UPDATE = datetime.timedelta(hours=1)
 _BUCKET_ELEMENTS = 1 << 26
 
 
@@ -76,7 +77,7 @@ def joined(device: str) -> Iterator[Ranks]:
         if (local := int(os.environ["LOCAL_RANK"])) >= torch.cuda.device_count():
             raise ValueError("There are more ranks than GPUs; lower --nproc-per-node.")
         torch.cuda.set_device(local)
-    dist.init_process_group("nccl" if on_gpu else "gloo", timeout=_PATIENCE)
+    dist.init_process_group("nccl" if on_gpu else "gloo", timeout=_PATIENCE_IN_AN_UPDATE)
     yield Ranks(dist.get_rank(), size, dist.new_group(backend="gloo", timeout=_PATIENCE))
     # After an error this could wait for ever, so the exit is left to do it.
     dist.destroy_process_group()

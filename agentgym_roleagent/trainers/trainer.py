@@ -174,10 +174,12 @@ class _Trainer:
         if self._resumed:
             if policy.adapter:
                 policy.adapter.load(self._resumed / _ADAPTER)
-            self._learner.optimizer.load(self._resumed / _OPTIMIZER)
-            self._schedule.load(self._resumed)
+            # The reference is whole before it is sharded, so it comes while there is most room.
+            policy.rest_sampler()
             if config.update.kl_weight:
                 self._learner.reference = policy.reference(self._checkpoints.reference)
+            self._learner.optimizer.load(self._resumed / _OPTIMIZER)
+            self._schedule.load(self._resumed)
 
     def run(self) -> dict[str, Any] | None:
         config = self._config
@@ -203,7 +205,8 @@ class _Trainer:
         except BaseException:
             # Sharded weights can be gathered only while every rank is well.
             if not self._policy.sharded:
-                self._save()
+                with contextlib.suppress(torch.OutOfMemoryError):
+                    self._save()
             latest = self._checkpoints.latest()
             self._display.say(
                 f"Stopped. The last saved model is in {self._folder.model}. To go on from "
@@ -328,7 +331,7 @@ class _Trainer:
 
         def write(checkpoint: Path) -> None:
             if policy.adapter:
-                policy.adapter.save(checkpoint / _ADAPTER)
+                policy.adapter.save(checkpoint / _ADAPTER, self._checkpoints.reference)
             else:
                 policy.save(checkpoint / "model", weights)
             safetensors.torch.save_file(moments, checkpoint / _OPTIMIZER)

@@ -99,6 +99,10 @@ def test_tau2_solo():
             f"<tool_call>{json.dumps(call)}</tool_call>",
         ):
             assert "John Smith" in env.step(command)[0]
+        env.step('refuel_data(customer_id="C1002", line_id="L1004", gb_amount=2)')
+        assert "Draft" in env.step('get_bills_for_customer(customer_id="C1002")')[0]
+        assert env.step("done()")[1:3] == (0, True)
+        env.reset(seed=0)
         assert not env.step("get_customer_by_phone(555")[4]["valid"]
         assert [env.step("no_such_tool()")[2] for _ in range(10)] == [False] * 9 + [True]
 

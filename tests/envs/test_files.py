@@ -27,6 +27,8 @@ SAME = {
     "list.json": json.dumps([json.loads(line) for line in CLEAN.splitlines()], indent=2),
     "wrapped.json": '{"Data": [' + ",".join(CLEAN.splitlines()) + '], "Version": 1.0}',
     "commas.csv": TABLE,
+    "tuple.csv": TABLE.replace("[", "(").replace("]", ")").replace("\n1,", "\n1.0,"),
+    "first.jsonl": CLEAN.replace('{"id"', '{"passages": [{"a": 1}], "id"'),
     "numpy.csv": TABLE.replace("', '", "' '"),
     "excel.csv": "\ufeffsep=;\r\nid;QUESTION;Golden Answers;\r\n1;When, roughly?;1990;\r\n;;;\r\n"
     '2;"Who; é?";"[""Ann"", ""A. Lee""]";\r\n',
@@ -34,6 +36,8 @@ SAME = {
     "2\tWho; é?\tAnn<|answer_split|>A. Lee",
 }
 BROKEN = {
+    "swallow.tsv": ('question\tanswer\n"Al sang?\tEat It\nIs it 12"\tLP', "line 2: a quote opens"),
+    "bare.csv": ('question,answer\nWhere?,"[Paris, Lutetia]"', "line 2: is '.*' one answer"),
     "cut.jsonl": (CLEAN[:-20], "line 2: the record is not valid JSON"),
     "open.jsonl": (CLEAN.replace("]}", "]", 1), "line 1: the record is not valid JSON"),
     "twice.jsonl": (CLEAN.replace('"2"', "1"), "line 2: the id '1' is already used at .*line 1"),
@@ -82,7 +86,20 @@ def test_a_broken_file_is_named_with_its_line_and_cause(tmp_path, name):
 
 def test_a_whole_number_saved_with_a_point_counts_either_way(tmp_path):
     table = write(tmp_path / "years.csv", "question,answer\nWhen?,1990.0")
-    assert read(table) == [("0", "When?", ("1990", "1990.0"))]
+    lines = write(tmp_path / "years.jsonl", '{"question": "When?", "answer": 1990.0}')
+    assert read(table) == read(lines) == [("0", "When?", ("1990", "1990.0"))]
+
+
+def test_a_tab_separated_cell_may_open_with_a_quotation(tmp_path):
+    table = write(tmp_path / "songs.tsv", 'question\tanswer\n"Hello" is by whom?\t"Adele"')
+    assert read(table) == [("0", '"Hello" is by whom?', ("Adele",))]
+
+
+def test_a_folder_gives_its_training_split_unless_asked(tmp_path):
+    write(tmp_path / "test.jsonl", CLEAN)
+    assert load_questions(tmp_path, None).name.endswith("/test")
+    write(tmp_path / "train.csv", TABLE)
+    assert load_questions(tmp_path, None).name.endswith("/train")
 
 
 JSON = st.recursive(

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from agentgym_roleagent import wrappers
 from agentgym_roleagent.envs import EpisodeError, bm25
-from agentgym_roleagent.envs.search import Passage, dense, scoring
+from agentgym_roleagent.envs.search import Passage, dense, index, scoring
 
 PASSAGES = {
     "Paris": "Paris is the capital of France.",
@@ -160,6 +160,13 @@ def test_dense_retrieval_finds_by_meaning_with_e5s_prefixes(files, kind, test_da
     assert seen[-1] == "query: baking ? loaves" and f"passage: Paris\n{PASSAGES['Paris']}" in seen
     assert env.unwrapped.task_set == f"search/questions[corpus,{kind},e5-small-v2]"
     assert "No passage" in search(make("SearchQA", **files), "baking loaves")
+
+
+def test_an_index_is_refused_once_its_encoder_has_changed(files, test_data, monkeypatch):
+    model = dense._model(E5, "cpu")
+    monkeypatch.setattr(dense, "_model", lambda *_: lambda texts: model(texts)[:, ::-1])
+    with pytest.raises(ValueError, match="The encoder has changed"):
+        index.SavedIndex(ROOT / "tests/formats/search-index-v1/dense", "cpu")
 
 
 def test_concurrent_envs_share_requests_to_a_server(files, server):

@@ -161,6 +161,7 @@ def test_editact_takes_a_search_and_a_click_in_capitals():
     assert env.step("search[mug]")[4]["intervention"].verdict == "exploratory"
     executed = [env.step("click[nothing]")[4]["intervention"].executed for _ in range(2)]
     assert executed == ["search[ceramic mug]", "click[next >]"]
+    assert env.step("click[next >]")[4]["intervention"].outcome == "kept"
     assert env.step("click[Back to Search]")[4]["intervention"].outcome == "kept"
 
 

@@ -1,4 +1,5 @@
 import contextlib
+import copy
 import os
 import signal
 import time
@@ -105,3 +106,15 @@ def test_the_last_close_ends_the_worker_and_its_children(session):
     assert second.call("pid") == worker
     second.close()
     assert ends(worker) and ends(child)
+
+
+def test_a_copy_has_its_own_engine_and_a_dropped_session_holds_no_worker(session):
+    kept, unused = session(1), Session("counter:Counter", 1, 30)
+    copies = [copy.deepcopy(unused) for _ in range(2)]
+    for value, each in enumerate(copies):
+        each.begin("start", value)
+    assert [each.call("add", 10) for each in copies] == [10, 11]
+    del copies, each
+    worker = kept.pid
+    kept.close()
+    assert ends(worker)

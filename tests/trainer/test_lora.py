@@ -24,7 +24,7 @@ def test_lora_trains_an_adapter_against_the_model_beneath_it(tmp_path):
     }
     assert changed == {f"{each}_proj" for each in ("q", "k", "v", "o", "gate", "up", "down")}
     ids = torch.tensor([[5, 6, 7]])
-    adapted = peft.PeftModel.from_pretrained(base, run / "checkpoints/00003/adapter")
+    adapted = peft.AutoPeftModelForCausalLM.from_pretrained(run / "checkpoints/00003/adapter")
     torch.testing.assert_close(adapted(ids).logits, merged(ids).logits, atol=1e-5, rtol=1e-4)
     moments = safetensors.torch.load_file(run / "checkpoints/00003/optimizer.safetensors")
     assert all(".lora_" in name for name in moments)

@@ -165,3 +165,8 @@ def test_a_frozen_model_in_bfloat16_is_smaller_and_scores_the_same(module, rows)
     request = scoring.Request(rows, 1.0, detail=False)
     assert torch.equal(Scorer(model)(request).logprobs, Scorer(frozen)(request).logprobs)
     assert frozen.layers[0].mlp.up_proj.weight.dtype == torch.bfloat16
+    before = [*frozen.module.parameters()]
+    with frozen.decoding():
+        assert frozen.module.lm_head.weight.dtype == torch.bfloat16
+        assert torch.equal(Scorer(model)(request).logprobs, Scorer(frozen)(request).logprobs)
+    assert all(a is b for a, b in zip(before, frozen.module.parameters(), strict=True))

@@ -12,6 +12,7 @@ from agentgym_roleagent.envs.files.opening import (
     FileError,
     check_decoded,
     open_text,
+    plain_name,
 )
 
 _CHUNK = 1 << 20
@@ -24,7 +25,7 @@ def json_records(path: Path) -> Iterator[tuple[int, Any]]:
     """The items of a list, of a list under a first key such as "data", or of JSON Lines."""
     with open_text(path) as file:
         scanner = _Scanner(path, file)
-        wrapped = scanner.skip(_WRAPPER)
+        wrapped = plain_name(path).suffix == ".json" and scanner.skip(_WRAPPER)
         if scanner.peek() != "[":
             while scanner.peek():
                 yield scanner.value()

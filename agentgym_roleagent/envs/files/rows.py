@@ -22,6 +22,8 @@ from agentgym_roleagent.envs.files.opening import (
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 
 _DELIMITERS = ",;\t|"
+# Tab-separated files often have no quoting, so `"Hello" is by whom?` is a cell as it stands.
+_OPENS_WITH_A_QUOTATION = re.compile(r'(?<![^\t])"[^"\t]+"[^"\t\n][^\t\n]*')
 _STATED_DELIMITER = re.compile(r"sep=(.)\s*", re.IGNORECASE)
 
 
@@ -129,6 +131,8 @@ def _table_records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
         else:
             return
         delimiter = delimiter or max(_DELIMITERS, key=first.count)
+        if delimiter == "\t":
+            lines = (_OPENS_WITH_A_QUOTATION.sub(_quoted, each) for each in lines)
         reader = csv.reader(
             itertools.chain([first], lines), delimiter=delimiter, strict=True, skipinitialspace=True
         )
@@ -142,11 +146,17 @@ def _table_records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
                 line = skipped + reader.line_num + 1
                 if (cells := next(reader, None)) is None:
                     return
+                if delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
+                    raise FileError(path, line, "a quote opens here and takes in later rows")
                 if any(cell.strip() for cell in cells):
                     yield line, _named(header, cells, path, line)
         except csv.Error as error:
             cause = TOO_LARGE if "limit" in str(error) else f"its quotes do not match ({error})"
             raise FileError(path, line, cause) from None
+
+
+def _quoted(cell: re.Match[str]) -> str:
+    return '"' + cell[0].replace('"', '""') + '"'
 
 
 def _named(header: list[str], cells: list[str], path: Path, line: int) -> dict[str, str]:

@@ -31,7 +31,7 @@ _LONGEST_COMMAND = 1000
 
 
 class ScienceWorldEnv(TaskEnv):
-    """Carry out an experiment. Rewards add up to the score, and success is a score of 100.
+    """Carry out an experiment. A step pays the change in score, and success is a score of 100.
 
     Args:
         split: `train`, `dev` or `test`.
@@ -94,7 +94,7 @@ class ScienceWorldEnv(TaskEnv):
         variation = int(task.id.rpartition("/")[2])
         state = self._session.begin("reset", task.kind, variation, self._simplifications)
         self._description = state["description"]
-        return Outcome(state["observation"], self._admissible())
+        return Outcome(state["observation"], self._admissible(), score=state["score"] / 100)
 
     def _act(self, action: str) -> Outcome:
         command = " ".join(action.encode(errors="replace").decode().split())

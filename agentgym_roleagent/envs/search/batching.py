@@ -56,6 +56,10 @@ class Batching:
         texts = sorted({query.text for query in batch})
         try:
             results = self.retriever.retrieve(texts, max(query.count for query in batch))
+            if not all(isinstance(each, Passage) for some in results for each in some):
+                raise TypeError(
+                    f"A retriever must give a list of Passage for each query; got {results!r:.80}."
+                )
             found = dict(zip(texts, results, strict=True))
             for query in batch:
                 query.result = found[query.text][: query.count]

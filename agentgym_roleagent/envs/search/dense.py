@@ -2,24 +2,38 @@
 
 import functools
 import math
+import os
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from agentgym_roleagent.envs.files.store import damaged
+from agentgym_roleagent.envs.files.store import damaged, load_array
 from agentgym_roleagent.llm.sentence_encoder import load_encoder
 
 Encode: TypeAlias = Callable[[Sequence[str]], NDArray[np.float32]]
 
-_FILE = "vectors.faiss"
+_FILE, _PROBE_FILE = "vectors.faiss", "first-vector.npy"
 _BLOCK = 4096
 _TRAINING_POINTS = 40
 _PROBES = 64
 
-_model = functools.lru_cache(maxsize=2)(load_encoder)
+
+@functools.lru_cache(maxsize=2)
+def _model(name: str, device: str) -> Callable[[list[str]], ArrayLike]:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_keep_to_one_thread)
+    return load_encoder(name, device)
+
+
+def _keep_to_one_thread() -> None:
+    """OpenMP's threads do not survive a fork, and a vector env's child would wait for them."""
+    for module, setter in (("torch", "set_num_threads"), ("faiss", "omp_set_num_threads")):
+        if module in sys.modules:
+            getattr(sys.modules[module], setter)(1)
 
 
 def encoder(name: str, prefix: str, device: str) -> Encode:
@@ -35,7 +49,8 @@ def encoder(name: str, prefix: str, device: str) -> Encode:
 
 
 class Vectors:
-    def __init__(self, folder: Path, encode: Encode) -> None:
+    def __init__(self, folder: Path, encode: Encode, first: NDArray[np.float32]) -> None:
+        """`first` is the vector that the encoder now gives the first passage."""
         import faiss
 
         try:
@@ -43,9 +58,10 @@ class Vectors:
         except RuntimeError as error:
             raise damaged(folder / _FILE, str(error).rpartition("failed: ")[2]) from None
         self._encode = encode
-        if (width := encode([""]).shape[1]) != self._index.d:
+        stored = load_array(folder / _PROBE_FILE)
+        if stored.shape != first.shape or stored @ first < 0.999:
             raise ValueError(
-                f"{folder} holds vectors of {self._index.d}; its encoder gives {width}."
+                f"The encoder has changed since {folder} was built. Delete that folder."
             )
 
     def search(self, queries: Sequence[str], count: int) -> list[list[int]]:
@@ -65,7 +81,8 @@ def write_vectors(
     def blocks(rows: NDArray[np.int64]) -> list[NDArray[np.int64]]:
         return [rows[start : start + _BLOCK] for start in range(0, len(rows), _BLOCK)]
 
-    rows, width = np.arange(count), encode([""]).shape[1]
+    np.save(folder / _PROBE_FILE, first := encode([text(0)])[0])
+    rows, width = np.arange(count), len(first)
     if compress:
         clusters = max(1, min(round(2 * math.sqrt(count)), count // _TRAINING_POINTS))
         index: Any = faiss.index_factory(width, f"IVF{clusters},SQ4", faiss.METRIC_L2)

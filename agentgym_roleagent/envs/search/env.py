@@ -26,7 +26,7 @@ class SearchQAEnv(TaskEnv):
         questions: A file, a folder of data sets, or a list of those. Without it, generated
             questions about a generated corpus.
         corpus: The file of passages.
-        split: Of the generated questions (`train` by default), or of a folder (`test`).
+        split: Of the generated questions or of a folder. The default is `train` if there is one.
         retriever: `bm25` (the default), `dense`, `compressed`, the address of a Search-R1
             server, or a `Retriever`.
         encoder: The sentence-transformers model for `dense` and `compressed`.

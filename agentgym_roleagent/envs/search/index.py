@@ -75,7 +75,9 @@ class SavedIndex:
             self._search = lambda queries, count: [bm25.search(each, count) for each in queries]
         else:
             encode = dense.encoder(method.encoder, method.query_prefix, device)
-            self._search = dense.Vectors(folder, encode).search
+            of_passages = dense.encoder(method.encoder, method.passage_prefix, device)
+            first = of_passages([_text(self._passages, 0)])[0]
+            self._search = dense.Vectors(folder, encode, first).search
 
     def retrieve(self, queries: Sequence[str], count: int) -> list[list[Passage]]:
         found = self._search(queries, count)
@@ -94,6 +96,8 @@ def read_manifest(folder: Path) -> Manifest:
 
 def index_corpus(corpus: Path, method: Method, folder: Path | None, device: str) -> Path:
     """Build what is missing: in `folder`, or else in the cache."""
+    if corpus.is_dir():
+        raise ValueError(f"The corpus must be a file; {corpus} is a folder. Is it an index?")
 
     def build(partial: Path) -> None:
         _write(partial, read_passages(corpus), method, corpus.name, _sha256(corpus), device)
@@ -117,6 +121,10 @@ def index_generated(passages: Sequence[Passage], method: Method, device: str) ->
     )
 
 
+def _text(passages: Records, row: int) -> str:
+    return "\n".join(filter(None, passages[row][1:]))
+
+
 def _sha256(path: Path) -> str:
     return _hashed(path.resolve(), stamp(path))
 
@@ -136,10 +144,7 @@ def _write(
         for passage in passages:
             add(passage)
     stored = Records(folder / "passages")
-
-    def text(row: int) -> str:
-        return "\n".join(filter(None, stored[row][1:]))
-
+    text = functools.partial(_text, stored)
     if encode:
         dense.write_vectors(folder, text, len(stored), encode, method.kind == "compressed")
     else:

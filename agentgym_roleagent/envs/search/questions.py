@@ -23,7 +23,9 @@ _ALIAS_SEPARATOR = "<|answer_split|>"
 _WITH_A_POINT = re.compile(r"-?\d+\.0")
 _ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+(?:\.\d+)?(?![\d.])"""
 # As JSON, Python or NumPy write a list into a cell. NumPy leaves out the commas.
-_WRITTEN_LIST = re.compile(rf"\[\s*(?:(?:{_ITEM})(?:\s*,)?\s*)*+\]", re.DOTALL)
+_WRITTEN_LIST = re.compile(
+    rf"(?:\[|\((?=\s*['\"]))\s*(?:(?:{_ITEM})(?:\s*,)?\s*)*+[\])]", re.DOTALL
+)
 
 
 class Questions(ListedTasks):
@@ -42,12 +44,17 @@ class _Entry(NamedTuple):
 
 
 def load_questions(sources: object, split: str | None) -> Questions:
-    """`sources` is a file, a folder of data sets, or a list of either."""
+    """`sources` is a file, a folder of data sets, or a list of either. `split` is for folders."""
     given = [as_path(each, "questions").absolute() for each in _one_or_more(sources)]
-    if split is not None and not any(path.is_dir() for path in given):
-        raise ValueError("split is for the generated questions and for folders, not for a file.")
-    paths = tuple(file for path in given for file in _files(path, split or "test"))
-    name = "+".join(f"{p.name}/{split or 'test'}" if p.is_dir() else _name(p) for p in given)
+    if split is None:
+        split = "train" if all(_files(path, "train") for path in given) else "test"
+    for path in given:
+        if not _files(path, split):
+            raise FileNotFoundError(
+                f"{path} has no {split}.jsonl or the like, nor has a folder in it."
+            )
+    paths = tuple(file for path in given for file in _files(path, split))
+    name = "+".join(f"{path.name}/{split}" if path.is_dir() else _name(path) for path in given)
     return _read(name, paths, stamp(*paths))
 
 
@@ -67,10 +74,6 @@ def _files(path: Path, split: str) -> list[Path]:
         if len(chosen) > 1:
             raise ValueError(f"Both {chosen[0]} and {chosen[1]} hold that split; name one.")
         found += chosen
-    if not found:
-        raise FileNotFoundError(
-            f"{path} has no {stems[0]}.jsonl or the like, nor has a folder in it."
-        )
     return found
 
 
@@ -105,6 +108,8 @@ def _entries(path: Path) -> Iterator[_Entry]:
     for number, row in enumerate(read_rows(path)):
         own_id = row.text("id", "_id", "question_id", "questionid", "qid")
         task_id = (own_id or row.inner("extra_info").text("index")).strip() or str(number)
+        if plain_name(path).suffix in (".csv", ".tsv") and _WITH_A_POINT.fullmatch(task_id):
+            task_id = task_id[:-2]
         kind = row.text("data_source", "dataset").strip() or data_set
         yield _Entry(Task(task_id, _question(row), kind), _answers(row), path, row.place)
     if number < 0:
@@ -145,11 +150,16 @@ def _listed(row: Row, value: Any) -> list[str]:
         value = [each for part in value for each in (part if isinstance(part, list) else [part])]
     elif isinstance(value, str):
         written = _WRITTEN_LIST.fullmatch(value.strip())
+        if not written and re.fullmatch(r"\s*\[[^\]]*,[^\]]*\]\s*", value):
+            raise row.error(f'is {value!r:.60} one answer? Write a list as ["a", "b"]')
         items = re.findall(_ITEM, value, re.DOTALL) if written else None
         value = value.split(_ALIAS_SEPARATOR) if items is None else [*map(_unquoted, items)]
     items = value if isinstance(value, list) else [value]
     # NaN, which is not equal to itself, is how tables write a gap.
-    texts = (row.as_text(each, "answer") for each in items if each is not None and each == each)
+    items = [each for each in items if each is not None and each == each]
+    texts = (
+        str(each) if isinstance(each, float) else row.as_text(each, "answer") for each in items
+    )
     return [text.strip() for text in texts if text.strip()]
 
 

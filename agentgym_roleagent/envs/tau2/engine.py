@@ -3,7 +3,11 @@
 import functools
 import os
 import re
+import uuid
 from typing import Any
+from unittest import mock
+
+from agentgym_roleagent._support import digest
 
 _KIND = re.compile(r"\[(\w+)\]")
 
@@ -17,7 +21,21 @@ def _registry() -> Any:
     logger.remove()
     from tau2.registry import registry
 
+    _fix_bill_ids()
     return registry
+
+
+def _fix_bill_ids() -> None:
+    """The evaluator replays an episode, and refuses it if a new bill's random id was shown."""
+    from tau2.domains.telecom.tools import TelecomTools
+
+    charge = TelecomTools._apply_one_time_charge
+
+    def repeatably(tools: Any, *arguments: Any, **options: Any) -> Any:
+        with mock.patch("uuid.uuid4", lambda: uuid.UUID(2 * digest(len(tools.db.bills)))):
+            return charge(tools, *arguments, **options)
+
+    TelecomTools._apply_one_time_charge = repeatably
 
 
 @functools.cache

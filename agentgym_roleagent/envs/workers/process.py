@@ -31,7 +31,7 @@ class Process:
         paths = os.pathsep.join(str(Path(each).resolve()) for each in sys.path)
         with (self._folder / _LOG).open("wb") as log:
             self._popen = subprocess.Popen(
-                [sys.executable, "-P", _SERVE, engine],
+                [sys.executable, "-P", _SERVE, engine, self._folder],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -3,11 +3,12 @@
 import importlib
 import json
 import os
+import shutil
 import sys
 from typing import Any
 
 
-def main(engine_name: str) -> None:
+def main(engine_name: str, scratch: str) -> None:
     # Engines print, and read from stdin; neither may touch the requests.
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -31,7 +32,9 @@ def main(engine_name: str) -> None:
             text = json.dumps({"fault": f"{type(error).__name__}: {error}"})
         answers.write(text.encode() + b"\n")
         answers.flush()
+    # The owner died without stopping this process.
+    shutil.rmtree(scratch, ignore_errors=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

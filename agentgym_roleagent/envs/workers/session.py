@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import threading
+import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +21,7 @@ _MOST_WORKERS_BY_DEFAULT = 8
 class _Worker:
     """A place in a pool. Its process starts when needed, and is replaced when it has failed."""
 
-    sessions: int = 0
+    sessions: "weakref.WeakSet[Session]" = field(default_factory=weakref.WeakSet)
     process: Process | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -44,9 +45,8 @@ class Session:
         if not isinstance(timeout, int | float) or not 0 < timeout <= threading.TIMEOUT_MAX:
             raise ValueError(f"timeout must be a positive number of seconds; got {timeout!r}.")
         self._engine, self._size, self._timeout = engine, workers, timeout
-        self._number = next(_NUMBERS)
         self._worker: _Worker | None = None
-        self._owner = os.getpid()
+        self._owner, self._number = os.getpid(), -1
         self._process: Process | None = None
         self._history: list[tuple[str, tuple[Any, ...], str]] = []
 
@@ -75,7 +75,7 @@ class Session:
         if worker is None or self._owner != os.getpid():
             return
         with _POOLS_LOCK:
-            worker.sessions -= 1
+            worker.sessions.discard(self)
             if not worker.sessions:
                 if worker.process:
                     worker.process.stop()
@@ -108,10 +108,10 @@ class Session:
     def _join(self) -> _Worker:
         # A forked child must not use its parent's pipes.
         if self._worker is None or self._owner != os.getpid():
-            self._owner = os.getpid()
+            self._owner, self._number = os.getpid(), next(_NUMBERS)
             with _POOLS_LOCK:
                 pool = _POOLS.setdefault((self._owner, self._engine), [])
                 pool += [_Worker() for _ in range(self._size - len(pool))]
-                self._worker = min(pool[: self._size], key=lambda worker: worker.sessions)
-                self._worker.sessions += 1
+                self._worker = min(pool[: self._size], key=lambda worker: len(worker.sessions))
+                self._worker.sessions.add(self)
         return self._worker
