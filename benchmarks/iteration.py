@@ -236,10 +236,10 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--size", default="tiny", help="Of the generated rooms")
     parser.add_argument("--tasks", type=int, default=4)
-    parser.add_argument("--group-size", type=int, default=4)
+    parser.add_argument("--group-size", type=int, default=3)
     parser.add_argument("--steps", type=int, default=6, help="The step limit; at least 5")
     parser.add_argument("--reply", type=int, default=24, help="Tokens in every reply")
-    parser.add_argument("--minibatch", type=int, default=48)
+    parser.add_argument("--minibatch", type=int, default=36)
     parser.add_argument("--no-baselines", action="store_true")
     args, started = parser.parse_args(), time.perf_counter()
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -79,8 +80,9 @@ def joined(device: str) -> Iterator[Ranks]:
         torch.cuda.set_device(local)
     dist.init_process_group("nccl" if on_gpu else "gloo", timeout=_PATIENCE_IN_AN_UPDATE)
     yield Ranks(dist.get_rank(), size, dist.new_group(backend="gloo", timeout=_PATIENCE))
-    # After an error this could wait for ever, so the exit is left to do it.
-    dist.destroy_process_group()
+    # After an error this could wait for ever. And vLLM insists on doing it, at the exit.
+    if "vllm" not in sys.modules:
+        dist.destroy_process_group()
 
 
 @contextlib.contextmanager
