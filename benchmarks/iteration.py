@@ -212,7 +212,7 @@ def run(config: Config, baselines_too: bool) -> dict:
     ]
     plain = report("Plain", in_new_process(baselines.plain, config, turns, samples), tokens)
     with make_stack(config, held_out=False) as env:
-        chosen = groups[: max(len(groups) // 2, 1)]
+        chosen = groups[: max(len(groups) // 4, 1)]
         prompts = [env.reset(options={"task_id": group.task.id})[0] for group in chosen]
     single = in_new_process(ours_single_turn, config, prompts)
     tokens = SINGLE_TURN_GROUP * sum(single["prompt_tokens"]) + single["reply_tokens"]
@@ -238,7 +238,7 @@ def main() -> None:
     parser.add_argument("--tasks", type=int, default=4)
     parser.add_argument("--group-size", type=int, default=3)
     parser.add_argument("--steps", type=int, default=6, help="The step limit; at least 5")
-    parser.add_argument("--reply", type=int, default=24, help="Tokens in every reply")
+    parser.add_argument("--reply", type=int, default=20, help="Tokens in every reply")
     parser.add_argument("--minibatch", type=int, default=36)
     parser.add_argument("--no-baselines", action="store_true")
     args, started = parser.parse_args(), time.perf_counter()

@@ -10,10 +10,12 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from agentgym_roleagent.llm import attention
+from agentgym_roleagent.llm.linear_layers import ready_to_decode
 from agentgym_roleagent.types import Tokens
 
 # Finite, so that 0 * log(0) in the entropy and its gradient stay finite too.
 _EXCLUDED = -1e9
+_CPU_ACTIVATIONS = 600_000
 _PROBE = (1, 2, 3)
 _CONTEXT_NAMES = ("max_position_embeddings", "max_seq_len")
 # Their layers have plain causal attention, and nothing is done to the logits after the head.
@@ -40,6 +42,9 @@ class CausalLM:
         limits = (getattr(config, name, None) for name in _CONTEXT_NAMES)
         self.context: int | None = next(filter(None, limits), None)
         self.vocabulary: int = config.vocab_size
+        # On a CPU, a pass is fastest while its activations are small enough to reuse memory.
+        on_cpu = max(_CPU_ACTIVATIONS // getattr(config, "hidden_size", 1024), 512)
+        self.tokens_in_a_pass: int = min(on_cpu, 4096) if self.device.type == "cpu" else 4096
         self.packed = pack and _can_be_packed(config)
         if self.packed:
             module.set_attn_implementation(attention.IMPLEMENTATION)
@@ -54,19 +59,8 @@ class CausalLM:
 
     @contextlib.contextmanager
     def decoding(self) -> Iterator[None]:
-        """Converts each weight once, not for every token. Autocast does so for trained ones."""
-        linear = (each for each in self.module.modules() if isinstance(each, torch.nn.Linear))
-        frozen = {
-            each: each.weight for each in linear if self.bfloat16 and not each.weight.requires_grad
-        }
-        try:
-            for each, weight in frozen.items():
-                each.weight = torch.nn.Parameter(weight.bfloat16(), requires_grad=False)
-            with torch.no_grad(), self.autocast():
-                yield
-        finally:
-            for each, weight in frozen.items():
-                each.weight = weight
+        with torch.no_grad(), self.autocast(), ready_to_decode(self.module, self.bfloat16):
+            yield
 
     def checkpoint_layers(self) -> None:
         """Keep only each layer's input, and compute the rest again in the backward pass.

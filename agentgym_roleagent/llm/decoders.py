@@ -12,8 +12,6 @@ from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.prefix_tree import PrefixTree, packs
 from agentgym_roleagent.types import Tokens
 
-_PREFILL_TOKENS = {"cpu": 2048, "cuda": 16_384}
-
 
 class Decoder(Protocol):
     logits: Tensor
@@ -31,7 +29,7 @@ class PackedDecoder:
         self._positions = [len(prompt) - 1 for prompt in prompts]
         self._cache = RowCache([*map(len, prompts)], new_tokens, device)
         order, last = [], []
-        for pack in packs(prompts, _PREFILL_TOKENS[device.type]):
+        for pack in packs(prompts, model.tokens_in_a_pass * (1 if device.type == "cpu" else 4)):
             tree = PrefixTree(pack)
             rows = [row for row, prompt in enumerate(prompts) if prompt in tree.paths]
             as_wide = np.zeros(self._cache.width, np.int64)

@@ -117,7 +117,7 @@ class EditActConfig(Section):
 class UpdateConfig(Section):
     learning_rate: Positive = 1e-6
     minibatch_size: Count = 256
-    microbatch_tokens: Count = 4096
+    microbatch_tokens: Count | None = None
     microbatch_size: Count | None = None
     clip_low: Fraction = 0.2
     clip_high: NonNegative = 0.2

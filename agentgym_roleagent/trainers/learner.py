@@ -119,7 +119,8 @@ class Learner:
         for row in rows:
             alike[text_of(row)].append(row)
         most = min(config.microbatch_size or len(alike), math.ceil(len(alike) / ranks.size))
-        batches = self._scorer.split(alike, config.microbatch_tokens, most)
+        budget = config.microbatch_tokens or self._scorer.model.tokens_in_a_pass
+        batches = self._scorer.split(alike, budget, most)
         for start in range(0, len(batches), ranks.size):
             if start + ranks.rank < len(batches):
                 yield [row for text in batches[start + ranks.rank] for row in alike[text]]

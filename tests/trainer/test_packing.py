@@ -10,7 +10,7 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentgym_roleagent.llm import scoring
+from agentgym_roleagent.llm import linear_layers, scoring
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.interfaces import SampleRequest
 from agentgym_roleagent.llm.prefix_tree import PrefixTree, packs
@@ -157,6 +157,13 @@ def test_importance_weights_are_truncated(module, rows):
     assert_same(gradient, plain_gradient(module, shifted, lambda ratio: ratio.clamp(max=3)))
     assert 0 < metrics["importance_capped"] < 1
     assert not torch.allclose(gradient, learn(module, shifted)[0], atol=1e-3)
+
+
+def test_decoding_with_the_weight_first_gives_the_same_logprobs(module, tiny, monkeypatch):
+    for layer in module.model.layers:
+        torch.nn.init.normal_(layer.self_attn.q_proj.bias)
+    monkeypatch.setattr(linear_layers, "_LARGE_WEIGHT", 0)
+    assert learn(module, rows_for(module, tiny[1]))[2]["logprob_gap"] < 1e-5
 
 
 def test_a_frozen_model_in_bfloat16_is_smaller_and_scores_the_same(module, rows):
