@@ -16,6 +16,7 @@ from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
 from agentgym_roleagent.llm.vllm_sampler import VllmSampler
 from agentgym_roleagent.rollout.agent import Decoding
 from agentgym_roleagent.trainers import sharding
+from agentgym_roleagent.trainers.allocator import keep_freed_memory
 from agentgym_roleagent.trainers.config import TINY_MODEL, Config
 from agentgym_roleagent.trainers.learner import Learner, Score
 from agentgym_roleagent.trainers.lora import Adapter
@@ -41,7 +42,8 @@ class Policy:
         """`texts` give a new tiny model its vocabulary. A `saved` model replaces the config's."""
         self._config, self._ranks = config, ranks
         settings, rollout = config.model, config.rollout
-        local.find_device(settings.device)
+        if local.find_device(settings.device).type == "cpu":
+            keep_freed_memory()
         if saved is not None:
             module, self._tokenizer = models.load_saved(saved)
         elif settings.name == TINY_MODEL:

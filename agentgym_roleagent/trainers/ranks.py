@@ -41,6 +41,9 @@ class Ranks:
                 dist.all_gather_object(values, value, self.on_cpu)
         return values
 
+    def wait(self) -> None:
+        self.gather(None)
+
     def from_first(self, compute: Callable[[], _T]) -> _T:
         """Only the first rank computes it."""
         values: list[Any] = self.gather(compute() if self.first else None)

@@ -6,7 +6,6 @@ import functools
 import itertools
 import shlex
 import time
-import traceback
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +17,9 @@ from agentgym_roleagent._settings import flatten
 from agentgym_roleagent._storage import locked, task_digest
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.display import Display
-from agentgym_roleagent.llm.local_sampler import ContextOverflowError
 from agentgym_roleagent.rollout.collector import Collector
 from agentgym_roleagent.trainers import demonstrations, fitting, interrupts, metrics, resuming
+from agentgym_roleagent.trainers.advice import with_advice
 from agentgym_roleagent.trainers.checkpoints import (
     Checkpoints,
     Progress,
@@ -59,42 +58,21 @@ def train(
         if not ranks.first:
             display = Display(Console(quiet=True, force_terminal=False))
 
-        def claim() -> None:
-            (folder.refuse_missing if resume else folder.refuse_existing)()
+        if ranks.first and resume:
+            folder.refuse_missing()
             resources.enter_context(locked(out))
-            if resume:
-                resuming.check_config(load_config(folder.config), config)
-            else:
-                folder.refuse_existing()
-
-        ranks.from_first(claim if resume else folder.refuse_existing)
-        try:
+            resuming.check_config(load_config(folder.config), config)
+        elif ranks.first:
+            folder.refuse_existing()
+        ranks.wait()
+        with with_advice(config, out):
             trainer = _Trainer(config, folder, display, resources, ranks)
-            # This also keeps the first rank from writing until the others have read.
-            ranks.from_first((lambda: None) if resume else claim)
+            # The first rank must not write until the others have read.
+            ranks.wait()
+            if ranks.first and not resume:
+                resources.enter_context(locked(out))
+                folder.refuse_existing()
             return trainer.run()
-        except ContextOverflowError as error:
-            raise ValueError(
-                f"{error} Lower prompt.history, rollout.max_new_tokens or wia.max_new_tokens."
-            ) from None
-        except torch.OutOfMemoryError as error:
-            raise ValueError(f"Out of memory. {_memory_advice(error, config)} {error}") from None
-        except safetensors.SafetensorError as error:
-            raise ValueError(f"Cannot read or write the weights for {out}: {error}") from None
-
-
-def _memory_advice(error: BaseException, config: Config) -> str:
-    files = {Path(frame.filename).stem for frame in traceback.extract_tb(error.__traceback__)}
-    if "vllm_sampler" in files:
-        return "Lower rollout.vllm_memory or rollout.batch_size."
-    if "transformers_sampler" in files:
-        return "Lower rollout.batch_size or rollout.max_new_tokens."
-    if "optimizer" in files or "learner" not in files:
-        return "Set model.lora_rank, or parallel=fsdp over more GPUs."
-    checkpointing = (
-        "" if config.model.gradient_checkpointing else ", or set model.gradient_checkpointing"
-    )
-    return f"Lower update.microbatch_tokens{checkpointing}."
 
 
 class _Trainer:
@@ -185,9 +163,10 @@ class _Trainer:
         config = self._config
         if self._ranks.first:
             self._folder.start_from(self._progress.iteration, config)
-        names, settings = config.log_to * self._ranks.first, config.model_dump(exclude_none=True)
+        names = config.log_to if self._ranks.first else []
+        settings = flatten(config.model_dump(exclude_none=True))
         self._track = self._resources.enter_context(
-            open_trackers(names, self._folder.path, flatten(settings), self._progress.iteration)
+            open_trackers(names, self._folder.path, settings, self._progress.iteration)
         )
         try:
             if not self._resumed:

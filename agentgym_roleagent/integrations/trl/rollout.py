@@ -186,6 +186,7 @@ def _policy_of(trainer: Any) -> Iterator[CausalLM]:
     # Sampling switches to eval mode, and TRL reads from this flag whether it is training.
     was_training = module.training
     try:
-        yield CausalLM(module)
+        # Packing would change the attention of a model that is the trainer's.
+        yield CausalLM(module, pack=False)
     finally:
         module.train(was_training)
