@@ -159,3 +159,12 @@ def test_the_example_beats_the_random_agent():
     main = runpy.run_path(str(ROOT / "wrappers/sb3_maskable_ppo.py"))["main"]
     chance, learnt = main(size="tiny", steps=14_000, games=48, seed=0)
     assert learnt > chance + 0.1
+
+
+def test_webshop_is_played_with_candidates_for_its_search_page():
+    def candidates(situation):
+        return situation.admissible_actions or [f"search[{situation.task}]"]
+
+    env = ActionSlots(gymnasium.make("RoleAgent-WebShop-v0"), candidates=candidates)
+    env.reset(seed=0)
+    assert env.step(0)[4]["valid"] and env.action_masks().sum() == 12
