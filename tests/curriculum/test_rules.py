@@ -56,6 +56,7 @@ def test_a_wrong_ending_in_each_taxonomy():
         "alfworld": "premature_give_up",
         "webshop": "premature_purchase",
         "search": "wrong_answer",
+        **dict.fromkeys(("textworld", "scienceworld", "tau2"), "wrong_outcome"),
     }
     assert rules.analyse(episode, {"mine": "my own type"}).type == "wrong_outcome"
 
