@@ -12,6 +12,7 @@ import os
 import statistics
 import tempfile
 import time
+from collections.abc import Collection
 from pathlib import Path
 
 import iteration_baselines as baselines
@@ -25,6 +26,8 @@ from agentgym_roleagent._settings import assign
 from agentgym_roleagent.display import Display
 from agentgym_roleagent.llm import local
 from agentgym_roleagent.llm.interfaces import SampleRequest, user_turn
+from agentgym_roleagent.llm.prefix_tree import PrefixTree
+from agentgym_roleagent.llm.scoring import text_of
 from agentgym_roleagent.rollout.collector import Collector
 from agentgym_roleagent.trainers.config import Config
 from agentgym_roleagent.trainers.environments import make_stack
@@ -34,52 +37,75 @@ from agentgym_roleagent.trainers.policy import Policy
 from agentgym_roleagent.trainers.ranks import ALONE
 from agentgym_roleagent.trainers.run_folder import RunFolder
 from agentgym_roleagent.trainers.samples import policy_samples
-from agentgym_roleagent.trainers.schedules import SteeredSchedule
-from agentgym_roleagent.types import TrainingSample
+from agentgym_roleagent.trainers.schedules import Schedule, SteeredSchedule
+from agentgym_roleagent.types import Completion, TrainingSample
 
 METHODS = {"prediction": "wia", "curriculum": "aiw", "forecast": "cope"}
 SINGLE_TURN_GROUP = 8
 
 
 def prepare(config: Config, scratch: Path, **changes):
-    policy = Policy(config)
-    policy.save(scratch / "reference", policy.weights())
+    """A policy and its learner, after a small round that pays for compiling and first calls."""
+    policy, reference = Policy(config), Path(config.model.name)
+    if not reference.is_dir():
+        policy.save(reference := scratch / "reference", policy.weights())
     learner = policy.learner(**changes)
-    learner.reference = policy.reference(scratch / "reference")
+    learner.reference = policy.reference(reference)
+    policy.sampler.stops = set()
     policy.sync()
-    policy.sampler.sample([SampleRequest((1, 2, 3), 0, 2, 1.0)])
+    rows = config.rollout.batch_size if policy.model.device.type == "cuda" else 4
+    prompts = [tuple(range(row % 7, 20 + row)) for row in range(rows)]
+    replies = policy.sampler.sample([SampleRequest(prompt, 0, 4, 1.0) for prompt in prompts])
+    policy.rest_sampler()
+    warming = policy.learner(learning_rate=1e-12, minibatch_size=rows // 2)
+    warming.reference = learner.reference
+    warming.update([as_sample(each, 1.0) for each in replies], 0)
+    policy.sync()
     return policy, learner
 
 
-def count_flops(policy: Policy, learner) -> list[float]:
-    """Those of the linear layers, for each call of `update`. Recomputing is counted once more."""
-    counts, update = [], learner.update
+def as_sample(reply: Completion, advantage: float) -> TrainingSample:
+    return TrainingSample(reply.prompt_ids, reply.token_ids, "pg", 1.0, advantage, reply.logprobs)
 
-    def count(layer, inputs):
-        first_time = torch.is_grad_enabled() and torch._C._current_graph_task_id() == -1
-        products = 1 + first_time * (inputs[0].requires_grad + layer.weight.requires_grad)
-        counts[-1] += 2 * products * inputs[0].numel() * layer.out_features
+
+def count_flops(policy: Policy, learner) -> list[float]:
+    """Those of the linear layers, for each call of `update`. Recomputing is not counted."""
+    module, counts, update = policy.model.module, [], learner.update
+    head = module.get_output_embeddings().weight.numel()
+    linear = [each for each in module.modules() if isinstance(each, torch.nn.Linear)]
+    body = sum(each.weight.numel() for each in linear) - head
+    backward = 1 if policy.adapter else 2
+
+    def count(_, inputs):
+        rows = inputs[0].rows
+        read = len(PrefixTree(map(text_of, rows)).tokens)
+        scored = sum(len(reply) for _, reply in {(r.prompt_ids, r.token_ids) for r in rows})
+        counts[-1] += 2 * (body * read + head * scored) * (1 + backward * torch.is_grad_enabled())
 
     def counted(*arguments):
         counts.append(0.0)
-        modules = [policy.model.module, getattr(learner.reference, "module", torch.nn.Identity())]
-        layers = [m for each in modules for m in each.modules() if isinstance(m, torch.nn.Linear)]
-        hooks = [layer.register_forward_pre_hook(count) for layer in layers]
-        result = update(*arguments)
-        for hook in hooks:
-            hook.remove()
-        return result
+        return update(*arguments)
 
+    for scorer in (policy.scorer, learner.reference):
+        if isinstance(scorer, torch.nn.Module):
+            scorer.register_forward_pre_hook(count)
     learner.update = counted
     return counts
 
 
-def ours(config: Config) -> dict:
-    """An iteration with every method on. Each adds a phase, and the rest is GiGPO's iteration."""
+def ours(config: Config, spread: float = 0.0) -> dict:
+    """One iteration. Each method that is on adds a phase, and the rest is GiGPO's iteration."""
     with tempfile.TemporaryDirectory() as scratch:
+        started = time.perf_counter()
         policy, learner = prepare(config, Path(scratch))
-        schedule = SteeredSchedule(config, make_stack(config, held_out=False), policy)
-        workload.follow(policy.sampler, config, workload.script(config, schedule.draw(1)))
+        preparing = time.perf_counter() - started
+        env = make_stack(config, held_out=False)
+        schedule = (
+            SteeredSchedule(config, env, policy)
+            if config.aiw.enabled
+            else Schedule(config, env.unwrapped.tasks)
+        )
+        script = workload.script(config, schedule.draw(1))
         collector = Collector(
             lambda agent: make_stack(config, held_out=False, chat_model=agent),
             policy.sampler,
@@ -90,7 +116,7 @@ def ours(config: Config) -> dict:
         players = Players("", collector, policy.sampler, ALONE, quiet)
         folder = RunFolder(Path(scratch))
         iterations = Iterations(config, policy, learner, players, schedule, folder, quiet, ALONE)
-        with peak_memory() as memory:
+        with peak_memory() as memory, workload.following(config, script, spread):
             rollout = iterations.play(1)
             row = iterations.learn(rollout)
     seconds = {k.removeprefix("seconds_"): v for k, v in row.items() if k.startswith("seconds_")}
@@ -98,6 +124,7 @@ def ours(config: Config) -> dict:
     return {
         "seconds": {phase: value for phase, value in seconds.items() if phase != "editing"},
         "method_seconds": added,
+        "seconds_to_load_and_compile": preparing,
         "learner_gflops": flops[0] / (seconds["log_probs"] + seconds["update"]) / 1e9,
         "logprob_gap": row["logprob_gap"],
         "groups": rollout.groups,
@@ -109,7 +136,7 @@ def ours_single_turn(config: Config, prompts: list[str]) -> dict:
     length, phases = config.rollout.max_new_tokens, Phases()
     with tempfile.TemporaryDirectory() as scratch:
         policy, learner = prepare(config, Path(scratch), entropy_weight=0.0, minibatch_size=10**6)
-    policy.sampler.stops, rows = set(), range(SINGLE_TURN_GROUP * len(prompts))
+    rows = range(SINGLE_TURN_GROUP * len(prompts))
     with peak_memory() as memory, phases("step"):
         groups = [row // SINGLE_TURN_GROUP for row in rows]
         ids = [policy.sampler.encode_prompt(user_turn(prompt)) for prompt in prompts]
@@ -118,10 +145,7 @@ def ours_single_turn(config: Config, prompts: list[str]) -> dict:
         )
         rewards = [row % 2 for row in rows]
         advantages = credit.step_advantages(rewards, rows, groups, rows, state_weight=0)
-        samples = [
-            TrainingSample(each.prompt_ids, each.token_ids, "pg", 1.0, advantage, each.logprobs)
-            for each, advantage in zip(replies, advantages.tolist(), strict=True)
-        ]
+        samples = [*map(as_sample, replies, advantages.tolist())]
         policy.rest_sampler()
         learner.update(samples, 0)
         policy.sync()
@@ -152,11 +176,10 @@ def describe(groups, samples) -> dict:
         "episodes": len(episodes),
         "distinct_episodes": len(plays),
         "wins_by_group": [sum(each.success for each in group.episodes) for group in groups],
-        "episode_lengths": [len(each.steps) for each in episodes],
         "share_of_steps_in_wins": sum(len(e.steps) for e in episodes if e.success) / len(samples),
         "rows": len(samples),
         "mean_prompt_tokens": statistics.fmean(len(row.prompt_ids) for row in samples),
-        "reply_tokens": sorted({len(row.token_ids) for row in samples}),
+        "mean_reply_tokens": statistics.fmean(len(row.token_ids) for row in samples),
     }
 
 
@@ -191,8 +214,9 @@ def configure(args: argparse.Namespace, model: str) -> Config:
     return Config.model_validate(settings)
 
 
-def run(config: Config, baselines_too: bool) -> dict:
-    own = in_new_process(ours, config)
+def run(config: Config, against: Collection[str], spread: float = 0.0) -> dict:
+    """`against` has any of "plain" and "trl"."""
+    own = in_new_process(ours, config, spread)
     groups = own.pop("groups")
     samples = [row for group in groups for row in policy_samples(group, "tokens")]
     tokens = sum(len(row.prompt_ids) + len(row.token_ids) for row in samples)
@@ -202,30 +226,33 @@ def run(config: Config, baselines_too: bool) -> dict:
     results["overhead"] = {k: v / own["total_seconds"] for k, v in own["method_seconds"].items()}
     results["matmul_gflops"] = in_new_process(matmul_gflops, config.model.device)
     results["learner_share_of_matmul"] = own["learner_gflops"] / results["matmul_gflops"]
-    if not baselines_too:
-        return results
+    if "plain" in against:
+        plain = in_new_process(baselines.plain, config, by_turn(groups), samples)
+        plain = results["plain"] = report("Plain", plain, tokens)
+        results["speedup_vs_plain"] = plain["total_seconds"] / own["total_seconds"]
+    if "trl" in against:
+        results |= against_trl(config, groups[: max(len(groups) // 4, 1)])
+    return results
 
+
+def by_turn(groups) -> list[list[Completion]]:
     episodes = [episode for group in groups for episode in group.completions]
-    turns = [
-        [episode[turn].prompt_ids for episode in episodes if turn < len(episode)]
+    return [
+        [episode[turn] for episode in episodes if turn < len(episode)]
         for turn in range(max(map(len, episodes)))
     ]
-    plain = report("Plain", in_new_process(baselines.plain, config, turns, samples), tokens)
+
+
+def against_trl(config: Config, groups) -> dict:
     with make_stack(config, held_out=False) as env:
-        chosen = groups[: max(len(groups) // 4, 1)]
-        prompts = [env.reset(options={"task_id": group.task.id})[0] for group in chosen]
+        prompts = [env.reset(options={"task_id": group.task.id})[0] for group in groups]
     single = in_new_process(ours_single_turn, config, prompts)
     tokens = SINGLE_TURN_GROUP * sum(single["prompt_tokens"]) + single["reply_tokens"]
     single = report("Ours, single turn", single, tokens)
     trl = report("TRL", in_new_process(baselines.trl, config, prompts, SINGLE_TURN_GROUP), tokens)
     assert trl["reply_tokens"] == single["reply_tokens"]
-    return results | {
-        "plain": plain,
-        "ours_single_turn": single,
-        "trl": trl,
-        "speedup_vs_plain": plain["total_seconds"] / own["total_seconds"],
-        "speedup_vs_trl": trl["total_seconds"] / single["total_seconds"],
-    }
+    speedup = trl["total_seconds"] / single["total_seconds"]
+    return {"ours_single_turn": single, "trl": trl, "speedup_vs_trl": speedup}
 
 
 def main() -> None:
@@ -247,7 +274,7 @@ def main() -> None:
         config = configure(args, scratch if args.shape else args.model)
         if args.shape:
             in_new_process(workload.write_random_model, args.shape, config, Path(scratch))
-        results = run(config, not args.no_baselines)
+        results = run(config, () if args.no_baselines else ("plain", "trl"))
     on_gpu = local.find_device(args.device).type == "cuda"
     hardware = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads"
     facts = {"model": args.shape or args.model, "hardware": hardware}

@@ -10,14 +10,17 @@ from measuring import Phases, peak_memory
 
 from agentgym_roleagent.llm import local, models
 from agentgym_roleagent.trainers import losses
+from agentgym_roleagent.trainers.allocator import keep_freed_memory
 
-ROWS_IN_A_PASS = 8
+ROWS_IN_A_PASS = {"cpu": 8, "cuda": 12}
 
 
 def _load(config):
     module, tokenizer = models.load_pretrained(config.model.name)
     torch.backends.cuda.enable_cudnn_sdp(False)  # As in the trainer.
     device = local.find_device(config.model.device)
+    if device.type == "cpu":
+        keep_freed_memory()  # Likewise.
     return module.to(device).eval(), tokenizer, device
 
 
@@ -32,9 +35,10 @@ def plain(config, turns, samples):
     """`generate` for each turn of the live episodes; then old, reference and training passes.
 
     It gets fused attention and AdamW, the same precision, and batches sorted by length.
+    `turns` has the trainer's completions, whose prompts and lengths it takes.
     """
     (module, _, device), (reference, _, _) = _load(config), _load(config)
-    length, update, phases = config.rollout.max_new_tokens, config.update, Phases()
+    size, update, phases = ROWS_IN_A_PASS[device.type], config.update, Phases()
     optimizer = torch.optim.AdamW(module.parameters(), lr=update.learning_rate, fused=True)
     autocast = torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda")
 
@@ -45,6 +49,7 @@ def plain(config, turns, samples):
             module.generate(**_padded(prompts, device), **settings, **lengths)
 
     def score(model, rows):
+        length = max(len(row.token_ids) for row in rows)
         batch = _padded([row.prompt_ids + row.token_ids for row in rows], device)
         positions = (batch["attention_mask"].cumsum(-1) - 1).clamp(min=0)
         with autocast:
@@ -55,31 +60,32 @@ def plain(config, turns, samples):
     shuffled = random.Random(0).sample(samples, len(samples))
     count, minibatches = -(-len(samples) // update.minibatch_size), []
     for start in range(count):
-        rows = sorted(shuffled[start::count], key=lambda row: len(row.prompt_ids))
-        minibatches.append(
-            [rows[at:][:ROWS_IN_A_PASS] for at in range(0, len(rows), ROWS_IN_A_PASS)]
-        )
+        rows = sorted(shuffled[start::count], key=lambda r: len(r.prompt_ids + r.token_ids))
+        minibatches.append([rows[at : at + size] for at in range(0, len(rows), size)])
 
-    generate(turns[0][:1], 2)
+    generate([(1, 2, 3)], 2)
+    score(module, samples[:1])[1].sum().backward()
+    optimizer.zero_grad()
     with peak_memory() as memory:
         with phases("sampling"):
-            for prompts in turns:
-                generate(prompts, length)
+            for turn in turns:
+                longest = max(len(each.token_ids) for each in turn)
+                generate([each.prompt_ids for each in turn], longest)
         with phases("log_probs"), torch.no_grad():
             known = [
                 [[score(m, b)[1] for m in (module, reference)] for b in mb] for mb in minibatches
             ]
         with phases("update"):
             for minibatch, pairs in zip(minibatches, known, strict=True):
+                tokens = sum(len(row.token_ids) for rows in minibatch for row in rows)
                 for rows, (old, of_reference) in zip(minibatch, pairs, strict=True):
                     distributions, logprobs = score(module, rows)
                     advantages = logprobs.new_tensor([[row.advantage] for row in rows])
                     loss = losses.clipped_policy_loss(logprobs - old, advantages, 0.2, 0.2, 3.0)
                     loss = loss + update.kl_weight * losses.kl_k3(logprobs, of_reference)
-                    loss = loss + update.entropy_weight * (distributions.exp() * distributions).sum(
-                        -1
-                    )
-                    (loss.sum() / (length * sum(map(len, minibatch)))).backward()
+                    entropy = -(distributions.exp() * distributions).sum(-1)
+                    replies = _padded([row.token_ids for row in rows], device)["attention_mask"]
+                    ((loss - update.entropy_weight * entropy) * replies / tokens).sum().backward()
                 torch.nn.utils.clip_grad_norm_(module.parameters(), update.max_grad_norm)
                 optimizer.step()
                 optimizer.zero_grad()

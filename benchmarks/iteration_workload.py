@@ -2,46 +2,40 @@
 
 import dataclasses
 import random
+import re
 from pathlib import Path
+from unittest import mock
 
 import torch
 import transformers
 
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.envs.making import make_env
-from agentgym_roleagent.llm import models
+from agentgym_roleagent.llm import local, models, shapes
+from agentgym_roleagent.llm.batcher import Line
 from agentgym_roleagent.trainers import demonstrations
 from agentgym_roleagent.trainers.config import Config
 from agentgym_roleagent.trainers.environments import make_stack
 
-SHAPES = {
-    "toy": ("llama", 2048, 64, 128, 2, 4, 2),
-    "SmolLM2-135M": ("llama", 49_152, 576, 1536, 30, 9, 3),
-    "Qwen2.5-1.5B": ("qwen2", 151_936, 1536, 8960, 28, 12, 2),
-    "Qwen2.5-3B": ("qwen2", 151_936, 2048, 11_008, 36, 16, 2),
-}
-_SIZES = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers")
-_SIZES += ("num_attention_heads", "num_key_value_heads")
+SHAPES = {"toy": ("llama", 2048, 64, 128, 2, 4, 2, True), **shapes.SHAPES}
 
 
 def write_random_model(shape: str, config: Config, folder: Path) -> None:
-    """Its tokenizer makes one token of each word of the prompts."""
+    """Its tokenizer makes a token of each word and each digit, about as Qwen's does."""
     with make_stack(config, held_out=False) as env:
         seen = demonstrations.wander(env, env.unwrapped.tasks, 64, config)
-    _, tokenizer = models.build_tiny(
-        demonstrations.texts(seen, "think"), layers=1, width=16, seed=0
-    )
-    kind, *sizes = SHAPES[shape]
-    shaped = transformers.AutoConfig.for_model(
-        kind,
-        **dict(zip(_SIZES, sizes, strict=True)),
+    texts = [re.sub(r"\d", "", text) for text in demonstrations.texts(seen, "think")]
+    _, tokenizer = models.build_tiny(texts, layers=1, width=16, seed=0)
+    shaped = shapes.config_of_shape(
+        SHAPES[shape],
         max_position_embeddings=8192,
-        tie_word_embeddings=True,
         bos_token_id=None,
         eos_token_id=tokenizer.eos_token_id,
     )
     torch.manual_seed(0)
-    transformers.AutoModelForCausalLM.from_config(shaped).save_pretrained(folder)
+    with local.find_device(config.model.device):
+        module = transformers.AutoModelForCausalLM.from_config(shaped, dtype=torch.bfloat16)
+    module.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
 
 
@@ -75,22 +69,31 @@ def script(config: Config, tasks: list) -> list[list[str]]:
     return episodes
 
 
-def follow(sampler, config: Config, episodes: list[list[str]]) -> None:
-    """The model samples every token up to the limit, and the env gets the script's command."""
+def reply_length(seed: int, mean: int, spread: float) -> int:
+    """Log-normal. In recorded ALFWorld and WebShop replies, `spread` is 0.25 and 0.31."""
+    return max(round(mean * random.Random(seed).lognormvariate(-(spread**2) / 2, spread)), 1)
+
+
+def following(config: Config, episodes: list[list[str]], spread: float = 0.0):
+    """Within this block the model samples each reply's tokens, and the env gets the script's.
+
+    Replies have `rollout.max_new_tokens` on average, if the sampler has no stop tokens.
+    """
     seed = derive_seed(config.seed, 1)
     commands = {
         derive_seed(derive_seed(seed, "agent", index), call): command
         for index, episode in enumerate(episodes)
         for call, command in enumerate(episode)
     }
-    sample, sampler.stops = sampler.sample, set()
+    sample = Line.sample
 
-    def scripted(requests):
-        return [
-            dataclasses.replace(done, text=f"<action>{command}</action>", finish_reason="stop")
-            if (command := commands.get(request.seed))
-            else done
-            for request, done in zip(requests, sample(requests), strict=True)
-        ]
+    def scripted(line, requests, **options):
+        if options:
+            return sample(line, requests, **options)
+        [request] = requests
+        length = reply_length(request.seed, request.max_new_tokens, spread)
+        [done] = sample(line, [dataclasses.replace(request, max_new_tokens=length)])
+        text = f"<action>{commands[request.seed]}</action>"
+        return [dataclasses.replace(done, text=text, finish_reason="stop")]
 
-    sampler.sample = scripted
+    return mock.patch.object(Line, "sample", scripted)

@@ -15,8 +15,8 @@ def test_the_benchmark_on_a_toy_model(tmp_path, monkeypatch):
     args = argparse.Namespace(settings=[], device="cpu", size="tiny", **sizes)
     config = iteration.configure(args, str(tmp_path))
     iteration_workload.write_random_model("toy", config, tmp_path)
-    results = iteration.run(config, baselines_too=True)
+    results = iteration.run(config, ("plain", "trl"))
     workload = results["workload"]
-    assert workload["wins_by_group"] == [3, 3, 2, 0] and workload["reply_tokens"] == [3]
+    assert workload["wins_by_group"] == [3, 3, 2, 0] and workload["mean_reply_tokens"] == 3
     assert workload["distinct_episodes"] >= 14 and results["ours"]["logprob_gap"] < 1e-4
     assert {"speedup_vs_plain", "speedup_vs_trl"} <= {*results}
