@@ -20,6 +20,7 @@ INCIDENTAL = frozenset(
         "eval.every",
         "model.device",
         "model.precision",
+        "model.compile",
         "rollout.batch_size",
         "rollout.engine",
         "rollout.vllm_memory",

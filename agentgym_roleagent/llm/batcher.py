@@ -1,24 +1,27 @@
-"""Lets many synchronous episodes share one model, in batches that are the same on every run."""
+"""Lets many synchronous episodes share one model."""
 
+import contextlib
 import itertools
 import queue
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from agentgym_roleagent.llm.interfaces import Sampler, SampleRequest
+from agentgym_roleagent.llm.interfaces import Sampler, SampleRequest, Stream
 from agentgym_roleagent.types import Completion
 
 _SECONDS_TO_UNWIND = 3
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class _Call:
+    line: "Line"
     requests: Sequence[SampleRequest]
     deferred: bool
     sampler: Sampler | None
+    done: dict[int, Completion] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -35,8 +38,8 @@ class _CancelledError(BaseException):
 class Line:
     """One worker's connection to the batcher."""
 
-    def __init__(self) -> None:
-        self.calls = queue.SimpleQueue[_Call | BaseException | None]()
+    def __init__(self, number: int, calls: queue.SimpleQueue[_Call | BaseException | None]) -> None:
+        self.number, self.calls = number, calls
         self.answers = queue.SimpleQueue[list[Completion] | None]()
 
     def sample(
@@ -48,9 +51,11 @@ class Line:
     ) -> list[Completion]:
         """Wait for completions, from the batcher's model unless a role names its `sampler`.
 
-        `deferred` calls are held until no other kind is left.
+        `deferred` calls give way to all others.
         """
-        self.calls.put(_Call(requests, deferred, sampler))
+        if not requests:
+            return []
+        self.calls.put(_Call(self, requests, deferred, sampler))
         answer = self.answers.get()
         if answer is None:
             raise _CancelledError
@@ -70,20 +75,34 @@ current_line = ContextVar[Line | None]("current_line", default=None)
 
 
 class Batcher:
+    """If a model's session has a stream, each call joins it as soon as it is made.
+
+    Otherwise the model runs in rounds, once every worker waits, on their calls in their order.
+    Then no batch depends on timing.
+    """
+
     def __init__(self, sampler: Sampler | None) -> None:
         self._sampler = sampler
         self.usage = Usage()
         self.deferred_usage = Usage()
         self.role_usage = Usage()
+        self._calls = queue.SimpleQueue[_Call | BaseException | None]()
+        self._sessions = contextlib.ExitStack()
+        self._streams: dict[Sampler, Stream | None] = {}
+        self._held: list[_Call] = []
+        self._tickets: dict[Hashable, tuple[_Call, int]] = {}
+        self._working = 0
+        self._unbilled_seconds = 0.0
 
     def run(
         self, workers: Sequence[Callable[[Line], None]], on_stop: Callable[[], None] = lambda: None
     ) -> None:
-        """Give each worker a thread, and run the model on this one whenever all of them wait.
+        """Give each worker a thread, and run the models on this one. Call it once.
 
         The first error, the model's or a worker's, stops every worker and is raised here.
         """
-        lines = [Line() for _ in workers]
+        lines = [Line(number, self._calls) for number in range(len(workers))]
+        self._working = len(lines)
         threads = [
             threading.Thread(target=line.work, args=(worker,), daemon=True)
             for line, worker in zip(lines, workers, strict=True)
@@ -91,7 +110,8 @@ class Batcher:
         for thread in threads:
             thread.start()
         try:
-            self._serve(lines)
+            with self._sessions:
+                self._serve()
         finally:
             on_stop()
             for line in lines:
@@ -101,42 +121,94 @@ class Batcher:
             for thread in threads:
                 thread.join(max(deadline - time.monotonic(), 0))
 
-    def _serve(self, lines: list[Line]) -> None:
-        waiting: dict[int, _Call] = {}
-        running = list(range(len(lines)))
-        while True:
-            for slot in running:
-                message = lines[slot].calls.get()
-                if isinstance(message, BaseException):
-                    raise message
-                if message is not None:
-                    waiting[slot] = message
-            if not waiting:
-                return
-            deferred = all(call.deferred for call in waiting.values())
-            running = sorted(slot for slot, call in waiting.items() if call.deferred == deferred)
-            by_model: dict[Sampler | None, dict[int, _Call]] = {}
-            for slot in running:
-                call = waiting.pop(slot)
-                by_model.setdefault(call.sampler, {})[slot] = call
-            answers = {}
-            for sampler, calls in by_model.items():
-                answers.update(self._sample(sampler, calls, deferred))
-            for slot in running:
-                lines[slot].answers.put(answers[slot])
+    def _serve(self) -> None:
+        while self._working or self._held or self._tickets:
+            ended = self._collect()
+            self._receive(wait=not (ended or self._tickets))
+            with self._timed():
+                for stream in filter(None, self._streams.values()):
+                    stream.launch()
+            if not (ended or self._tickets or self._working):
+                ended = self._round()
+            # Only now, so that the workers step their envs while a GPU is busy, and do not hold
+            # Python's lock while it waits for work.
+            for call in ended:
+                self._working += 1
+                call.line.answers.put([call.done[number] for number in range(len(call.done))])
 
-    def _sample(
-        self, sampler: Sampler | None, calls: dict[int, _Call], deferred: bool
-    ) -> dict[int, list[Completion]]:
-        usage = self.role_usage if sampler else self.deferred_usage if deferred else self.usage
-        sampler = sampler or self._sampler
+    def _receive(self, wait: bool) -> None:
+        while self._working and (wait or not self._calls.empty()):
+            message, wait = self._calls.get(), False
+            self._working -= 1
+            if isinstance(message, BaseException):
+                raise message
+            if message is not None:
+                self._take(message)
+
+    def _take(self, call: _Call) -> None:
+        sampler = self._sampler_of(call)
+        if sampler not in self._streams:
+            with self._timed():
+                self._streams[sampler] = self._sessions.enter_context(sampler.session())
+        if (stream := self._streams[sampler]) is None:
+            self._held.append(call)
+            return
+        for number, request in enumerate(call.requests):
+            sampler.check_fits(len(request.prompt_ids), request.max_new_tokens)
+            ticket = object()
+            self._tickets[ticket] = call, number
+            stream.add(ticket, request, deferred=call.deferred)
+
+    def _collect(self) -> list[_Call]:
+        """The calls whose last reply the streams have now finished."""
+        ended = []
+        with self._timed():
+            for stream in filter(None, self._streams.values()):
+                for ticket, completion in stream.collect():
+                    call, number = self._tickets.pop(ticket)
+                    call.done[number] = completion
+                    if len(call.done) == len(call.requests):
+                        ended.append(call)
+        self._bill(ended)
+        return ended
+
+    def _round(self) -> list[_Call]:
+        """Run the calls that are held, but deferred ones only if no other kind is left."""
+        self._held.sort(key=lambda call: call.line.number)
+        due = [call for call in self._held if not call.deferred] or self._held
+        self._held = [call for call in self._held if call not in due]
+        by_model: dict[Sampler | None, list[_Call]] = {}
+        for call in due:
+            by_model.setdefault(call.sampler, []).append(call)
+        for calls in by_model.values():
+            requests = [request for call in calls for request in call.requests]
+            with self._timed():
+                completions = iter(self._sampler_of(calls[0]).sample(requests))
+            for call in calls:
+                call.done.update(enumerate(itertools.islice(completions, len(call.requests))))
+            self._bill(calls)
+        return due
+
+    def _sampler_of(self, call: _Call) -> Sampler:
+        sampler = call.sampler or self._sampler
         assert sampler is not None
+        return sampler
+
+    @contextlib.contextmanager
+    def _timed(self) -> Iterator[None]:
         started = time.perf_counter()
-        completions = sampler.sample([each for call in calls.values() for each in call.requests])
-        usage.seconds += time.perf_counter() - started
-        usage.prompt_tokens += sum(len(completion.prompt_ids) for completion in completions)
-        usage.sampled_tokens += sum(len(completion.token_ids) for completion in completions)
-        left = iter(completions)
-        return {
-            slot: list(itertools.islice(left, len(call.requests))) for slot, call in calls.items()
-        }
+        yield
+        self._unbilled_seconds += time.perf_counter() - started
+
+    def _bill(self, calls: Sequence[_Call]) -> None:
+        """Calls that end together share the models' time since the last bill, by their tokens."""
+        replies = [(call, reply) for call in calls for reply in call.done.values()]
+        tokens = sum(len(reply.token_ids) for _, reply in replies)
+        for call, reply in replies:
+            usage = self.deferred_usage if call.deferred else self.usage
+            usage = self.role_usage if call.sampler else usage
+            usage.prompt_tokens += len(reply.prompt_ids)
+            usage.sampled_tokens += len(reply.token_ids)
+            usage.seconds += self._unbilled_seconds * len(reply.token_ids) / tokens
+        if replies:
+            self._unbilled_seconds = 0.0

@@ -3,15 +3,20 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.utils.checkpoint import checkpoint
 
 from agentgym_roleagent.llm import attention
+from agentgym_roleagent.llm.compiling import compiled, varying
 from agentgym_roleagent.llm.linear_layers import ready_to_decode
+from agentgym_roleagent.llm.prefix_tree import PrefixTree
+from agentgym_roleagent.llm.tensors import send
 from agentgym_roleagent.types import Tokens
+
+NOT_FINITE = "The model's logits are not finite: its weights are damaged."
 
 # Finite, so that 0 * log(0) in the entropy and its gradient stay finite too.
 _EXCLUDED = -1e9
@@ -42,12 +47,15 @@ class CausalLM:
         limits = (getattr(config, name, None) for name in _CONTEXT_NAMES)
         self.context: int | None = next(filter(None, limits), None)
         self.vocabulary: int = config.vocab_size
-        # On a CPU, a pass is fastest while its activations are small enough to reuse memory.
-        on_cpu = max(_CPU_ACTIVATIONS // getattr(config, "hidden_size", 1024), 512)
-        self.tokens_in_a_pass: int = min(on_cpu, 4096) if self.device.type == "cpu" else 4096
-        self.packed = pack and _can_be_packed(config)
+        self.tokens_in_a_pass = tokens_in_a_pass(config, self.device.type)
+        # Reading prompts keeps no activations.
+        self.tokens_in_a_reading = self.tokens_in_a_pass * (1 if self.device.type == "cpu" else 4)
+        self.compiled = self.flash = False
+        self.packed = pack and can_be_packed(config)
         if self.packed:
             module.set_attn_implementation(attention.IMPLEMENTATION)
+            self.head_width: int = module.model.layers[0].self_attn.head_dim
+            self.flash = bfloat16 and attention.has_flash(self.device, self.head_width)
 
     @property
     def layers(self) -> list[torch.nn.Module]:
@@ -61,6 +69,19 @@ class CausalLM:
     def decoding(self) -> Iterator[None]:
         with torch.no_grad(), self.autocast(), ready_to_decode(self.module, self.bfloat16):
             yield
+
+    def compile(self) -> None:
+        """Each layer is compiled alone, so that one compilation serves them all.
+
+        Call this before `checkpoint_layers`.
+        """
+        self.compiled = True
+        for layer in self.layers if self.packed else ():
+            layer.forward = functools.partial(_compiled_if_possible, layer)
+
+    def fused(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A function of the logits, compiled if the model is."""
+        return compiled(function) if self.compiled else function
 
     def checkpoint_layers(self) -> None:
         """Keep only each layer's input, and compute the rest again in the backward pass.
@@ -82,23 +103,34 @@ class CausalLM:
             ):
                 each.to(torch.bfloat16)
 
+    def inputs_of(self, tree: PrefixTree) -> tuple[torch.Tensor, torch.Tensor]:
+        return send(tree.tokens, self.device), send(tree.positions, self.device)
+
+    def layout_of(self, tree: PrefixTree) -> attention.Layout:
+        kind = attention.FlashTreeLayout if self.flash else attention.TreeLayout
+        return kind(tree, self.device)
+
     def hidden(
-        self, tokens: Sequence[int], positions: Sequence[int], layout: attention.Layout
+        self,
+        tokens: torch.Tensor,
+        positions: torch.Tensor,
+        layout: attention.Layout,
+        cache: Sequence[attention.Stored] = (),
     ) -> torch.Tensor:
         """The last layer's output (N, width) for tokens that attend as `layout` says."""
         body = self.module.model
-        ids, places = torch.tensor([[tokens], [positions]], device=self.device)
         with self.autocast():
-            hidden: torch.Tensor = body.embed_tokens(ids)
-            rotation = body.rotary_emb(hidden, places)
-            for layer in body.layers:
-                hidden = layer(hidden, position_embeddings=rotation, layout=layout)
+            hidden: torch.Tensor = body.embed_tokens(tokens[None])
+            rotation = body.rotary_emb(hidden, positions[None])
+            for number, layer in enumerate(body.layers):
+                stored = cache[number] if cache else ()
+                hidden = layer(hidden, position_embeddings=rotation, layout=layout, stored=stored)
         return hidden[0]
 
     def head(self, hidden: torch.Tensor) -> torch.Tensor:
         with self.autocast():
             logits: torch.Tensor = self.module.lm_head(self.module.model.norm(hidden))
-        return logits
+        return varying(logits, 0)
 
     @torch.no_grad()
     def check_weights(self) -> None:
@@ -107,10 +139,11 @@ class CausalLM:
     @torch.no_grad()
     def check_padding(self) -> None:
         in_float32 = CausalLM(self.module, pack=False)
-        alone, padded = (
-            in_float32.forward(*self.pad_left(rows), keep=1)[0][0].log_softmax(-1)
-            for rows in ([_PROBE], [_PROBE, _PROBE * 3])
-        )
+        ids, mask = self.pad_left([_PROBE, _PROBE * 3])
+        # Token 0's embedding may be all zeros, which would hide a leak.
+        ids = ids.masked_fill(mask == 0, max(_PROBE) + 1)
+        alone = in_float32.forward(*self.pad_left([_PROBE]), keep=1)[0][0].log_softmax(-1)
+        padded = in_float32.forward(ids, mask, keep=1)[0][0].log_softmax(-1)
         if (alone - padded).abs().max() > 0.01:
             raise ValueError(
                 f"{type(self.module).__name__} ignores its attention mask, so it cannot be batched."
@@ -146,13 +179,32 @@ class CausalLM:
         return output.logits[:, -keep:], output.get(self._cache_name)
 
 
-def _can_be_packed(config: Any) -> bool:
+def tokens_in_a_pass(config: Any, device_type: str) -> int:
+    """On a CPU, a pass is fastest while its activations are small enough to reuse memory."""
+    on_cpu: int = max(_CPU_ACTIVATIONS // getattr(config, "hidden_size", 1024), 512)
+    return min(on_cpu, 4096) if device_type == "cpu" else 4096
+
+
+def can_be_packed(config: Any) -> bool:
     if config.model_type not in _PACKABLE:
         return False
     kinds = getattr(config, "layer_types", None)
     window = {*kinds} != {"full_attention"} if kinds else getattr(config, "sliding_window", None)
     # These two rescale every position by the longest in the batch.
     return not window and config.rope_parameters["rope_type"] not in ("dynamic", "longrope")
+
+
+def _compiled_if_possible(layer: Any, hidden: torch.Tensor, *arguments: Any, **options: Any) -> Any:
+    layout = options.get("layout")
+    if layout is None or not layout.compilable or hidden.shape[1] == 1:
+        return _plain_forward(layer, hidden, *arguments, **options)
+    for each in (hidden, *options["position_embeddings"]):
+        varying(each, 1)
+    return compiled(_plain_forward)(layer, hidden, *arguments, **options)
+
+
+def _plain_forward(layer: Any, *arguments: Any, **options: Any) -> Any:
+    return type(layer).forward(layer, *arguments, **options)
 
 
 def _checkpointed(forward: Any, *arguments: Any, **options: Any) -> Any:
@@ -163,18 +215,21 @@ def _checkpointed(forward: Any, *arguments: Any, **options: Any) -> Any:
 
 def check_finite(values: torch.Tensor) -> None:
     if not values.isfinite().all():
-        raise FloatingPointError("The model's logits are not finite: its weights are damaged.")
+        raise FloatingPointError(NOT_FINITE)
 
 
 def policy_logprobs(
-    logits: torch.Tensor, temperature: float | torch.Tensor, allowed: Sequence[Tokens]
+    logits: torch.Tensor, temperature: float | torch.Tensor, allowed: torch.Tensor | None
 ) -> torch.Tensor:
-    """Log-probabilities (N, V) at a temperature. A non-empty `allowed[n]` restricts row n."""
+    """Log-probabilities (N, V) at a temperature.
+
+    Row n is restricted to the tokens in `allowed[n]`, if it has any. That is padded with -1.
+    """
     scaled = logits.float() / temperature
-    if any(allowed):
-        restricted = torch.tensor([bool(tokens) for tokens in allowed], device=logits.device)
-        excluded = restricted[:, None].repeat(1, logits.shape[1])
-        rows = [row for row, tokens in enumerate(allowed) for _ in tokens]
-        excluded[rows, [token for tokens in allowed for token in tokens]] = False
-        scaled = scaled.masked_fill(excluded, _EXCLUDED)
+    if allowed is not None:
+        rows, vocabulary = logits.shape
+        restricted = (allowed >= 0).any(1, keepdim=True)
+        # One more column takes the padding.
+        excluded = restricted.expand(rows, vocabulary + 1).scatter(1, allowed + 1, False)
+        scaled = scaled.masked_fill(excluded[:, 1:], _EXCLUDED)
     return scaled.log_softmax(-1)

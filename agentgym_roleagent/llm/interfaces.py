@@ -1,6 +1,7 @@
 """The two views of a model: messages to text for roles, and token ids to ids for training."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol, Self, TypeAlias
 
@@ -62,6 +63,23 @@ class SampleRequest:
     """If given, the completion must begin with one of these."""
 
 
+class Stream(Protocol):
+    """Requests in progress. Its user calls `launch` and `collect` in turn, from one thread."""
+
+    @property
+    def busy(self) -> bool:
+        """Whether any request has yet to be collected."""
+
+    def add(self, ticket: Hashable, request: SampleRequest, *, deferred: bool = False) -> None:
+        """A `deferred` request takes a place only when no other kind is waiting for one."""
+
+    def launch(self) -> None:
+        """Start on a few more tokens of each reply. On a GPU this does not wait for them."""
+
+    def collect(self) -> list[tuple[Hashable, Completion]]:
+        """Wait for those tokens, and return the replies that have ended, with their tickets."""
+
+
 class Sampler(Protocol):
     def encode_prompt(self, messages: Messages) -> Tokens: ...
 
@@ -69,6 +87,14 @@ class Sampler(Protocol):
         """A `finished` reply ends with the token that ends the model's turn."""
 
     def sample(self, requests: Sequence[SampleRequest]) -> list[Completion]: ...
+
+    def check_fits(self, prompt_tokens: int, reply_tokens: int) -> None: ...
+
+    def session(self) -> AbstractContextManager[Stream | None]:
+        """The weights must not change within this block, so that work can be kept between calls.
+
+        It gives a stream if requests may join as they come, which then replaces `sample`.
+        """
 
 
 def user_turn(prompt: str) -> Messages:

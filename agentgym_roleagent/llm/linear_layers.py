@@ -16,12 +16,13 @@ def ready_to_decode(module: torch.nn.Module, bfloat16: bool) -> Iterator[None]:
         for layer in module.modules():
             if type(layer) is not torch.nn.Linear:
                 continue
-            weight = layer.weight
-            if bfloat16 and not weight.requires_grad:
-                # Autocast converts a trained weight once, but a frozen one for every token.
-                undo.callback(setattr, layer, "weight", weight)
-                layer.weight = torch.nn.Parameter(weight.bfloat16(), requires_grad=False)
-            elif not bfloat16 and weight.is_cpu and weight.numel() >= _LARGE_WEIGHT:
+            if bfloat16:
+                # Autocast would convert a frozen weight for every token, and so would a compiled
+                # layer or a CUDA graph any weight.
+                for name, weight in [*layer.named_parameters()]:
+                    undo.callback(setattr, layer, name, weight)
+                    setattr(layer, name, torch.nn.Parameter(weight.detach().bfloat16(), False))
+            elif layer.weight.is_cpu and layer.weight.numel() >= _LARGE_WEIGHT:
                 undo.callback(delattr, layer, "forward")
                 vars(layer)["forward"] = functools.partial(_weight_first, layer)
         yield

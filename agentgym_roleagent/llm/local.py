@@ -7,7 +7,11 @@ import torch
 
 from agentgym_roleagent.llm import models
 from agentgym_roleagent.llm.causal_lm import CausalLM
+from agentgym_roleagent.llm.compiling import can_compile_for
 from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
+
+WORTH_COMPILING = 100_000_000
+"""Weights. Compiling takes about a minute, which a smaller model's run would not win back."""
 
 
 def load_sampler(
@@ -20,7 +24,8 @@ def load_sampler(
     return TransformersSampler(model, tokenizer, batch_size=batch_size)
 
 
-def place(module: Any, device: str, precision: str) -> CausalLM:
+def place(module: Any, device: str, precision: str, compile: str | bool = False) -> CausalLM:
+    """`precision` and `compile` are as in a recipe's model section."""
     chosen = find_device(device)
     # cuDNN's attention builds a plan for each new shape, and here nearly every shape is new.
     torch.backends.cuda.enable_cudnn_sdp(False)
@@ -29,6 +34,10 @@ def place(module: Any, device: str, precision: str) -> CausalLM:
     bfloat16 = precision == "bfloat16" or (precision == "auto" and fast_bfloat16)
     model = CausalLM(module.to(chosen), bfloat16=bfloat16)
     model.check_padding()
+    if compile == "auto":
+        compile = can_compile_for(chosen) and module.num_parameters() >= WORTH_COMPILING
+    if compile:
+        model.compile()
     return model
 
 

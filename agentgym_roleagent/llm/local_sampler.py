@@ -1,12 +1,13 @@
 """What every sampler of a local model shares: its tokenizer, its context and its stop tokens."""
 
+import contextlib
 import functools
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 from agentgym_roleagent.llm.causal_lm import CausalLM
-from agentgym_roleagent.llm.interfaces import Messages, SampleRequest
+from agentgym_roleagent.llm.interfaces import Messages, SampleRequest, Stream
 from agentgym_roleagent.types import Completion, Tokens
 
 
@@ -52,6 +53,9 @@ class LocalSampler:
                 f"A prompt of {prompt_tokens} tokens and a reply of up to {reply_tokens} do not "
                 f"fit the model's context of {self._context}."
             )
+
+    def session(self) -> contextlib.AbstractContextManager[Stream | None]:
+        return contextlib.nullcontext()
 
     def sample(self, requests: Sequence[SampleRequest]) -> list[Completion]:
         for request in requests:

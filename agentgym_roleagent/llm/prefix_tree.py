@@ -1,6 +1,6 @@
 """Lays sequences out so that a prefix which they share is there only once."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeAlias
 
 import numpy as np
@@ -21,15 +21,26 @@ class PrefixTree:
     ([7, 8, 5, 6, 9], [0, 1, 2, 3, 2], [0, 1, 4])
     """
 
-    def __init__(self, sequences: Iterable[Tokens]) -> None:
+    def __init__(self, sequences: Iterable[Tokens], known: Mapping[Tokens, int] = {}) -> None:
+        """`known` says how many of a sequence's first tokens, short of all, are in a cache."""
         self.tokens: list[int] = []
         self.positions: list[int] = []
         self.paths: dict[Tokens, Indices] = {}
         """Where each sequence's tokens are."""
         self.own: dict[Tokens, int] = {}
         """How many of its last tokens it was the first to have. That is at least one."""
+        self.borrowed: dict[Tokens, int] = {}
+        """The known tokens that are used. In a path they count on from the end of `tokens`."""
+        overlaps = dict(_with_overlaps(sequences))
+        for sequence, shared in overlaps.items():
+            if known.get(sequence, 0) > shared:
+                overlaps[sequence] = self.borrowed[sequence] = known[sequence]
+        lent = sum(len(sequence) - shared for sequence, shared in overlaps.items())
         path = np.zeros(0, np.int64)
-        for sequence, shared in _with_overlaps(sequences):
+        for sequence, shared in overlaps.items():
+            if sequence in self.borrowed:
+                path = np.arange(lent, lent + shared)
+                lent += shared
             start = len(self.tokens)
             self.tokens += sequence[shared:]
             self.positions += range(shared, len(sequence))

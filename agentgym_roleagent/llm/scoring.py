@@ -4,14 +4,14 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from agentgym_roleagent.llm.attention import TreeLayout
 from agentgym_roleagent.llm.causal_lm import CausalLM, policy_logprobs
+from agentgym_roleagent.llm.compiling import varying
 from agentgym_roleagent.llm.prefix_tree import PrefixTree, packs, padded_batches
+from agentgym_roleagent.llm.tensors import padded, send
 from agentgym_roleagent.types import Tokens, TrainingSample
 
 _LOGITS_AT_ONCE = {"cpu": 1 << 24, "cuda": 1 << 27}
@@ -57,43 +57,36 @@ class Scorer(torch.nn.Module):
             for row in rows
             for options in row.allowed + ((),) * (len(row.token_ids) - len(row.allowed))
         )
-        # Tokens that follow the same text, under the same restriction, share a distribution.
-        numbers: dict[tuple[int, Tokens], int] = {}
-        keys = zip(places, allowed, strict=True)
-        sources = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
-        targets = np.array([token for row in rows for token in row.token_ids])
-        distinct, order = list(numbers), np.argsort(sources, kind="stable")
-        size = max(_LOGITS_AT_ONCE[device.type] // self.model.vocabulary, 1)
-        parts = []
+        targets = (token for row in rows for token in row.token_ids)
+        # A token that follows the same text, under the same restriction, is scored once.
+        numbers: dict[tuple[int, int, Tokens], int] = {}
+        keys = zip(places, targets, allowed, strict=True)
+        sources = [numbers.setdefault(key, len(numbers)) for key in keys]
+        distinct, parts = list(numbers), []
+        size = max(logits_at_once(device.type, self.model.compiled) // self.model.vocabulary, 1)
         for start in range(0, len(distinct), size):
-            where, options = zip(*distinct[start : start + size], strict=True)
-            tokens = order[slice(*sources[order].searchsorted([start, start + size]))]
-            picks = torch.from_numpy(np.stack([sources[tokens] - start, targets[tokens]])).to(
-                device
-            )
-            score = functools.partial(self._chunk, picks, options, request)
+            where, tokens, options = zip(*distinct[start : start + size], strict=True)
+            table = varying(send(padded(options, -1), device), 0, 1) if any(options) else None
+            score = functools.partial(self._chunk, varying(send(tokens, device), 0), table, request)
             # All but the last chunk are computed again in the backward pass, instead of kept.
             if torch.is_grad_enabled() and start + size < len(distinct):
                 score = functools.partial(checkpoint, score, use_reentrant=False)
-            parts.append(score(features.index_select(0, picks.new_tensor(where))))
-        return Scores(*torch.cat(parts, 1)[:, torch.from_numpy(np.argsort(order)).to(device)])
+            parts.append(score(features.index_select(0, send(where, device))))
+        return Scores(*torch.cat(parts, 1).index_select(1, send(sources, device)))
 
     def _chunk(
-        self, picks: Tensor, allowed: Sequence[Tokens], request: Request, features: Tensor
+        self, tokens: Tensor, allowed: Tensor | None, request: Request, features: Tensor
     ) -> Tensor:
-        logits = self.model.head(features) if self.model.packed else features
-        distributions = policy_logprobs(logits, request.temperature, allowed)
-        logprobs = distributions[picks[0], picks[1]]
-        if not request.detail:
-            return logprobs.expand(3, -1)
-        entropy = -(distributions.exp() * distributions).sum(-1)
-        return torch.stack([logprobs, entropy[picks[0]], distributions.detach().amax(-1)[picks[0]]])
+        logits = self.model.head(features) if self.model.packed else varying(features, 0)
+        arguments = (logits, tokens, request.temperature, allowed, request.detail)
+        scores: Tensor = self.model.fused(_scores)(*arguments)
+        return scores.expand(3, -1)
 
     def _packed(self, rows: Sequence[TrainingSample]) -> tuple[Tensor, list[int]]:
         """Hidden states, and the one that predicts each token."""
         texts = [*map(text_of, rows)]
         tree = PrefixTree(texts)
-        hidden = self.model.hidden(tree.tokens, tree.positions, TreeLayout(tree, self.model.device))
+        hidden = self.model.hidden(*self.model.inputs_of(tree), self.model.layout_of(tree))
         paths = (
             tree.paths[text][-len(row.token_ids) :] for text, row in zip(texts, rows, strict=True)
         )
@@ -108,3 +101,22 @@ class Scorer(torch.nn.Module):
             places += range(end - len(row.token_ids), end)
         logits, _ = self.model.forward(*self.model.pad_left(list(lines)), keep)
         return logits.flatten(0, 1), places
+
+
+def logits_at_once(device_type: str, compiled: bool) -> int:
+    """Compiled, a logit takes 4 bytes with its gradient, and otherwise 20."""
+    return _LOGITS_AT_ONCE[device_type] * (4 if compiled else 1)
+
+
+def _scores(
+    logits: Tensor, tokens: Tensor, temperature: float, allowed: Tensor | None, detail: bool
+) -> Tensor:
+    """Compiled, this and its gradient read the logits and store nothing else of their size."""
+    distributions = policy_logprobs(logits, temperature, allowed)
+    # The gradient of a gather would be a table of zeros, as large as the logits and in float32.
+    chosen = torch.arange(logits.shape[1], device=logits.device) == tokens[:, None]
+    logprobs = torch.where(chosen, distributions, 0).sum(1)
+    if not detail:
+        return logprobs[None]
+    entropy = -(distributions.exp() * distributions).sum(1)
+    return torch.stack([logprobs, entropy, distributions.detach().amax(1)])

@@ -1,98 +1,79 @@
 """Batched sampling with a key-value cache, for any Hugging Face causal model."""
 
-import random
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
-import torch
-
-from agentgym_roleagent.llm.causal_lm import CausalLM, check_finite, policy_logprobs
-from agentgym_roleagent.llm.decoders import Decoder, PackedDecoder, PaddedDecoder
-from agentgym_roleagent.llm.interfaces import SampleRequest
+from agentgym_roleagent.llm.causal_lm import CausalLM
+from agentgym_roleagent.llm.drawing import STEPS_IN_A_BURST, Row
+from agentgym_roleagent.llm.interfaces import SampleRequest, Stream
 from agentgym_roleagent.llm.local_sampler import LocalSampler
-from agentgym_roleagent.types import Completion, Tokens
-
-
-class _Row:
-    """A completion in progress. It has its own generator, so its batch does not affect it."""
-
-    def __init__(self, request: SampleRequest) -> None:
-        self.request = request
-        self.rng = random.Random(request.seed)
-        self.tokens: list[int] = []
-        self.logprobs: list[float] = []
-        self.allowed: list[Tokens] = []
-        self._choices = request.choices
-
-    def next_allowed(self) -> Tokens:
-        """The tokens that continue some choice; none once a choice is complete."""
-        position = len(self.tokens)
-        if any(len(choice) == position for choice in self._choices):
-            return ()
-        return tuple(sorted({choice[position] for choice in self._choices}))
-
-    def append(self, token: int, logprob: float, allowed: Tokens) -> None:
-        position = len(self.tokens)
-        self.tokens.append(token)
-        self.logprobs.append(logprob)
-        if allowed:
-            self.allowed.append(allowed)
-        self._choices = tuple(
-            choice for choice in self._choices if allowed and choice[position] == token
-        )
+from agentgym_roleagent.llm.padded_decoding import decode_padded
+from agentgym_roleagent.llm.slot_stream import SlotStream
+from agentgym_roleagent.types import Completion
 
 
 class TransformersSampler(LocalSampler):
-    def __init__(self, model: CausalLM, tokenizer: Any, *, batch_size: int = 128) -> None:
+    """
+    Args:
+        batch_size: The most replies in progress at once.
+        as_on_gpu: Decode in bursts of fixed shape, and let requests join as they come. On a CPU
+            that is off: idle slots cost time there, and a batch that depends on timing would
+            round differently in each run.
+    """
+
+    def __init__(
+        self,
+        model: CausalLM,
+        tokenizer: Any,
+        *,
+        batch_size: int = 128,
+        as_on_gpu: bool | None = None,
+    ) -> None:
         super().__init__(model, tokenizer)
-        self._model = model
-        self._batch_size = batch_size
+        self._model, self._batch_size = model, batch_size
+        self._as_on_gpu = model.device.type == "cuda" if as_on_gpu is None else as_on_gpu
+        self._stream: SlotStream | None = None
+
+    @contextlib.contextmanager
+    def session(self) -> Iterator[Stream | None]:
+        with self._decoding() as stream:
+            yield stream if self._as_on_gpu else None
+
+    @contextlib.contextmanager
+    def _decoding(self) -> Iterator[SlotStream | None]:
+        with contextlib.ExitStack() as resources:
+            if self._stream is None:
+                resources.enter_context(self._model.decoding())
+            if self._stream is None and self._model.packed:
+                self._stream = SlotStream(
+                    self._model, self._batch_size, self.stops, self._finish, fixed=self._as_on_gpu
+                )
+                resources.callback(setattr, self, "_stream", None)
+                resources.callback(self._stream.close)
+            yield self._stream
 
     def _sample(self, requests: Sequence[SampleRequest]) -> list[Completion]:
-        rows = [_Row(request) for request in requests]
-        # Together go prompts that share a prefix, or else those that need the least padding.
-        packed = self._model.packed
-        ordered = sorted(
-            rows, key=lambda r: (packed or len(r.request.prompt_ids), r.request.prompt_ids)
-        )
-        with self._model.decoding():
-            for start in range(0, len(rows), self._batch_size):
-                self._decode(ordered[start : start + self._batch_size])
-        return [
-            self._completion(row.request, row.tokens, row.logprobs, row.allowed) for row in rows
-        ]
+        with self._decoding() as stream:
+            return self._in_slots(stream, requests) if stream else self._padded(requests)
 
-    def _decode(self, rows: list[_Row]) -> None:
-        decoder: Decoder = (PackedDecoder if self._model.packed else PaddedDecoder)(
-            self._model,
-            [row.request.prompt_ids for row in rows],
-            max(row.request.max_new_tokens for row in rows),
-        )
-        while True:
-            self._draw(rows, decoder.logits)
-            going = [index for index, row in enumerate(rows) if not self._finished(row)]
-            if not going:
-                return
-            rows = [rows[index] for index in going]
-            decoder.advance(going, [row.tokens[-1] for row in rows])
+    def _in_slots(self, stream: SlotStream, requests: Sequence[SampleRequest]) -> list[Completion]:
+        # Prompts that share a prefix go together.
+        for number in sorted(range(len(requests)), key=lambda n: requests[n].prompt_ids):
+            stream.add(number, requests[number])
+        done: dict[Hashable, Completion] = {}
+        while stream.busy:
+            stream.launch()
+            done.update(stream.collect())
+        return [done[number] for number in range(len(requests))]
 
-    def _draw(self, rows: list[_Row], logits: torch.Tensor) -> None:
-        def column(values: list[float], dtype: torch.dtype) -> torch.Tensor:
-            return torch.tensor(values, dtype=dtype, device=logits.device)[:, None]
+    def _padded(self, requests: Sequence[SampleRequest]) -> list[Completion]:
+        rows = [Row(request) for request in requests]
+        ordered = sorted(rows, key=lambda row: (row.length, row.request.prompt_ids))
+        steps = STEPS_IN_A_BURST if self._as_on_gpu else 1
+        for start in range(0, len(rows), self._batch_size):
+            decode_padded(self._model, ordered[start : start + self._batch_size], self.stops, steps)
+        return [self._finish(row) for row in rows]
 
-        allowed = [row.next_allowed() for row in rows]
-        temperature = column([row.request.temperature for row in rows], torch.float32)
-        greedy = temperature == 0
-        logprobs = policy_logprobs(logits, temperature.masked_fill(greedy, 1.0), allowed)
-        cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)
-        total = cumulative[:, -1:]
-        check_finite(total)
-        points = column([row.rng.random() for row in rows], torch.float64) * total
-        sampled = torch.searchsorted(cumulative, points, right=True)
-        tokens = torch.where(greedy, logprobs.argmax(-1, keepdim=True), sampled)
-        chosen = zip(tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist(), strict=True)
-        for row, (token, logprob), options in zip(rows, chosen, allowed, strict=True):
-            row.append(token, logprob, options)
-
-    def _finished(self, row: _Row) -> bool:
-        return row.tokens[-1] in self.stops or len(row.tokens) >= row.request.max_new_tokens
+    def _finish(self, row: Row) -> Completion:
+        return self._completion(row.request, row.tokens, row.logprobs, row.allowed)

@@ -28,6 +28,7 @@ class ModelConfig(Section):
     lora_rank: Annotated[int, Field(ge=0)] = 0
     lora_alpha: Positive | None = None
     gradient_checkpointing: bool = False
+    compile: Literal["auto"] | bool = "auto"
     tiny_layers: Count = 2
     tiny_width: Annotated[int, Field(ge=16, multiple_of=16)] = 128
 

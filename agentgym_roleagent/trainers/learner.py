@@ -7,10 +7,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from agentgym_roleagent.llm.scoring import Request, Scorer, Scores, text_of
+from agentgym_roleagent.llm.tensors import send
 from agentgym_roleagent.trainers import losses
 from agentgym_roleagent.trainers.config import UpdateConfig
 from agentgym_roleagent.trainers.optimizer import Optimizer
@@ -131,10 +133,14 @@ class Learner:
     def _logprobs(self, score: Score | None, rows: Iterable[TrainingSample]) -> _Known:
         if score is None:
             return {}
+        # All the passes are launched before any result is awaited.
+        passes = [
+            (batch, score(Request(batch, self._temperature, detail=False)).logprobs)
+            for batch in self._microbatches(rows)
+        ]
         known: _Known = {}
-        for batch in self._microbatches(rows):
-            found = score(Request(batch, self._temperature, detail=False)).logprobs.cpu()
-            parts = found.split([len(row.token_ids) for row in batch])
+        for batch, found in passes:
+            parts = found.cpu().split([len(row.token_ids) for row in batch])
             known |= {_key(row): part.tolist() for row, part in zip(batch, parts, strict=True)}
         return {key: value for each in self._ranks.gather(known) for key, value in each.items()}
 
@@ -198,7 +204,7 @@ class Learner:
         return self._floats(logprob for row in rows for logprob in known[_key(row)])
 
     def _floats(self, values: Iterable[float]) -> Tensor:
-        return torch.tensor([*values], dtype=torch.float32, device=self._scorer.model.device)
+        return send([*values], self._scorer.model.device, np.float32)
 
     def _now(self) -> float:
         if self._scorer.model.device.type == "cuda":

@@ -52,7 +52,7 @@ class Policy:
             )
         else:
             module, self._tokenizer = models.load_pretrained(settings.name)
-        self.model = local.place(module, settings.device, settings.precision)
+        self.model = self._place(module)
         self.scorer = Scorer(self.model)
         self.sharded = config.parallel == "fsdp" and ranks.size > 1
         self.adapter = None
@@ -163,8 +163,12 @@ class Policy:
             scores: Scores = self.scorer(request)
         return scores
 
+    def _place(self, module: Any) -> CausalLM:
+        settings = self._config.model
+        return local.place(module, settings.device, settings.precision, settings.compile)
+
     def _frozen(self, module: Any, rounded: bool = True) -> CausalLM:
-        model = local.place(module, self._config.model.device, self._config.model.precision)
+        model = self._place(module)
         model.module.requires_grad_(False)
         if rounded:
             model.freeze()

@@ -211,6 +211,9 @@ class _Trainer:
 
     def _start(self) -> None:
         policy, reference = self._policy, self._checkpoints.reference
+        if self._config.warm_start.steps:
+            # A model that the sampler cannot follow is found before any training.
+            policy.sync()
         policy.rest_sampler()
         if self._config.warm_start.steps:
             self._warm_start()

@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import threading
 import time
@@ -10,6 +11,8 @@ from agentgym_roleagent.types import Completion
 
 
 class Echo:
+    session = contextlib.nullcontext
+
     def __init__(self):
         self.batches = []
 

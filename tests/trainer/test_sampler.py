@@ -68,11 +68,8 @@ def test_the_cache_is_used_and_finished_rows_leave_the_batch(model, sampler):
     )
     sampler.sample(requests(sampler))
     prompts = {each.prompt_ids for each in requests(sampler)}
-    assert shapes[0] == (
-        1,
-        len({each[:end] for each in prompts for end in range(1, len(each) + 1)}),
-    )
-    assert shapes[1:] == [(1, rows) for rows in (4, 4, 3, 3, 2, 2, 1, 1)]
+    prefixes = {each[:end] for each in prompts for end in range(1, len(each))}
+    assert shapes == [(1, count) for count in (len(prefixes), 4, 4, 4, 3, 3, 2, 2, 1, 1)]
 
 
 def test_a_completion_depends_on_its_seed_and_not_on_its_batch(model, sampler, tiny):

@@ -221,7 +221,7 @@ def test_a_diverged_run_fails_and_keeps_its_last_sound_model(tmp_path, learning_
             "trainers.learner.Learner._learn",
             "Lower update.microbatch_tokens, or set model.gradient",
         ),
-        ("llm.decoders.PackedDecoder.advance", "Lower rollout.batch_size"),
+        ("llm.slot_stream.SlotStream.step", "Lower rollout.batch_size"),
         ("trainers.ranks.Ranks.add_up", "Set model.lora_rank"),
     ],
 )

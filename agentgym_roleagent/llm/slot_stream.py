@@ -1,0 +1,114 @@
+"""Decodes in slots, which new requests take as earlier ones end."""
+
+import collections
+import functools
+from collections.abc import Callable, Collection, Hashable
+
+from agentgym_roleagent.llm.causal_lm import CausalLM
+from agentgym_roleagent.llm.compiling import Graphs
+from agentgym_roleagent.llm.drawing import STEPS_IN_A_BURST, Burst, Row, draw
+from agentgym_roleagent.llm.interfaces import SampleRequest
+from agentgym_roleagent.llm.slot_cache import SlotCache
+from agentgym_roleagent.types import Completion
+
+_FEWEST_SLOTS = 16
+
+
+class SlotStream:
+    """A `Stream`. The rows are kept in the first slots, and a step computes only those.
+
+    Args:
+        fixed: Take steps of a few fixed shapes, in bursts, as suits a GPU. Otherwise each step
+            has exactly the rows and columns in use, as suits a CPU.
+    """
+
+    def __init__(
+        self,
+        model: CausalLM,
+        batch_size: int,
+        stops: Collection[int],
+        complete: Callable[[Row], Completion],
+        *,
+        fixed: bool,
+    ) -> None:
+        self._model, self._batch_size, self._fixed = model, batch_size, fixed
+        self._stops, self._complete = stops, complete
+        self._steps = STEPS_IN_A_BURST if fixed else 1
+        self._cache, self._graphs = SlotCache(model), Graphs(model.device)
+        self._waiting, self._deferred = collections.deque[Row](), collections.deque[Row]()
+        self._rows: dict[int, Row] = {}
+        self._bursts: dict[Hashable, Burst] = {}
+        self._launched: tuple[Burst, list[Row | None]] | None = None
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._rows or self._waiting or self._deferred)
+
+    def add(self, ticket: Hashable, request: SampleRequest, *, deferred: bool = False) -> None:
+        (self._deferred if deferred else self._waiting).append(Row(request, ticket))
+
+    def launch(self) -> None:
+        if not self.busy:
+            return
+        rows = self._seat()
+        burst = Burst.of(rows, self._steps, self._model.device)
+        shape, width = burst.choices.shape, self._longest()
+        if self._fixed:
+            # A graph reads the tensors that it was recorded with.
+            self._bursts.setdefault(shape, burst).copy_from(burst)
+            burst, width = self._bursts[shape], self._cache.room
+        for _ in range(self._steps):
+            self._graphs.run(shape, functools.partial(self.step, burst, width))
+        self._launched = burst, rows
+
+    def collect(self) -> list[tuple[Hashable, Completion]]:
+        if self._launched is None:
+            return []
+        (burst, rows), self._launched = self._launched, None
+        burst.deliver(rows, self._stops)
+        finished = []
+        for slot, row in enumerate(rows):
+            if row is not None and row.finished:
+                del self._rows[slot]
+                self._cache.note(slot, (*row.request.prompt_ids, *row.tokens[:-1]))
+                finished.append((row.ticket, self._complete(row)))
+        return finished
+
+    def step(self, burst: Burst, width: int) -> None:
+        """One token for each slot, with no word to or from the host."""
+        model, cache = self._model, self._cache
+        layout = cache.next_tokens(burst.positions, burst.going, width)
+        hidden = model.hidden(burst.tokens, burst.positions, layout, cache.layers)
+        model.fused(draw)(burst, model.head(hidden))
+
+    def close(self) -> None:
+        self._graphs.clear()
+        self._cache.layers.clear()
+
+    def _seat(self) -> list[Row | None]:
+        """Let waiting rows in, and read their prompts. Return the row in each slot of the step."""
+        joining: list[Row] = []
+        for queue in (self._waiting, self._deferred):
+            while queue and len(self._rows) + len(joining) < self._batch_size:
+                joining.append(queue.popleft())
+        everyone = [*self._rows.values(), *joining]
+        size = len(everyone)
+        needed = max(row.length for row in everyone)
+        if self._fixed:
+            size = min(max(1 << (size - 1).bit_length(), _FEWEST_SLOTS), self._batch_size)
+            needed = max(row.length + row.left for row in everyone) + self._steps
+        if self._cache.reserve(size, needed):
+            self._graphs.clear()
+
+        free = iter([slot for slot in range(size) if slot not in self._rows])
+        if moves := {slot: next(free) for slot in self._rows if slot >= size}:
+            self._cache.move(moves, self._longest())
+            self._rows = {moves.get(slot, slot): row for slot, row in self._rows.items()}
+        seated = {next(free): row for row in joining}
+        # A prompt's last token is read by the step that draws the reply's first.
+        self._cache.read({slot: row.request.prompt_ids[:-1] for slot, row in seated.items()})
+        self._rows |= seated
+        return [self._rows.get(slot) for slot in range(size)]
+
+    def _longest(self) -> int:
+        return max(row.length for row in self._rows.values())
