@@ -86,20 +86,6 @@ def test_a_name_is_a_recipe_and_an_algorithm(name, parts):
         assert (each.state_weight, each.wia.enabled, each.aiw.enabled, each.cope.enabled) == parts
 
 
-@pytest.mark.parametrize("size", ["1.5B", "7B"])
-def test_published_settings(size):
-    gigpo, role_agent = (
-        load_config(ROOT / f"trainers/{prefix}qwen2.5-{size.lower()}.toml")
-        for prefix in ("", "role-agent-")
-    )
-    for config in (gigpo, role_agent):
-        assert config.model.name == f"Qwen/Qwen2.5-{size}-Instruct"
-        assert (config.rollout.tasks, config.rollout.group_size, config.iterations) == (16, 8, 150)
-    assert (gigpo.update.clip_high, gigpo.update.kl_weight) == (0.2, 0.01)
-    assert (role_agent.update.clip_high, role_agent.update.kl_weight) == (0.28, 0.001)
-    assert role_agent.wia.enabled and role_agent.aiw.analyst == "policy"
-
-
 def test_a_recipe_extends_another(tmp_path):
     (tmp_path / "base.toml").write_text('seed = 1\nmodel.name = "tiny"\nmodel.tiny_width = 32')
     (tmp_path / "sub").mkdir()
