@@ -7,12 +7,15 @@ from typing import Any
 
 import safetensors.torch
 import torch
+from transformers.pytorch_utils import Conv1D
 
 from agentgym_roleagent._storage import reading
 from agentgym_roleagent._support import require_extra
 
 _NAME = "default"
 _WEIGHTS = "adapter_model.safetensors"
+# Their fused kernels read the weight of out_proj directly, so peft refuses to adapt it.
+_MAMBAS = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
 
 
 class Adapter:
@@ -22,7 +25,9 @@ class Adapter:
         require_extra("train", "peft")
         import peft
 
-        config = peft.LoraConfig(r=rank, lora_alpha=alpha or 2 * rank, target_modules="all-linear")
+        config = peft.LoraConfig(
+            r=rank, lora_alpha=alpha or 2 * rank, target_modules=_adaptable_layers(module)
+        )
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             self._wrapped = peft.get_peft_model(module, config).eval()
@@ -69,3 +74,22 @@ class Adapter:
     def _own_weights(self) -> dict[str, torch.Tensor]:
         named = self._wrapped.named_parameters()
         return {name.replace(f".{_NAME}.", "."): each for name, each in named if ".lora_" in name}
+
+
+def _adaptable_layers(module: Any) -> list[str]:
+    """The names of the linear layers, less the head and those that cannot take an adapter.
+
+    peft's own "all-linear" would add a mixture's stacked experts, which are not layers.
+    """
+    head = module.get_output_embeddings()
+    names = []
+    for name, layer in module.named_modules():
+        if layer is head or not isinstance(layer, torch.nn.Linear | Conv1D):
+            continue
+        # Such a subclass returns its choice of experts, and not only a product.
+        if "Router" in type(layer).__name__:
+            continue
+        if module.config.model_type in _MAMBAS and name.endswith(".out_proj"):
+            continue
+        names.append(name)
+    return names
