@@ -2,17 +2,21 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
+from transformers.core_model_loading import revert_weight_conversion
 
 from agentgym_roleagent._support import require_extra
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.interfaces import SampleRequest
-from agentgym_roleagent.llm.local_sampler import LocalSampler
+from agentgym_roleagent.llm.local_sampler import ContextOverflowError, LocalSampler
 from agentgym_roleagent.types import Completion
+
+# As max_model_len: the model's context, or as much of it as the cache has room for.
+_AS_LONG_AS_FITS = -1
 
 
 class VllmSampler(LocalSampler):
@@ -22,6 +26,7 @@ class VllmSampler(LocalSampler):
         self, model: CausalLM, tokenizer: Any, *, memory: float, batch_size: int, lora_rank: int
     ) -> None:
         super().__init__(model, tokenizer)
+        _check_text_only(model.module.config)
         require_extra("vllm", "vllm")
         # Weights are handed over as tensors, so the engine must be in this process.
         os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
@@ -29,10 +34,13 @@ class VllmSampler(LocalSampler):
         os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
         # Otherwise it looks for its address by a route to the internet, and listens there.
         os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
+        among_ranks = int(os.environ.get("WORLD_SIZE", "1")) > 1
+        if among_ranks:
+            _use_own_cache_folder(int(os.environ["RANK"]))
         import vllm
 
+        self._module = model.module
         self._on_gpu, self._asleep = model.device.type == "cuda", False
-        among_ranks = int(os.environ.get("WORLD_SIZE", "1")) > 1
         self._folder = tempfile.TemporaryDirectory(prefix="roleagent-vllm-")
         config = type(model.module.config).from_dict(model.module.config.to_dict())
         config.architectures = [type(model.module).__name__.removeprefix("FSDP")]
@@ -47,6 +55,7 @@ class VllmSampler(LocalSampler):
             logprobs_mode="processed_logprobs",
             generation_config="vllm",
             enable_prefix_caching=True,
+            max_model_len=_AS_LONG_AS_FITS,
             max_num_seqs=batch_size,
             gpu_memory_utilization=memory,
             enable_sleep_mode=self._on_gpu,
@@ -55,7 +64,22 @@ class VllmSampler(LocalSampler):
             seed=0,
             **({"enable_lora": True, "max_lora_rank": room} if lora_rank else {}),
         )
+        self._longest: int = self._engine.model_config.max_model_len
         self._adapter: Any = None
+
+    def fits(self, prompt_tokens: int, reply_tokens: int) -> bool:
+        # vLLM would cut a longer reply short, and say nothing.
+        fits_engine = prompt_tokens + reply_tokens <= self._longest
+        return fits_engine and super().fits(prompt_tokens, reply_tokens)
+
+    def check_fits(self, prompt_tokens: int, reply_tokens: int) -> None:
+        fits_model = super().fits(prompt_tokens, reply_tokens)
+        if fits_model and not self.fits(prompt_tokens, reply_tokens):
+            raise ContextOverflowError(
+                f"A prompt of {prompt_tokens} tokens and a reply of up to {reply_tokens} do not "
+                f"fit vLLM's limit of {self._longest}, which more rollout.vllm_memory may raise."
+            )
+        super().check_fits(prompt_tokens, reply_tokens)
 
     def sleep(self) -> None:
         """Give the GPU's memory to the learner. The weights are dropped, since they will change."""
@@ -64,6 +88,9 @@ class VllmSampler(LocalSampler):
             self._asleep = True
 
     def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> None:
+        """Also wakes the engine. Under LoRA a sleep loses the weights beneath the adapter too."""
+        if any(".experts." in name for name, _ in self._module.named_parameters()):
+            weights = _as_in_a_checkpoint(self._module, weights)
         # The cache wakes last, to leave room for the weights as they arrive.
         if self._asleep:
             self._engine.wake_up(tags=["weights"])
@@ -77,6 +104,7 @@ class VllmSampler(LocalSampler):
         """Merged into bfloat16 weights, most of a young adapter would be rounded away."""
         from vllm.lora.request import LoRARequest
 
+        # vLLM keeps adapters by number and cached prefixes by name, so both must be new.
         number = 1
         if self._adapter:
             self._engine.llm_engine.remove_lora(self._adapter.lora_int_id)
@@ -91,6 +119,9 @@ class VllmSampler(LocalSampler):
             return []
         if any(request.choices for request in requests):
             raise ValueError("The vLLM sampler cannot restrict actions.")
+        if self._asleep:
+            # Its scheduler is paused, so the requests would wait for ever.
+            raise RuntimeError("The vLLM engine is asleep: call load_weights before sampling.")
         settings = [
             vllm.SamplingParams(
                 temperature=request.temperature,
@@ -113,3 +144,31 @@ class VllmSampler(LocalSampler):
             logprobs = [each[token].logprob for token, each in zip(tokens, options, strict=True)]
             completions.append(self._completion(request, tokens, logprobs))
         return completions
+
+
+def _check_text_only(config: Any) -> None:
+    """vLLM would also want the model's image and audio processors, which a run does not keep."""
+    if config.get_text_config() is not config:
+        raise ValueError(
+            f"A {config.model_type} model is multimodal, which the vLLM sampler does not support. "
+            "Use rollout.engine=transformers."
+        )
+
+
+def _use_own_cache_folder(rank: int) -> None:
+    """Ranks compile at the same time. vLLM puts Inductor's and Triton's files under its root."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "vllm")
+    root = Path(os.environ.get("VLLM_CACHE_ROOT", usual)).expanduser()
+    if root.name != f"rank-{rank}":
+        os.environ["VLLM_CACHE_ROOT"] = str(root / f"rank-{rank}")
+
+
+def _as_in_a_checkpoint(
+    module: Any, weights: Iterable[tuple[str, Tensor]]
+) -> Iterator[tuple[str, Tensor]]:
+    """transformers stacks and renames a mixture's experts on loading, and vLLM reads the original.
+
+    One at a time, so that a sharded model is never gathered whole.
+    """
+    for name, weight in weights:
+        yield from revert_weight_conversion(module, {name: weight}).items()
