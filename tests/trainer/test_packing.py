@@ -6,11 +6,11 @@ import random
 
 import pytest
 import torch
-import transformers
 from hypothesis import given
 from hypothesis import strategies as st
+from tiny_models import PACKABLE, build, dense_flash
 
-from agentgym_roleagent.llm import linear_layers, scoring
+from agentgym_roleagent.llm import attention, linear_layers, scoring
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.interfaces import SampleRequest
 from agentgym_roleagent.llm.prefix_tree import PrefixTree, packs
@@ -35,16 +35,15 @@ def test_a_tree_holds_each_prefix_once_and_packs_keep_their_budget(sequences, bu
     assert all(len(PrefixTree(group).tokens) <= budget or len(group) == 1 for group in groups)
 
 
-def build(architecture, vocabulary):
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "head_dim": 8}
-    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.2}
-    ids = dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"))
-    window = {"sliding_window": None} if architecture == "mistral" else {}
-    config = transformers.AutoConfig.for_model(
-        architecture, vocab_size=vocabulary, **sizes, **heads, **ids, **window
-    )
-    return transformers.AutoModelForCausalLM.from_config(config).eval()
+@given(SEQUENCES, st.integers(0, 8))
+def test_a_tree_borrows_known_tokens_in_place_of_computing_them(sequences, cached):
+    known = {each: min(cached, len(each) - 1) for each in sequences}
+    tree = PrefixTree(sequences, known)
+    nodes = [*zip(tree.positions, tree.tokens, strict=True)]
+    nodes += [node for each, count in tree.borrowed.items() for node in enumerate(each[:count])]
+    for sequence in sequences:
+        assert [nodes[at] for at in tree.paths[sequence]] == [*enumerate(sequence)]
+        assert 1 <= tree.own[sequence] <= len(sequence) - known[sequence]
 
 
 def rows_for(module, tokenizer):
@@ -73,10 +72,11 @@ def plain_gradient(module, rows, importance=lambda ratio: 1):
     return torch.cat([each.grad.flatten() for each in module.parameters()])
 
 
-def learn(module, rows, *, pack=True, checkpoint=False, learner=(), **settings):
+def learn(module, rows, *, pack=True, flash=False, checkpoint=False, learner=(), **settings):
     """Return the last gradient, the tokens that the first layer read, and the metrics."""
     model = CausalLM(copy.deepcopy(module), pack=pack)
     assert model.packed == pack
+    model.flash = flash
     if checkpoint:
         model.checkpoint_layers()
     config = UpdateConfig(**{"entropy_weight": 0, "max_grad_norm": 1e9, **settings})
@@ -106,7 +106,7 @@ def rows(module, tiny):
     return rows_for(module, tiny[1])
 
 
-@pytest.mark.parametrize("architecture", ["llama", "mistral", "olmo2", "qwen2", "qwen3", "smollm3"])
+@pytest.mark.parametrize("architecture", PACKABLE)
 def test_shared_prefixes_are_read_once(tiny, architecture):
     module = build(architecture, len(tiny[1]))
     rows = rows_for(module, tiny[1])
@@ -116,6 +116,11 @@ def test_shared_prefixes_are_read_once(tiny, architecture):
     padded, read_padded, _ = learn(module, rows, pack=False)
     assert_same(padded, gradient)
     assert read < read_padded / 3
+
+
+def test_a_tree_laid_out_for_flash_attention(module, rows, monkeypatch):
+    monkeypatch.setattr(attention, "flash", dense_flash)
+    assert_same(learn(module, rows, flash=True)[0], plain_gradient(module, rows))
 
 
 @pytest.mark.parametrize("pack", [True, False])

@@ -1,0 +1,210 @@
+"""The sampler as it runs on a GPU, run on the CPU."""
+
+import collections
+import copy
+import dataclasses
+import functools
+import json
+import random
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny_models import PACKABLE, build, dense_flash, plain_logprobs, varied_requests
+from torch._dynamo.testing import CompileCounter
+
+from agentgym_roleagent.llm import attention, causal_lm, drawing
+from agentgym_roleagent.llm.batcher import Batcher
+from agentgym_roleagent.llm.causal_lm import CausalLM
+from agentgym_roleagent.llm.interfaces import SampleRequest
+from agentgym_roleagent.llm.scoring import Request, Scorer
+from agentgym_roleagent.llm.slot_stream import SlotStream
+from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
+from agentgym_roleagent.types import TrainingSample
+
+
+@pytest.fixture(autouse=True)
+def flash_by_a_mask(monkeypatch):
+    monkeypatch.setattr(attention, "flash", dense_flash)
+
+
+@pytest.fixture
+def make(tiny):
+    def sampler(architecture="qwen2", *, flash=False, pack=True, batch_size=5, as_on_gpu=True):
+        model = CausalLM(build(architecture, len(tiny[1])), pack=pack)
+        model.flash = flash
+        made = TransformersSampler(model, tiny[1], batch_size=batch_size, as_on_gpu=as_on_gpu)
+        made.stops = set()
+        return model, made
+
+    return sampler
+
+
+def tokens_read(model):
+    counts = []
+    model.module.get_input_embeddings().register_forward_hook(
+        lambda _, inputs, __: counts.append(inputs[0].numel())
+    )
+    return counts
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"architecture": name, "flash": True} for name in PACKABLE),
+        {},
+        {"batch_size": 20},
+        {"pack": False},
+        {"as_on_gpu": False},
+    ],
+    ids=str,
+)
+def test_replies_are_those_of_one_token_and_one_row_at_a_time(make, options):
+    requests = varied_requests(24, restricted=True)
+    model, sampler = make(**options)
+    name = options.get("architecture", "qwen2")
+    plain, alone = make(name, pack=False, batch_size=1, as_on_gpu=False)
+    sampler.stops = alone.stops = set(range(100, 112))
+    model.tokens_in_a_reading = 100
+    completions = sampler.sample(requests)
+    assert {each.finish_reason for each in completions} == {"stop", "length"}
+    for request, ours, theirs in zip(requests, completions, alone.sample(requests), strict=True):
+        assert dataclasses.replace(ours, logprobs=theirs.logprobs) == theirs
+        assert ours.logprobs == pytest.approx(plain_logprobs(plain.module, request, ours), abs=1e-4)
+
+
+@pytest.mark.parametrize("as_on_gpu", [True, False])
+def test_a_later_prompt_copies_what_an_earlier_text_has_left(make, as_on_gpu):
+    model, sampler = make(batch_size=2, as_on_gpu=as_on_gpu)
+    plain, read = copy.deepcopy(model.module), tokens_read(model)
+    with sampler.session():
+        [first] = sampler.sample([SampleRequest(tuple(range(2, 90)), 0, 11, 1.0)])
+        later = SampleRequest(first.prompt_ids + first.token_ids + (7, 8, 9), 1, 5, 1.0)
+        read.clear()
+        [second] = sampler.sample([later])
+    assert read[0] == 3
+    assert second.logprobs == pytest.approx(plain_logprobs(plain, later, second), abs=1e-4)
+    # Outside a session the weights may have changed.
+    read.clear()
+    sampler.sample([later])
+    assert read[0] == len(later.prompt_ids) - 1
+
+
+@given(st.lists(st.sampled_from([0, 0, 0, 1, 3]), min_size=1, max_size=9), st.floats(0, 0.999))
+def test_a_quantile_by_blocks_is_the_plain_one(weights, share):
+    chances = torch.tensor([[*weights * 70, 1]]).float()
+    point = (int(share * chances.sum()) + 0.5) / chances.sum().double()
+    expected = torch.searchsorted(chances[0].cumsum(0), point * chances.sum())
+    assert drawing._quantile(chances, point.view(1, 1)).item() == expected.item()
+
+
+class Waits(torch.overrides.TorchFunctionMode):
+    """Counts the calls that would make the host wait for a GPU."""
+
+    READING = {"item", "tolist", "numpy", "cpu", "nonzero", "__bool__", "__int__", "__float__"}  # noqa: RUF012
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        self.count += function.__name__ in {*self.READING, "tensor", "new_tensor"}
+        return function(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("flash", [True, False])
+@pytest.mark.parametrize("choices", [(), ((3,) * 64, (4,) * 64)])
+def test_the_host_waits_once_in_eight_tokens(make, flash, choices):
+    _, sampler = make(flash=flash)
+    with Waits() as waits:
+        sampler.sample([SampleRequest((5, 6, n), n, 64, 1.0, choices) for n in range(10)])
+    # Five slots take two rows each, one after the other.
+    assert waits.count == 2 * 64 // 8
+
+
+@pytest.mark.parametrize("flash", [True, False])
+def test_a_whole_step_compiles_as_one_graph_and_only_once(make, flash, monkeypatch):
+    torch._dynamo.reset()
+    requests, counter = varied_requests(60), CompileCounter()
+    _, sampler = make(flash=flash, batch_size=32)
+    expected = sampler.sample(requests)
+    # Sizes are marked on the step's inputs, and cannot be marked while it is being compiled.
+    for module in ("causal_lm", "slot_cache"):
+        monkeypatch.setattr(f"agentgym_roleagent.llm.{module}.varying", lambda tensor, *_: tensor)
+    step = torch.compile(SlotStream.step, backend=counter, fullgraph=True, dynamic=True)
+    monkeypatch.setattr(SlotStream, "step", step)
+    assert [each.token_ids for each in sampler.sample(requests)] == [e.token_ids for e in expected]
+    assert counter.frame_count == 1
+
+
+def test_one_compilation_serves_every_layer_and_size(make, monkeypatch):
+    torch._dynamo.reset()
+    counter = CompileCounter()
+    compiled = functools.partial(torch.compile, backend=counter, fullgraph=True)
+    monkeypatch.setattr(causal_lm, "compiled", functools.cache(compiled))
+    model, sampler = make(flash=True, batch_size=32)
+    model.compile()
+    sampler.sample(varied_requests(5))
+    completions = sampler.sample(varied_requests(60, seed=1))
+    # A layer for prompts, a layer for steps, and the draw.
+    assert counter.frame_count == 3
+    rows = [TrainingSample(each.prompt_ids, each.token_ids, "ce") for each in completions]
+    for some in (rows[:3], rows[3:20], rows[20:]):
+        Scorer(model)(Request(some, 1.0, detail=True)).logprobs.sum().backward()
+    assert counter.frame_count == 5
+
+
+def test_an_episode_does_not_wait_for_a_longer_reply(make):
+    def play(line, name, lengths):
+        for length in lengths:
+            line.sample([SampleRequest((5, 6), 0, length, 1.0)])
+            ended.append(name)
+
+    short = functools.partial(play, name="short", lengths=[3] * 3)
+    long = functools.partial(play, name="long", lengths=[800])
+    for as_on_gpu, place in ((True, 3), (False, 1)):
+        ended, batcher = [], Batcher(make(as_on_gpu=as_on_gpu)[1])
+        batcher.run([short, long])
+        assert ended.index("long") == 3 if as_on_gpu else ended.index("long") <= place
+        assert batcher.usage.sampled_tokens == 809 and batcher.usage.seconds > 0
+
+
+def test_deferred_requests_give_way(make):
+    with make(batch_size=1)[1].session() as stream:
+        stream.add("deferred", SampleRequest((5,), 0, 1, 1.0), deferred=True)
+        stream.add("acting", SampleRequest((5,), 0, 1, 1.0))
+        ended = []
+        while stream.busy:
+            stream.launch()
+            ended += [ticket for ticket, _ in stream.collect()]
+    assert ended == ["acting", "deferred"]
+
+
+def test_slots_stay_busy_with_the_recorded_reply_lengths(make, test_data):
+    """As under the batcher, an env answers during the burst after its reply has ended."""
+    lengths = [
+        len(step["agent_output"]["raw_response"].split())
+        for file in sorted((test_data / "transcripts/alfworld").glob("*.json"))
+        for step in json.loads(file.read_text())["trajectory"]["steps"]
+    ]
+    rng, slots, turns = random.Random(0), 16, collections.Counter()
+    model, sampler = make(batch_size=slots)
+    read, answered, useful = tokens_read(model), list(range(slots)), 0
+    with sampler.session() as stream:
+        while max(turns.values(), default=0) < 8:
+            ended = stream.collect()
+            for episode in answered:
+                stream.add(episode, SampleRequest((5,), 0, rng.choice(lengths), 1.0))
+            stream.launch()
+            answered = [episode for episode, _ in ended]
+            turns.update(answered)
+            useful += sum(len(reply.token_ids) for _, reply in ended)
+    assert set(read) == {slots} and useful / sum(read) > 0.8
+
+
+def test_an_error_in_a_stream_stops_every_worker_and_restores_the_weights(tiny):
+    model = CausalLM(tiny[0], bfloat16=True)
+    batcher = Batcher(TransformersSampler(model, tiny[1], as_on_gpu=True))
+    with torch.no_grad():
+        model.module.model.norm.weight.fill_(torch.nan)
+    with pytest.raises(FloatingPointError, match="not finite"):
+        batcher.run([lambda line: line.sample([SampleRequest((5,), 0, 9, 1.0)])] * 3)
+    assert {each.dtype for each in model.module.parameters()} == {torch.float32}
