@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from agentgym_roleagent.llm import attention
+from agentgym_roleagent.llm import attention, tree_layouts
 from agentgym_roleagent.llm.compiling import compiled, varying
 from agentgym_roleagent.llm.linear_layers import ready_to_decode
 from agentgym_roleagent.llm.prefix_tree import PrefixTree
@@ -21,6 +21,8 @@ NOT_FINITE = "The model's logits are not finite: its weights are damaged."
 # Finite, so that 0 * log(0) in the entropy and its gradient stay finite too.
 _EXCLUDED = -1e9
 _CPU_ACTIVATIONS = 600_000
+# From this width on, a CPU loses more to padding than to making many calls.
+_WIDE = 384
 _PROBE = (1, 2, 3)
 _CONTEXT_NAMES = ("max_position_embeddings", "max_seq_len")
 # Their layers have plain causal attention, and nothing is done to the logits after the head.
@@ -107,8 +109,11 @@ class CausalLM:
         return send(tree.tokens, self.device), send(tree.positions, self.device)
 
     def layout_of(self, tree: PrefixTree) -> attention.Layout:
-        kind = attention.FlashTreeLayout if self.flash else attention.TreeLayout
-        return kind(tree, self.device)
+        if self.flash:
+            return tree_layouts.FlashTreeLayout(tree, self.device)
+        if self.device.type == "cpu" and self.module.config.hidden_size >= _WIDE:
+            return tree_layouts.BlockTreeLayout(tree, self.device)
+        return tree_layouts.BatchedTreeLayout(tree, self.device)
 
     def hidden(
         self,

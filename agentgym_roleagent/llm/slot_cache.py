@@ -11,7 +11,7 @@ from agentgym_roleagent.llm.attention import Layout, Stored
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.compiling import varying
 from agentgym_roleagent.llm.prefix_tree import PrefixTree, packs
-from agentgym_roleagent.llm.tensors import round_up, send
+from agentgym_roleagent.llm.tensors import send
 from agentgym_roleagent.types import Tokens
 
 _ROOM_UNIT = 256
@@ -20,7 +20,7 @@ _NO_TOKEN = -1
 
 def room_for(tokens: int) -> int:
     """The length of a slot. Its last place is spare, for an idle slot to write to."""
-    return round_up(tokens + 1, _ROOM_UNIT)
+    return (tokens // _ROOM_UNIT + 1) * _ROOM_UNIT
 
 
 class SlotCache:
@@ -170,8 +170,9 @@ class _FlashStep(_Step):
 class _MaskedStep(_Step):
     def __init__(self, positions: Tensor, columns: Tensor, width: int, dtype: torch.dtype) -> None:
         super().__init__(columns)
-        visible = torch.arange(width, device=positions.device) <= positions[:, None, None]
-        self._bias = varying(attention.as_bias(visible, dtype).contiguous(), 0, 3)
+        visible = torch.arange(width, device=positions.device) <= positions.view(-1, 1, 1, 1)
+        # Given booleans, the kernel would make its own copy in each layer.
+        self._bias = varying(torch.where(visible, 0, -torch.inf).to(dtype), 0, 3)
 
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, scale: float, stored: Stored

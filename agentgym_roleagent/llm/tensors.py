@@ -24,7 +24,3 @@ def padded(rows: Sequence[Sequence[int] | Indices], filler: int = 0) -> Indices:
     for line, row in zip(table, rows, strict=True):
         line[: len(row)] = row
     return table
-
-
-def round_up(number: int, multiple: int) -> int:
-    return number + -number % multiple

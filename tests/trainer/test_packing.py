@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny_models import PACKABLE, build, dense_flash
 
-from agentgym_roleagent.llm import attention, linear_layers, scoring
+from agentgym_roleagent.llm import attention, causal_lm, linear_layers, scoring, tree_layouts
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.interfaces import SampleRequest
 from agentgym_roleagent.llm.prefix_tree import PrefixTree, packs
@@ -116,6 +116,16 @@ def test_shared_prefixes_are_read_once(tiny, architecture):
     padded, read_padded, _ = learn(module, rows, pack=False)
     assert_same(padded, gradient)
     assert read < read_padded / 3
+
+
+def test_a_wide_models_tree_is_cut_into_blocks(module, tiny, monkeypatch):
+    monkeypatch.setattr(causal_lm, "_WIDE", 0)
+    monkeypatch.setattr(tree_layouts, "_BLOCK", 16)
+    monkeypatch.delattr(tree_layouts, "BatchedTreeLayout")
+    rows = rows_for(module, tiny[1])
+    gradient, _, metrics = learn(module, rows, microbatch_tokens=90)
+    assert_same(gradient, plain_gradient(module, rows))
+    assert metrics["logprob_gap"] < 1e-5
 
 
 def test_a_tree_laid_out_for_flash_attention(module, rows, monkeypatch):
