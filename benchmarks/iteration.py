@@ -29,9 +29,11 @@ from agentgym_roleagent.llm.interfaces import SampleRequest, user_turn
 from agentgym_roleagent.llm.prefix_tree import PrefixTree
 from agentgym_roleagent.llm.scoring import text_of
 from agentgym_roleagent.rollout.collector import Collector
+from agentgym_roleagent.trainers import planning
 from agentgym_roleagent.trainers.config import Config
 from agentgym_roleagent.trainers.environments import make_stack
 from agentgym_roleagent.trainers.iteration import Iterations
+from agentgym_roleagent.trainers.memory import Estimate
 from agentgym_roleagent.trainers.playing import Players
 from agentgym_roleagent.trainers.policy import Policy
 from agentgym_roleagent.trainers.ranks import ALONE
@@ -128,8 +130,20 @@ def ours(config: Config, spread: float = 0.0) -> dict:
         "learner_gflops": flops[0] / (seconds["log_probs"] + seconds["update"]) / 1e9,
         "logprob_gap": row["logprob_gap"],
         "groups": rollout.groups,
+        "planned_megabytes": planned(config, rollout.groups) / 1e6,
         **memory,
     }
+
+
+def planned(config: Config, groups) -> float:
+    """What `roleagent plan` gives, when it is told the longest prompt and reply."""
+    replies = [reply for turn in by_turn(groups) for reply in turn]
+    longest = {"max_new_tokens": max(len(each.token_ids) for each in replies)}
+    evaluation = config.eval.model_copy(update={"tasks": 1})
+    rollout = config.rollout.model_copy(update=longest)
+    config = config.model_copy(update={"rollout": rollout, "eval": evaluation})
+    shape, hardware = planning.find_shape(config), planning.find_hardware(config)
+    return Estimate(config, shape, hardware, max(len(r.prompt_ids) for r in replies)).peak()[1]
 
 
 def ours_single_turn(config: Config, prompts: list[str]) -> dict:

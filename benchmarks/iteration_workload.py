@@ -17,7 +17,8 @@ from agentgym_roleagent.trainers import demonstrations
 from agentgym_roleagent.trainers.config import Config
 from agentgym_roleagent.trainers.environments import make_stack
 
-SHAPES = {"toy": ("llama", 2048, 64, 128, 2, 4, 2, True), **shapes.SHAPES}
+SHAPES = {name.partition("/")[2]: sizes for name, sizes in shapes.KNOWN.items()}
+SHAPES["toy"] = ("llama", 2048, 64, 128, 2, 4, 2, True, 8192)
 
 
 def write_random_model(shape: str, config: Config, folder: Path) -> None:
@@ -26,9 +27,8 @@ def write_random_model(shape: str, config: Config, folder: Path) -> None:
         seen = demonstrations.wander(env, env.unwrapped.tasks, 64, config)
     texts = [re.sub(r"\d", "", text) for text in demonstrations.texts(seen, "think")]
     _, tokenizer = models.build_tiny(texts, layers=1, width=16, seed=0)
-    shaped = shapes.config_of_shape(
+    shaped = shapes.config_from(
         SHAPES[shape],
-        max_position_embeddings=8192,
         bos_token_id=None,
         eos_token_id=tokenizer.eos_token_id,
     )

@@ -49,9 +49,11 @@ def peak_memory():
     found = {}
     with Memory() as memory:
         yield found
-    on_gpu = torch.cuda.is_initialized()
-    peak = torch.cuda.max_memory_allocated() / 1e6 if on_gpu else memory.megabytes["resident"]
-    found["peak_megabytes"] = peak
+    found["peak_megabytes"] = memory.megabytes["resident"]
+    if torch.cuda.is_initialized():
+        # torch's allocator keeps what it has freed, so its reserve is an upper bound.
+        found["peak_megabytes"] = torch.cuda.max_memory_allocated() / 1e6
+        found["reserved_megabytes"] = torch.cuda.max_memory_reserved() / 1e6
 
 
 class Phases:

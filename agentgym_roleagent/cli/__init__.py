@@ -2,7 +2,7 @@
 
 import typer
 
-from agentgym_roleagent.cli import compare, data, evaluate, judge, play, report, train
+from agentgym_roleagent.cli import compare, data, evaluate, judge, plan, play, report, train
 
 app = typer.Typer(
     help="Train and evaluate LLM agents in text environments.",
@@ -11,6 +11,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(train.train)
+app.command()(plan.plan)
 app.command("eval")(evaluate.evaluate)
 app.command()(report.report)
 app.command()(compare.compare)

@@ -12,18 +12,27 @@ from agentgym_roleagent.cli.report import write_report
 from agentgym_roleagent.display import Display
 from agentgym_roleagent.report.table import printable
 
+RecipeAndSettings = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[RECIPE] [KEY=VALUE]...",
+        help=(
+            "A TOML recipe, or one of grpo, gigpo, role-agent, cope and all; then settings "
+            "that override it, such as seed=1."
+        ),
+    ),
+]
+
+
+def split_recipe(arguments: list[str] | None) -> tuple[Path | None, list[str]]:
+    """The recipe, if one is given, and the settings."""
+    if arguments and ("=" not in arguments[0] or Path(arguments[0]).is_file()):
+        return Path(arguments[0]), arguments[1:]
+    return None, arguments or []
+
 
 def train(
-    arguments: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[RECIPE] [KEY=VALUE]...",
-            help=(
-                "A TOML recipe, or one of grpo, gigpo, role-agent, cope and all; then settings "
-                "that override it, such as seed=1."
-            ),
-        ),
-    ] = None,
+    arguments: RecipeAndSettings = None,
     out: Annotated[
         Path | None, typer.Option(help="A new folder for the run. Default: runs/<time>.")
     ] = None,
@@ -32,10 +41,7 @@ def train(
     ] = False,
 ) -> None:
     """Train a language model by RL. With no recipe, run the demo, which needs no download."""
-    overrides = list(arguments or [])
-    recipe = None
-    if overrides and ("=" not in overrides[0] or Path(overrides[0]).is_file()):
-        recipe = Path(overrides.pop(0))
+    recipe, overrides = split_recipe(arguments)
     with plain_errors():
         if resume and out is None:
             raise ValueError("--resume needs the run's folder in --out.")

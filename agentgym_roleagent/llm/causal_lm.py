@@ -46,12 +46,11 @@ class CausalLM:
         config = module.config.get_text_config()
         # A recurrent model's cache would misread the attention mask of the whole text.
         self._has_attention = hasattr(config, "num_attention_heads")
-        limits = (getattr(config, name, None) for name in _CONTEXT_NAMES)
-        self.context: int | None = next(filter(None, limits), None)
+        self.context = context_of(config)
         self.vocabulary: int = config.vocab_size
-        self.tokens_in_a_pass = tokens_in_a_pass(config, self.device.type)
-        # Reading prompts keeps no activations.
-        self.tokens_in_a_reading = self.tokens_in_a_pass * (1 if self.device.type == "cpu" else 4)
+        width = getattr(config, "hidden_size", 1024)
+        self.tokens_in_a_pass = tokens_in_a_pass(width, self.device.type)
+        self.tokens_in_a_reading = tokens_in_a_reading(width, self.device.type)
         self.compiled = self.flash = False
         self.packed = pack and can_be_packed(config)
         if self.packed:
@@ -184,10 +183,19 @@ class CausalLM:
         return output.logits[:, -keep:], output.get(self._cache_name)
 
 
-def tokens_in_a_pass(config: Any, device_type: str) -> int:
+def context_of(config: Any) -> int | None:
+    limits = (getattr(config, name, None) for name in _CONTEXT_NAMES)
+    return next(filter(None, limits), None)
+
+
+def tokens_in_a_pass(width: int, device_type: str) -> int:
     """On a CPU, a pass is fastest while its activations are small enough to reuse memory."""
-    on_cpu: int = max(_CPU_ACTIVATIONS // getattr(config, "hidden_size", 1024), 512)
-    return min(on_cpu, 4096) if device_type == "cpu" else 4096
+    return min(max(_CPU_ACTIVATIONS // width, 512), 4096) if device_type == "cpu" else 4096
+
+
+def tokens_in_a_reading(width: int, device_type: str) -> int:
+    """A pass over prompts, which keeps no activations."""
+    return tokens_in_a_pass(width, device_type) * (1 if device_type == "cpu" else 4)
 
 
 def can_be_packed(config: Any) -> bool:

@@ -12,6 +12,7 @@ import transformers
 transformers.logging.disable_progress_bar()
 
 _END, _REPLY = "<end>", "<reply>"
+_TINY_VOCABULARY = 2048
 _WORD = r"</?[a-z]+>| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}<]+|\s+"
 
 
@@ -21,7 +22,7 @@ def load_pretrained(name: str) -> tuple[Any, Any]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     # A folder that holds only a peft adapter has no config of its own.
     if not _is_adapter(name):
-        check_causal(name, transformers.AutoConfig.from_pretrained(name, trust_remote_code=False))
+        load_config(name)
     module, report = transformers.AutoModelForCausalLM.from_pretrained(
         name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
     )
@@ -33,6 +34,14 @@ def load_pretrained(name: str) -> tuple[Any, Any]:
                 "cannot write text. Is it a classifier or an embedding model?"
             )
     return module, tokenizer
+
+
+def load_config(name: str) -> Any:
+    """A causal model's config. No weights are read."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    check_causal(name, config)
+    return config
 
 
 def check_causal(name: str, config: Any) -> None:
@@ -79,8 +88,15 @@ def load_saved(folder: Path) -> tuple[Any, Any]:
 def build_tiny(texts: Iterable[str], *, layers: int, width: int, seed: int) -> tuple[Any, Any]:
     """Return a random Llama, and a tokenizer in which each common word of `texts` is one token."""
     tokenizer = _train_tokenizer(texts)
-    config = transformers.LlamaConfig(
-        vocab_size=len(tokenizer),
+    config = tiny_config(layers, width, len(tokenizer), tokenizer.eos_token_id)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        return transformers.LlamaForCausalLM(config), tokenizer
+
+
+def tiny_config(layers: int, width: int, vocabulary: int = _TINY_VOCABULARY, end: int = 0) -> Any:
+    return transformers.LlamaConfig(
+        vocab_size=vocabulary,
         hidden_size=width,
         intermediate_size=2 * width,
         num_hidden_layers=layers,
@@ -90,11 +106,8 @@ def build_tiny(texts: Iterable[str], *, layers: int, width: int, seed: int) -> t
         initializer_range=0.08,
         tie_word_embeddings=True,
         bos_token_id=None,
-        eos_token_id=tokenizer.eos_token_id,
+        eos_token_id=end,
     )
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        return transformers.LlamaForCausalLM(config), tokenizer
 
 
 def _train_tokenizer(texts: Iterable[str]) -> Any:
@@ -109,7 +122,7 @@ def _train_tokenizer(texts: Iterable[str]) -> Any:
     )
     backend.decoder = tokenizers.decoders.ByteLevel()
     trainer = tokenizers.trainers.BpeTrainer(
-        vocab_size=2048,
+        vocab_size=_TINY_VOCABULARY,
         special_tokens=[_END, _REPLY],
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,

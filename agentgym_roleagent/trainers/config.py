@@ -144,7 +144,7 @@ class Config(Section):
     iterations: Annotated[int, Field(ge=0)] = 150
     algorithm: Literal["grpo", "gigpo", "role-agent", "cope", "all"] = "gigpo"
     save_every: Count = 10
-    parallel: Literal["ddp", "fsdp"] = "ddp"
+    parallel: Literal["ddp", "fsdp", "auto"] = "ddp"
     log_to: list[Literal["tensorboard", "wandb"]] = []
     model: ModelConfig
     env: dict[str, Any] = {}
@@ -164,6 +164,11 @@ class Config(Section):
         if self.advantage.state_weight is None:
             return 0.0 if "grpo" in ALGORITHMS[self.algorithm] else 1.0
         return self.advantage.state_weight
+
+    @property
+    def shards(self) -> bool:
+        """Whether several ranks would each hold a slice of the weights."""
+        return self.parallel != "ddp" and not self.model.lora_rank
 
     @model_validator(mode="before")
     @classmethod

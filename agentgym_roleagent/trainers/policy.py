@@ -54,7 +54,7 @@ class Policy:
             module, self._tokenizer = models.load_pretrained(settings.name)
         self.model = self._place(module)
         self.scorer = Scorer(self.model)
-        self.sharded = config.parallel == "fsdp" and ranks.size > 1
+        self.sharded = config.shards and ranks.size > 1
         self.adapter = None
         if settings.lora_rank:
             self.adapter = Adapter(module, settings.lora_rank, settings.lora_alpha, config.seed)

@@ -18,7 +18,14 @@ from agentgym_roleagent._storage import locked, task_digest
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.display import Display
 from agentgym_roleagent.rollout.collector import Collector
-from agentgym_roleagent.trainers import demonstrations, fitting, interrupts, metrics, resuming
+from agentgym_roleagent.trainers import (
+    demonstrations,
+    fitting,
+    interrupts,
+    metrics,
+    planning,
+    resuming,
+)
 from agentgym_roleagent.trainers.advice import with_advice
 from agentgym_roleagent.trainers.checkpoints import (
     Checkpoints,
@@ -87,6 +94,8 @@ class _Trainer:
         """Whatever can be refused is refused here, before anything is written."""
         started = time.perf_counter()
         check_trackers(config.log_to)
+        saved_model = folder.model if folder.model.is_dir() else None
+        planning.refuse_if_too_large(config, ranks.size, saved_model)
         self._resources = resources
         self._config, self._folder, self._display, self._ranks = config, folder, display, ranks
         training = resources.enter_context(make_stack(config, held_out=False))
