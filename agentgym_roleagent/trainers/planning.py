@@ -39,8 +39,8 @@ def refuse_if_too_large(config: Config, devices: int, saved: Path | None) -> Non
     """Only a run that is sure to fail is refused: one whose weights and optimiser do not fit."""
     try:
         shape = find_shape(config, saved)
-    except (OSError, ValueError):
-        # Loading the model will name the fault, if there is one.
+    except Exception:
+        # A model whose shape cannot be found may still train. If not, loading it will say why.
         return
     estimate = Estimate(config, shape, find_hardware(config, devices=devices), prompt_tokens=2048)
     if estimate.least() > estimate.hardware.memory:
@@ -90,14 +90,13 @@ def ways_to_fit(estimate: Estimate) -> Iterator[tuple[dict[str, Any], int]]:
     unsharded = {"parallel": "ddp"} if config.parallel == "fsdp" else {}
     if settings := _economise(estimate, {"model.lora_rank": _LORA_RANK, **unsharded}):
         yield settings, hardware.devices
-    counts = {hardware.devices, *_DEVICE_COUNTS} if hardware.kind == "cuda" else set()
-    for devices in sorted(count for count in counts if count >= hardware.devices):
-        more = dataclasses.replace(
-            estimate, hardware=dataclasses.replace(hardware, devices=devices)
-        )
-        if (
-            settings := _economise(more, {} if config.shards else {"parallel": "fsdp"})
-        ) is not None:
+    if hardware.kind != "cuda":
+        return
+    sharded = {} if config.shards else {"parallel": "fsdp"}
+    for devices in (hardware.devices, *(n for n in _DEVICE_COUNTS if n > hardware.devices)):
+        larger = dataclasses.replace(hardware, devices=devices)
+        settings = _economise(dataclasses.replace(estimate, hardware=larger), sharded)
+        if settings is not None:
             yield settings, devices
             return
 
