@@ -57,7 +57,7 @@ class Optimizer:
         places = {name: place for place, name in enumerate(self._weights)}
         state: defaultdict[int, dict[str, torch.Tensor]] = defaultdict(dict)
         with reading(path, "this model's optimiser"):
-            for label, value in safetensors.torch.load_file(path).items():
+            for label, value in sorted(safetensors.torch.load_file(path).items()):
                 name, _, key = label.rpartition(":")
                 state[places[name]][key] = sharded_like(value, self._weights[name])
         self.adam.load_state_dict({**self.adam.state_dict(), "state": state})

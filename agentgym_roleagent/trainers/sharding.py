@@ -26,9 +26,10 @@ def whole(tensor: Tensor) -> Tensor:
 
 
 def sharded_like(tensor: Tensor, weight: torch.nn.Parameter) -> Tensor:
+    """If the weight is sharded, every rank must ask, in the same order."""
     if not is_sharded(weight) or not tensor.dim():
         return tensor.clone()
     from torch.distributed.tensor import DTensor, distribute_tensor
 
     assert isinstance(weight, DTensor)
-    return distribute_tensor(tensor, weight.device_mesh, weight.placements, src_data_rank=None)
+    return distribute_tensor(tensor, weight.device_mesh, weight.placements)
