@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Collection
 from pathlib import Path
+from unittest import mock
 
 import iteration_baselines as baselines
 import iteration_workload as workload
@@ -25,6 +26,7 @@ from agentgym_roleagent import credit
 from agentgym_roleagent._settings import assign
 from agentgym_roleagent.display import Display
 from agentgym_roleagent.llm import local
+from agentgym_roleagent.llm.drawing import Burst
 from agentgym_roleagent.llm.interfaces import SampleRequest, user_turn
 from agentgym_roleagent.llm.prefix_tree import PrefixTree
 from agentgym_roleagent.llm.scoring import text_of
@@ -119,15 +121,20 @@ def ours(config: Config, spread: float = 0.0) -> dict:
         folder = RunFolder(Path(scratch))
         iterations = Iterations(config, policy, learner, players, schedule, folder, quiet, ALONE)
         with peak_memory() as memory, workload.following(config, script, spread):
-            rollout = iterations.play(1)
+            with mock.patch.object(Burst, "of", wraps=Burst.of) as bursts:
+                rollout = iterations.play(1)
             row = iterations.learn(rollout)
     seconds = {k.removeprefix("seconds_"): v for k, v in row.items() if k.startswith("seconds_")}
+    slot_steps = sum(len(call.args[0]) * call.args[1] for call in bursts.call_args_list)
+    # Predictions take slots too, and their tokens are not counted apart from their prompts'.
+    in_slots = slot_steps and not config.wia.enabled
     added = {name: seconds.pop(phase) for phase, name in METHODS.items()}
     return {
         "seconds": {phase: value for phase, value in seconds.items() if phase != "editing"},
         "method_seconds": added,
         "seconds_to_load_and_compile": preparing,
         "learner_gflops": flops[0] / (seconds["log_probs"] + seconds["update"]) / 1e9,
+        "useful_share_of_slots": row["reply_tokens"] / slot_steps if in_slots else None,
         "logprob_gap": row["logprob_gap"],
         "groups": rollout.groups,
         "planned_megabytes": planned(config, rollout.groups) / 1e6,

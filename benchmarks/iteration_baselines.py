@@ -1,5 +1,6 @@
 """What benchmarks/iteration.py compares with: a plain transformers loop, and TRL."""
 
+import math
 import random
 import tempfile
 import time
@@ -12,7 +13,9 @@ from agentgym_roleagent.llm import local, models
 from agentgym_roleagent.trainers import losses
 from agentgym_roleagent.trainers.allocator import keep_freed_memory
 
-ROWS_IN_A_PASS = {"cpu": 8, "cuda": 12}
+ROWS_IN_A_CPU_PASS = 8
+# About as many as fit an 80 GB card, for a model of 1.5B.
+TOKENS_IN_A_GPU_PASS = 8192
 
 
 def _load(config):
@@ -31,6 +34,16 @@ def _padded(rows, device):
     return {"input_ids": ids, "attention_mask": torch.tensor(mask, device=device)}
 
 
+def _passes(rows, device):
+    passes = [[]]
+    for row in sorted(rows, key=lambda row: len(row.prompt_ids + row.token_ids)):
+        most = TOKENS_IN_A_GPU_PASS // len(row.prompt_ids + row.token_ids)
+        if len(passes[-1]) >= (ROWS_IN_A_CPU_PASS if device.type == "cpu" else max(most, 1)):
+            passes.append([])
+        passes[-1].append(row)
+    return passes
+
+
 def plain(config, turns, samples):
     """`generate` for each turn of the live episodes; then old, reference and training passes.
 
@@ -38,7 +51,7 @@ def plain(config, turns, samples):
     `turns` has the trainer's completions, whose prompts and lengths it takes.
     """
     (module, _, device), (reference, _, _) = _load(config), _load(config)
-    size, update, phases = ROWS_IN_A_PASS[device.type], config.update, Phases()
+    update, phases = config.update, Phases()
     optimizer = torch.optim.AdamW(module.parameters(), lr=update.learning_rate, fused=True)
     autocast = torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda")
 
@@ -58,10 +71,8 @@ def plain(config, turns, samples):
         return distributions, distributions.gather(2, batch["input_ids"][:, -length:, None])[..., 0]
 
     shuffled = random.Random(0).sample(samples, len(samples))
-    count, minibatches = -(-len(samples) // update.minibatch_size), []
-    for start in range(count):
-        rows = sorted(shuffled[start::count], key=lambda r: len(r.prompt_ids + r.token_ids))
-        minibatches.append([rows[at : at + size] for at in range(0, len(rows), size)])
+    count = math.ceil(len(samples) / update.minibatch_size)
+    minibatches = [_passes(shuffled[start::count], device) for start in range(count)]
 
     generate([(1, 2, 3)], 2)
     score(module, samples[:1])[1].sum().backward()

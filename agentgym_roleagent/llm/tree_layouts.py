@@ -36,7 +36,9 @@ class FlashTreeLayout:
         self, query: Tensor, key: Tensor, value: Tensor, scale: float, stored: Stored
     ) -> Tensor:
         # A shared token's gradient is a sum over many paths, which bfloat16 would round away.
-        key, value = (each.float()[self._paths].to(each.dtype) for each in (key, value))
+        key, value = (
+            each.float().index_select(0, self._paths).to(each.dtype) for each in (key, value)
+        )
         starts, longest = (self._query_starts, self._key_starts), self._longest.shape[0]
         return attention.flash(query.contiguous(), key, value, starts, (longest, longest), scale)
 

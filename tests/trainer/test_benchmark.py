@@ -1,7 +1,9 @@
-"""The iteration benchmark's workload is what it says. Its times are not tested."""
+"""The benchmarks run, and their workloads are what they say. Their times are not tested."""
 
 import argparse
+import json
 
+import gpu_check
 import iteration
 import iteration_workload
 import pytest
@@ -20,3 +22,33 @@ def test_the_benchmark_on_a_toy_model(tmp_path, monkeypatch):
     assert workload["wins_by_group"] == [3, 3, 2, 0] and workload["mean_reply_tokens"] == 3
     assert workload["distinct_episodes"] >= 14 and results["ours"]["logprob_gap"] < 1e-4
     assert {"speedup_vs_plain", "speedup_vs_trl"} <= {*results}
+
+
+def test_the_gpu_check_at_a_tiny_size(tmp_path):
+    assert gpu_check.main(["--size", "tiny", "--out", str(tmp_path / "out")]) == 0
+    results = read_parts(tmp_path / "out")
+    assert set(results) == {name for stage in gpu_check.STAGES for name in stage}
+    assert 0 < results["logprobs"]["sampler_to_float32"]["mean"] < 0.01
+    timed = results["side_by_side"]
+    assert timed["speedup_vs_plain"] > 0 and timed["learner_share_of_matmul"] > 0
+    assert timed["workload"]["mean_reply_tokens"] == pytest.approx(4, abs=1)
+
+
+def test_a_part_that_fails_or_hangs_does_not_stop_the_rest(tmp_path, monkeypatch):
+    (tmp_path / "gpu_check_parts.py").write_text(
+        "import sys, time\n"
+        "name, _, scratch = sys.argv[1:]\n"
+        "assert name != 'demo', 'a fault'\n"
+        "time.sleep(60 * (name == 'tests'))\n"
+        "open(f'{scratch}/{name}.json', 'w').write('{\"passed\": true}')\n"
+    )
+    monkeypatch.setattr(gpu_check, "HERE", tmp_path)
+    monkeypatch.setattr(gpu_check, "SECONDS_FOR_A_PART", 4)
+    assert gpu_check.main(["--out", str(tmp_path / "out")]) == 1
+    results = read_parts(tmp_path / "out")
+    assert "a fault" in results["demo"]["error"] and "stopped after" in results["tests"]["error"]
+    assert results["logprobs"]["passed"] and results["alfworld"]["passed"]
+
+
+def read_parts(path):
+    return {row["part"]: row for row in map(json.loads, path.read_text().splitlines())}

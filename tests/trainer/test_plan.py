@@ -111,7 +111,7 @@ def test_the_activations_are_those_that_a_pass_keeps(bfloat16, lora):
     assert planned == pytest.approx(sum(each.nbytes() for each in kept.values()), rel=0.15)
 
 
-def test_a_run_that_cannot_fit_is_refused_before_anything_is_loaded(tmp_path, monkeypatch, no_weights):
+def test_a_run_that_cannot_fit_is_refused_before_loading(tmp_path, monkeypatch, no_weights):
     monkeypatch.setattr(planning, "find_hardware", lambda *_, **__: Hardware("cuda", 80e9))
     monkeypatch.delattr("agentgym_roleagent.trainers.trainer.make_stack")
     result = invoke(tmp_path / "run", str(LARGE))

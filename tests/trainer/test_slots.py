@@ -152,19 +152,18 @@ def test_one_compilation_serves_every_layer_and_size(make, monkeypatch):
     assert counter.frame_count == 5
 
 
-def test_an_episode_does_not_wait_for_a_longer_reply(make):
-    def play(line, name, lengths):
+@pytest.mark.parametrize("as_on_gpu", [True, False])
+def test_on_a_gpu_an_episode_does_not_wait_for_a_longer_reply(make, as_on_gpu):
+    def play(lengths, line):
         for length in lengths:
             line.sample([SampleRequest((5, 6), 0, length, 1.0)])
-            ended.append(name)
 
-    short = functools.partial(play, name="short", lengths=[3] * 3)
-    long = functools.partial(play, name="long", lengths=[800])
-    for as_on_gpu, place in ((True, 3), (False, 1)):
-        ended, batcher = [], Batcher(make(as_on_gpu=as_on_gpu)[1])
-        batcher.run([short, long])
-        assert ended.index("long") == 3 if as_on_gpu else ended.index("long") <= place
-        assert batcher.usage.sampled_tokens == 809 and batcher.usage.seconds > 0
+    model, sampler = make(as_on_gpu=as_on_gpu)
+    passes, batcher = tokens_read(model), Batcher(sampler)
+    batcher.run([functools.partial(play, lengths) for lengths in ([400, 8], [8, 400])])
+    # In rounds, each of the two long replies holds up the other episode.
+    assert len(passes) < 600 if as_on_gpu else len(passes) > 800
+    assert batcher.usage.sampled_tokens == 816 and batcher.usage.seconds > 0
 
 
 def test_deferred_requests_give_way(make):
