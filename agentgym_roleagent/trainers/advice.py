@@ -31,7 +31,7 @@ def _for_memory(error: BaseException, config: Config) -> str:
     files = {Path(frame.filename).stem for frame in traceback.extract_tb(error.__traceback__)}
     if "vllm_sampler" in files:
         return "Lower rollout.vllm_memory or rollout.batch_size."
-    if "transformers_sampler" in files:
+    if files & {"transformers_sampler", "slot_stream"}:
         return "Lower rollout.batch_size or rollout.max_new_tokens."
     if "optimizer" in files or "learner" not in files:
         return "Set model.lora_rank, or parallel=fsdp over more GPUs."

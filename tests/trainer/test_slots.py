@@ -21,6 +21,8 @@ from agentgym_roleagent.llm.interfaces import SampleRequest
 from agentgym_roleagent.llm.scoring import Request, Scorer
 from agentgym_roleagent.llm.slot_stream import SlotStream
 from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
+from agentgym_roleagent.trainers.advice import with_advice
+from agentgym_roleagent.trainers.recipe import load_config
 from agentgym_roleagent.types import TrainingSample
 
 
@@ -207,3 +209,13 @@ def test_an_error_in_a_stream_stops_every_worker_and_restores_the_weights(tiny):
     with pytest.raises(FloatingPointError, match="not finite"):
         batcher.run([lambda line: line.sample([SampleRequest((5,), 0, 9, 1.0)])] * 3)
     assert {each.dtype for each in model.module.parameters()} == {torch.float32}
+
+
+def test_a_stream_that_runs_out_of_memory_names_the_samplers_setting(make, monkeypatch, tmp_path):
+    def exhausted(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr("agentgym_roleagent.llm.slot_cache.SlotCache.reserve", exhausted)
+    with pytest.raises(ValueError, match=r"Lower rollout\.batch_size"):
+        with with_advice(load_config(None, []), tmp_path):
+            Batcher(make()[1]).run([lambda line: line.sample([SampleRequest((5,), 0, 9, 1.0)])])
