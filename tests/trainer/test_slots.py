@@ -216,6 +216,8 @@ def test_a_stream_that_runs_out_of_memory_names_the_samplers_setting(make, monke
         raise torch.OutOfMemoryError
 
     monkeypatch.setattr("agentgym_roleagent.llm.slot_cache.SlotCache.reserve", exhausted)
-    with pytest.raises(ValueError, match=r"Lower rollout\.batch_size"):
-        with with_advice(load_config(None, []), tmp_path):
-            Batcher(make()[1]).run([lambda line: line.sample([SampleRequest((5,), 0, 9, 1.0)])])
+    with (
+        pytest.raises(ValueError, match=r"Lower rollout\.batch_size"),
+        with_advice(load_config(None, []), tmp_path),
+    ):
+        Batcher(make()[1]).run([lambda line: line.sample([SampleRequest((5,), 0, 9, 1.0)])])
