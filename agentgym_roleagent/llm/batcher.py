@@ -13,6 +13,7 @@ from agentgym_roleagent.llm.interfaces import Sampler, SampleRequest, Stream
 from agentgym_roleagent.types import Completion
 
 _SECONDS_TO_UNWIND = 3
+_SECONDS_BETWEEN_LOOKS = 0.001
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -135,6 +136,23 @@ class Batcher:
             for call in ended:
                 self._working += 1
                 call.line.answers.put([call.done[number] for number in range(len(call.done))])
+            self._read_ahead()
+
+    def _read_ahead(self) -> None:
+        """If the envs answer before a GPU has ended its burst, start on their prompts at once.
+
+        Launching that pass takes the host about as long as a burst takes the GPU.
+        """
+        streams = [*filter(None, self._streams.values())]
+        while self._tickets and any(stream.running for stream in streams):
+            if not self._working:
+                with self._timed():
+                    for stream in streams:
+                        stream.admit()
+                return
+            with self._timed():
+                time.sleep(_SECONDS_BETWEEN_LOOKS)
+            self._receive(wait=False)
 
     def _receive(self, wait: bool) -> None:
         while self._working and (wait or not self._calls.empty()):

@@ -70,11 +70,18 @@ class Stream(Protocol):
     def busy(self) -> bool:
         """Whether any request has yet to be collected."""
 
+    @property
+    def running(self) -> bool:
+        """Whether a GPU is still at work on what was launched."""
+
     def add(self, ticket: Hashable, request: SampleRequest, *, deferred: bool = False) -> None:
         """A `deferred` request takes a place only when no other kind is waiting for one."""
 
     def launch(self) -> None:
         """Start on a few more tokens of each reply. On a GPU this does not wait for them."""
+
+    def admit(self) -> None:
+        """Read the prompts of requests for which there is a place. `launch` does this too."""
 
     def collect(self) -> list[tuple[Hashable, Completion]]:
         """Wait for those tokens, and return the replies that have ended, with their tickets."""

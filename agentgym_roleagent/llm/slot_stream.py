@@ -4,6 +4,8 @@ import collections
 import functools
 from collections.abc import Callable, Collection, Hashable
 
+import torch
+
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.compiling import Graphs
 from agentgym_roleagent.llm.drawing import STEPS_IN_A_BURST, Burst, Row, draw
@@ -44,13 +46,37 @@ class SlotStream:
     def busy(self) -> bool:
         return bool(self._rows or self._waiting or self._deferred)
 
+    @property
+    def running(self) -> bool:
+        device = self._model.device
+        return device.type == "cuda" and not torch.cuda.current_stream(device).query()
+
     def add(self, ticket: Hashable, request: SampleRequest, *, deferred: bool = False) -> None:
         (self._deferred if deferred else self._waiting).append(Row(request, ticket))
+
+    def admit(self) -> None:
+        joining: list[Row] = []
+        for queue in (self._waiting, self._deferred):
+            while queue and len(self._rows) + len(joining) < self._batch_size:
+                joining.append(queue.popleft())
+        if not (everyone := [*self._rows.values(), *joining]):
+            return
+        needed = max(row.length for row in everyone)
+        if self._fixed:
+            needed = max(row.length + row.left for row in everyone) + self._steps
+        size = self._size_for(len(everyone))
+        if self._cache.reserve(size, needed):
+            self._graphs.clear()
+        seated = dict(zip(self._free_below(size), joining, strict=False))
+        # A prompt's last token is read by the step that draws the reply's first.
+        self._cache.read({slot: row.request.prompt_ids[:-1] for slot, row in seated.items()})
+        self._rows |= seated
 
     def launch(self) -> None:
         if not self.busy:
             return
-        rows = self._seat()
+        self.admit()
+        rows = self._pack_rows()
         burst = Burst.of(rows, self._steps, self._model.device)
         shape, width = burst.choices.shape, self._longest()
         if self._fixed:
@@ -85,30 +111,22 @@ class SlotStream:
         self._graphs.clear()
         self._cache.layers.clear()
 
-    def _seat(self) -> list[Row | None]:
-        """Let waiting rows in, and read their prompts. Return the row in each slot of the step."""
-        joining: list[Row] = []
-        for queue in (self._waiting, self._deferred):
-            while queue and len(self._rows) + len(joining) < self._batch_size:
-                joining.append(queue.popleft())
-        everyone = [*self._rows.values(), *joining]
-        size = len(everyone)
-        needed = max(row.length for row in everyone)
-        if self._fixed:
-            size = min(max(1 << (size - 1).bit_length(), _FEWEST_SLOTS), self._batch_size)
-            needed = max(row.length + row.left for row in everyone) + self._steps
-        if self._cache.reserve(size, needed):
-            self._graphs.clear()
-
-        free = iter([slot for slot in range(size) if slot not in self._rows])
-        if moves := {slot: next(free) for slot in self._rows if slot >= size}:
+    def _pack_rows(self) -> list[Row | None]:
+        """Move the rows into the slots of the smallest step that holds them, and list those."""
+        size = self._size_for(len(self._rows))
+        outside = [slot for slot in self._rows if slot >= size]
+        if moves := dict(zip(outside, self._free_below(size), strict=False)):
             self._cache.move(moves, self._longest())
             self._rows = {moves.get(slot, slot): row for slot, row in self._rows.items()}
-        seated = {next(free): row for row in joining}
-        # A prompt's last token is read by the step that draws the reply's first.
-        self._cache.read({slot: row.request.prompt_ids[:-1] for slot, row in seated.items()})
-        self._rows |= seated
         return [self._rows.get(slot) for slot in range(size)]
+
+    def _size_for(self, rows: int) -> int:
+        if not self._fixed:
+            return rows
+        return min(max(1 << (rows - 1).bit_length(), _FEWEST_SLOTS), self._batch_size)
+
+    def _free_below(self, size: int) -> list[int]:
+        return [slot for slot in range(size) if slot not in self._rows]
 
     def _longest(self) -> int:
         return max(row.length for row in self._rows.values())

@@ -168,6 +168,35 @@ def test_on_a_gpu_an_episode_does_not_wait_for_a_longer_reply(make, as_on_gpu):
     assert batcher.usage.sampled_tokens == 816 and batcher.usage.seconds > 0
 
 
+@pytest.mark.parametrize("flash", [True, False])
+def test_prompts_are_read_during_a_burst_and_the_replies_stay_the_same(make, flash, monkeypatch):
+    def play(episode, line):
+        replies[episode] = [line.sample([each])[0] for each in requests[episode]]
+
+    def admit(stream):
+        during_a_burst.append(bool(stream._launched and stream._waiting))
+        usual(stream)
+
+    # Later prompts are longer, so that the cache grows while a burst is under way.
+    varied, replies, during_a_burst, usual = varied_requests(72), {}, [], SlotStream.admit
+    requests = [
+        [
+            dataclasses.replace(each, prompt_ids=(7,) * 90 * turn + each.prompt_ids)
+            for turn, each in enumerate(varied[episode::18])
+        ]
+        for episode in range(18)
+    ]
+    monkeypatch.setattr(SlotStream, "running", True)
+    monkeypatch.setattr(SlotStream, "admit", admit)
+    model, sampler = make(flash=flash, batch_size=32)
+    plain = copy.deepcopy(model.module)
+    Batcher(sampler).run([functools.partial(play, episode) for episode in range(18)])
+    assert sum(during_a_burst) > 3
+    for episode, own in enumerate(requests):
+        for request, reply in zip(own, replies[episode], strict=True):
+            assert reply.logprobs == pytest.approx(plain_logprobs(plain, request, reply), abs=1e-4)
+
+
 def test_deferred_requests_give_way(make):
     with make(batch_size=1)[1].session() as stream:
         stream.add("deferred", SampleRequest((5,), 0, 1, 1.0), deferred=True)
