@@ -26,7 +26,9 @@ def can_compile_for(device: torch.device) -> bool:
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     settings = torch._dynamo.config
     settings.cache_size_limit = max(settings.cache_size_limit, _MOST_VARIANTS)
-    return torch.compile(function)
+    # With this fusion, a backward pass is compiled again each time its size crosses a threshold.
+    unwanted = {"triton.mix_order_reduction"} & {*torch._inductor.list_options()}
+    return torch.compile(function, options=dict.fromkeys(unwanted, False))
 
 
 def varying(tensor: Tensor, *dimensions: int) -> Tensor:
