@@ -28,6 +28,7 @@ ROOT = Path(__file__).resolve().parent.parent
 REPLY_SPREAD = 0.3
 # For a mean over tokens. bfloat16 keeps 8 bits, and a fault in a mask or a cache gives tenths.
 LARGEST_GAP = 0.03
+LARGEST_GRADIENT_ERROR = 0.1
 SHORT_DEMO = ["iterations=1", "warm_start.steps=2", "warm_start.episodes=8", "eval.tasks=2"]
 SHORT_DEMO += ["rollout.tasks=2", "model.tiny_width=32"]
 
@@ -41,10 +42,11 @@ class Check:
     def config(self, steps: int = 50) -> Config:
         """The batch of the 1.5B recipe: 16 tasks of 8 episodes, in rooms of the official size."""
         sizes = {"size": "full", "tasks": 16, "group_size": 8, "reply": 100, "minibatch": 256}
+        settings = ["algorithm=gigpo", "model.precision=bfloat16", "update.microbatch_tokens=8192"]
         if self.tiny:
             sizes = {"size": "tiny", "tasks": 2, "group_size": 2, "reply": 4, "minibatch": 12}
         args = argparse.Namespace(
-            settings=["algorithm=gigpo", "model.precision=bfloat16", *self.settings],
+            settings=settings + self.settings,
             device="auto" if self.tiny else "cuda",
             steps=min(steps, 6) if self.tiny else steps,
             **sizes,
@@ -67,6 +69,7 @@ def model(check: Check) -> dict:
 
 def tests(check: Check) -> dict:
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "tests/trainer/test_cuda.py"]
+    command += ["--numprocesses", "0" if check.tiny else "5"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stdout + done.stderr)
@@ -82,7 +85,10 @@ def demo(check: Check) -> dict:
 
 
 def logprobs(check: Check) -> dict:
-    """The sampler's and the learner's in bfloat16, and those of transformers alone in float32."""
+    """The sampler's and the learner's in bfloat16, and those of transformers alone in float32.
+
+    The gradients of their sums are compared too.
+    """
     config = check.config()
     policy = Policy(config)
     policy.sampler.stops = set()
@@ -103,12 +109,20 @@ def logprobs(check: Check) -> dict:
     learnt, exact = [], []
     for start in range(0, len(rows), 5):
         request = Request(rows[start : start + 5], 1.0, detail=True)
-        learnt += policy.scorer(request).logprobs.tolist()
+        found = policy.scorer(request).logprobs
+        found.sum().backward()
+        learnt += found.tolist()
     for row in rows:
         ids = torch.tensor([row.prompt_ids + row.token_ids], device=plain.device)
-        with torch.no_grad():
-            logits = plain(ids).logits[0, len(row.prompt_ids) - 1 : -1]
-        exact += logits.log_softmax(-1)[range(len(logits)), row.token_ids].tolist()
+        logits = plain(ids).logits[0, len(row.prompt_ids) - 1 : -1]
+        found = logits.log_softmax(-1)[range(len(logits)), row.token_ids]
+        found.sum().backward()
+        exact += found.tolist()
+    ours, theirs = (
+        torch.cat([each.grad.flatten() for each in module.parameters()])
+        for module in (policy.model.module, plain)
+    )
+    error = ((ours - theirs).norm() / theirs.norm()).item()
     sampled = [logprob for row in rows for logprob in row.sampler_logprobs]
     pairs = {
         "sampler_to_learner": (sampled, learnt),
@@ -116,9 +130,11 @@ def logprobs(check: Check) -> dict:
         "learner_to_float32": (learnt, exact),
     }
     gaps = {name: (torch.tensor(a) - torch.tensor(b)).abs() for name, (a, b) in pairs.items()}
+    close = all(gap.mean() < LARGEST_GAP for gap in gaps.values())
     return {
-        "passed": all(gap.mean() < LARGEST_GAP for gap in gaps.values()),
+        "passed": close and error < LARGEST_GRADIENT_ERROR,
         "tokens": len(sampled),
+        "gradient_error": error,
         **{name: {"mean": g.mean().item(), "max": g.max().item()} for name, g in gaps.items()},
     }
 

@@ -25,6 +25,7 @@ CASES = (
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=CASES, help="Each is a line of settings")
     parser.add_argument("--shape", choices=workload.SHAPES, default="SmolLM2-135M")
     parser.add_argument("--size", default="tiny", help="Of the generated rooms")
     parser.add_argument("--tasks", type=int, default=2)
@@ -34,16 +35,18 @@ def main() -> None:
     args.device, args.steps, args.reply = "auto", 6, 20
     args.minibatch = 3 * args.tasks * args.group_size
     with tempfile.TemporaryDirectory() as scratch:
-        for case in CASES:
+        for number, case in enumerate(args.cases):
             args.settings = ["algorithm=gigpo", *case.split()]
             config = iteration.configure(args, scratch)
-            if not case:
+            if number == 0:
                 in_new_process(workload.write_random_model, args.shape, config, Path(scratch))
             result = in_new_process(iteration.ours, config)
             planned, peak = result["planned_megabytes"], result["peak_megabytes"]
+            reserved = result.get("reserved_megabytes")
             print(
                 f"{case or 'defaults'}: planned {planned:,.0f} MB, measured {peak:,.0f} MB "
                 f"({planned / peak - 1:+.0%})",
+                f"with {reserved:,.0f} MB reserved" if reserved else "",
                 flush=True,
             )
 
