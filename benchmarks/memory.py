@@ -20,6 +20,7 @@ CASES = (
     "model.lora_rank=32",
     "model.lora_rank=32 model.gradient_checkpointing=true",
     "update.microbatch_tokens=2048",
+    "model.lora_rank=8 update.microbatch_tokens=2048",
 )
 
 

@@ -166,7 +166,10 @@ class Estimate:
         chunk = min(scored, scoring.logits_at_once(self.hardware.kind, self._compiled))
         # The head's gradient is whole before it is added to the sum, and a shard's head is too.
         head = 0 if config.model.lora_rank else 4 + 8 * (self._shards > 1)
+        # Under glibc, an adapter's many small tensors pin the gaps that each layer leaves.
+        pinned = self.hardware.kind == "cpu" and bool(config.model.lora_rank)
         return {
+            "gaps in the heap": shape.layers * layer * pinned,
             "rounded weights": 2 * (rounded + shape.head) * self._bfloat16,
             "activations": activations,
             "logits": chunk * (4 if self._compiled else 20)
