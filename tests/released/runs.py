@@ -2,7 +2,9 @@
 
 import functools
 import json
+import tempfile
 import warnings
+from pathlib import Path
 
 import pytest
 from helpers import ROOT, roleagent
@@ -44,7 +46,8 @@ def run(base, name):
     """Make the run of that name under `base`, once, and return what it wrote."""
     if name not in ("eval-random", "examples"):
         pytest.importorskip("torch")
-    out = base / f"released-{name}"
+    # A new folder each time, so that a run that failed shows the next test the same error.
+    out = Path(tempfile.mkdtemp(prefix="released-", dir=base), name)
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
         patch.syspath_prepend(ROOT / "envs")
         # Models this small earn advice.
