@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import tomllib
 import types
 import typing
 from collections.abc import Iterable, Iterator
@@ -63,6 +64,10 @@ def reading(source: object, what: str) -> Iterator[None]:
     except (ValueError, TypeError, KeyError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{source} is not {what}: {cause}") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    return tomllib.loads(path.read_text(encoding="utf-8-sig"))
 
 
 def whole_lines(path: Path) -> Iterator[tuple[str, bytes]]:

@@ -5,12 +5,12 @@ import difflib
 import hashlib
 import importlib.util
 import os
-import threading
-from collections.abc import Callable, Collection, Iterable, Sequence
+import random
+import statistics
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 _T = TypeVar("_T")
-_R = TypeVar("_R")
 
 
 def digest(*parts: object) -> str:
@@ -21,6 +21,12 @@ def digest(*parts: object) -> str:
 
 def derive_seed(*parts: object) -> int:
     return int(digest(*parts), 16) >> 1
+
+
+def shuffled_for_ever(items: Sequence[_T], seed: int) -> Iterator[_T]:
+    rng = random.Random(seed)
+    while True:
+        yield from rng.sample(items, len(items))
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
@@ -37,6 +43,15 @@ def check_choice(name: str, value: object, known: Collection[str]) -> None:
         )
 
 
+def means_by_key(records: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """Each key's mean, over the records that have it."""
+    values = collections.defaultdict(list)
+    for record in records:
+        for key, value in record.items():
+            values[key].append(value)
+    return {key: statistics.fmean(values[key]) for key in sorted(values)}
+
+
 def require_extra(extra: str, *modules: str) -> None:
     missing = [module for module in modules if importlib.util.find_spec(module) is None]
     if missing:
@@ -51,33 +66,3 @@ def key_in(variable: str, setting: str) -> str:
     if variable not in os.environ:
         raise ValueError(f"{setting} must be the name of an environment variable that is set.")
     return os.environ[variable]
-
-
-def map_in_threads(function: Callable[[_T], _R], items: Sequence[_T], count: int) -> list[_R]:
-    """Unlike a `ThreadPoolExecutor`'s, these threads cannot hold up the exit after Ctrl-C."""
-    if len(items) < 2:
-        return list(map(function, items))
-    left, results, errors = collections.deque(enumerate(items)), {}, list[Exception]()
-
-    def work() -> None:
-        while not errors:
-            try:
-                place, item = left.popleft()
-            except IndexError:
-                return
-            try:
-                results[place] = function(item)
-            except Exception as error:
-                errors.append(error)
-
-    threads = [threading.Thread(target=work, daemon=True) for _ in range(min(count, len(items)))]
-    try:
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
-    finally:
-        left.clear()
-    if errors:
-        raise errors[0]
-    return [results[place] for place in range(len(items))]

@@ -13,7 +13,7 @@ from gymnasium.wrappers import TimeLimit
 
 from agentgym_roleagent import wrappers
 from agentgym_roleagent._support import require_extra
-from agentgym_roleagent.envs.making import fixed_subset, random_action, tasks_of
+from agentgym_roleagent.envs.tasks import fixed_subset, random_action, tasks_of
 from agentgym_roleagent.types import Task, TextEnv
 
 __all__ = ["ConformanceError", "check_conformance"]

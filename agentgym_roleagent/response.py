@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import Self
 
 from agentgym_roleagent.types import Response
 
@@ -71,6 +72,18 @@ def parse_response(reply: str, *, cut_off: bool = False) -> Response:
             unfinished, command = unfinished[: found.start()], _unwrap(found[1])
     reasoning = (reasoning or unfinished or before).strip()
     return Response(reasoning, command, predictions, format_ok=bool(command))
+
+
+class Written(str):
+    """A reply that was written from its `response`, and so needs no parser of a user's."""
+
+    response: Response
+
+    @classmethod
+    def of(cls, text: str, response: Response) -> Self:
+        written = cls(text)
+        written.response = response
+        return written
 
 
 def whole_reply(reply: str, cut_off: bool) -> str:

@@ -1,5 +1,6 @@
 """The records that pass between layers."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
@@ -15,6 +16,7 @@ __all__ = [
     "PredictionCredit",
     "Response",
     "Step",
+    "Target",
     "Task",
 ]
 
@@ -148,6 +150,25 @@ class Group:
     task: Task
     episodes: tuple[Episode, ...]
     completions: tuple[tuple[Completion, ...], ...]
+    numbers: tuple[dict[str, float], ...] = ()
+    """For each episode, the env's own numbers from `info`."""
+    outgrown: int = 0
+    """How many of the episodes ended because their prompt no longer fitted the model."""
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """A reply to teach by cross-entropy, as an objective returns it.
+
+    Attributes:
+        prompt: Text, or a list of `{"role": ..., "content": ...}`.
+        reply: What the model should answer.
+        weight: Its share of the objective's loss, relative to the other targets.
+    """
+
+    prompt: str | Sequence[Mapping[str, str]]
+    reply: str
+    weight: float = 1.0
 
 
 @dataclass(frozen=True, slots=True)

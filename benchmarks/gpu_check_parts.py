@@ -18,11 +18,10 @@ from agentgym_roleagent.display import Display
 from agentgym_roleagent.llm import models
 from agentgym_roleagent.llm.interfaces import SampleRequest, user_turn
 from agentgym_roleagent.llm.scoring import Request
-from agentgym_roleagent.trainers import demonstrations, trainer
-from agentgym_roleagent.trainers.config import Config
-from agentgym_roleagent.trainers.environments import make_stack
-from agentgym_roleagent.trainers.policy import Policy
-from agentgym_roleagent.trainers.recipe import load_config
+from agentgym_roleagent.runs.config import Config
+from agentgym_roleagent.runs.recipe import load_config
+from agentgym_roleagent.trainers import trainer
+from agentgym_roleagent.trainers.learning.policy import Policy
 
 ROOT = Path(__file__).resolve().parent.parent
 REPLY_SPREAD = 0.3
@@ -92,8 +91,7 @@ def logprobs(check: Check) -> dict:
     config = check.config()
     policy = Policy(config)
     policy.sampler.stops = set()
-    with make_stack(config, held_out=False) as env:
-        seen = demonstrations.wander(env, env.unwrapped.tasks, 4, config)
+    seen = workload.wander(config, 4)
     # There are more requests than places in the batch, so that places are used again.
     requests = [
         SampleRequest(

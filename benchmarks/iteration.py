@@ -7,6 +7,7 @@ Each contender runs in a process of its own, one after another. The last line is
 """
 
 import argparse
+import contextlib
 import json
 import os
 import statistics
@@ -22,26 +23,27 @@ import torch
 from measuring import Phases, in_new_process, peak_memory
 from rich.console import Console
 
-from agentgym_roleagent import credit
-from agentgym_roleagent._settings import assign
+from agentgym_roleagent import credit, wrappers
 from agentgym_roleagent.display import Display
+from agentgym_roleagent.envs.making import make_env
 from agentgym_roleagent.llm import local
 from agentgym_roleagent.llm.drawing import Burst
 from agentgym_roleagent.llm.interfaces import SampleRequest, user_turn
 from agentgym_roleagent.llm.prefix_tree import PrefixTree
 from agentgym_roleagent.llm.scoring import text_of
-from agentgym_roleagent.rollout.collector import Collector
+from agentgym_roleagent.rollout.suite import Suite
+from agentgym_roleagent.runs.config import Config
+from agentgym_roleagent.runs.run_folder import RunFolder
+from agentgym_roleagent.runs.settings import assign
 from agentgym_roleagent.trainers import planning
-from agentgym_roleagent.trainers.config import Config
-from agentgym_roleagent.trainers.environments import make_stack
+from agentgym_roleagent.trainers.algorithms.algorithm import Algorithm
+from agentgym_roleagent.trainers.environments import schedules_for, stack_for
 from agentgym_roleagent.trainers.iteration import Iterations
+from agentgym_roleagent.trainers.learning.policy import Policy
+from agentgym_roleagent.trainers.learning.ranks import ALONE
 from agentgym_roleagent.trainers.memory import Estimate
 from agentgym_roleagent.trainers.playing import Players
-from agentgym_roleagent.trainers.policy import Policy
-from agentgym_roleagent.trainers.ranks import ALONE
-from agentgym_roleagent.trainers.run_folder import RunFolder
 from agentgym_roleagent.trainers.samples import policy_samples
-from agentgym_roleagent.trainers.schedules import Schedule, SteeredSchedule
 from agentgym_roleagent.types import Completion, TrainingSample
 
 METHODS = {"prediction": "wia", "curriculum": "aiw", "forecast": "cope"}
@@ -99,27 +101,19 @@ def count_flops(policy: Policy, learner) -> list[float]:
 
 def ours(config: Config, spread: float = 0.0) -> dict:
     """One iteration. Each method that is on adds a phase, and the rest is GiGPO's iteration."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as opened:
         started = time.perf_counter()
         policy, learner = prepare(config, Path(scratch))
         preparing = time.perf_counter() - started
-        env = make_stack(config, held_out=False)
-        schedule = (
-            SteeredSchedule(config, env, policy)
-            if config.aiw.enabled
-            else Schedule(config, env.unwrapped.tasks)
-        )
-        script = workload.script(config, schedule.draw(1))
-        collector = Collector(
-            lambda agent: make_stack(config, held_out=False, chat_model=agent),
-            policy.sampler,
-            policy.decoding,
-            config.rollout.tasks * config.rollout.group_size,
-        )
+        suite, folder = Suite.open(config.env, opened, held_out=False), RunFolder(Path(scratch))
+        schedules = schedules_for(config, suite, policy.sampler, folder)
+        script = workload.script(config, schedules.draw(1))
         quiet, flops = Display(Console(quiet=True)), count_flops(policy, learner)
-        players = Players("", collector, policy.sampler, ALONE, quiet)
-        folder = RunFolder(Path(scratch))
-        iterations = Iterations(config, policy, learner, players, schedule, folder, quiet, ALONE)
+        stack, seats = stack_for(config, learning=True), len(script)
+        players = Players(suite, stack, policy.sampler, policy.decoding, seats, ALONE, quiet)
+        opened.callback(players.close)
+        parts = suite, policy, learner, players, schedules, folder
+        iterations = Iterations(config, Algorithm.of(config), *parts, quiet, ALONE)
         with peak_memory() as memory, workload.following(config, script, spread):
             with mock.patch.object(Burst, "of", wraps=Burst.of) as bursts:
                 rollout = iterations.play(1)
@@ -232,7 +226,7 @@ def configure(args: argparse.Namespace, model: str) -> Config:
     }
     for setting in args.settings:
         assign(setting, settings)
-    return Config.model_validate(settings)
+    return Config.read(settings)
 
 
 def run(config: Config, against: Collection[str], spread: float = 0.0) -> dict:
@@ -265,7 +259,7 @@ def by_turn(groups) -> list[list[Completion]]:
 
 
 def against_trl(config: Config, groups) -> dict:
-    with make_stack(config, held_out=False) as env:
+    with wrappers.wrap(make_env(config.env), style=config.prompt.style) as env:
         prompts = [env.reset(options={"task_id": group.task.id})[0] for group in groups]
     single = in_new_process(ours_single_turn, config, prompts)
     tokens = SINGLE_TURN_GROUP * sum(single["prompt_tokens"]) + single["reply_tokens"]

@@ -10,8 +10,8 @@ import transformers
 from measuring import Phases, peak_memory
 
 from agentgym_roleagent.llm import local, models
-from agentgym_roleagent.trainers import losses
-from agentgym_roleagent.trainers.allocator import keep_freed_memory
+from agentgym_roleagent.trainers.learning import losses
+from agentgym_roleagent.trainers.learning.allocator import keep_freed_memory
 
 ROWS_IN_A_CPU_PASS = 8
 # About as many as fit an 80 GB card, for a model of 1.5B.

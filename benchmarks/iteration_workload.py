@@ -1,5 +1,6 @@
 """The scripted workload of benchmarks/iteration.py, and its models."""
 
+import contextlib
 import dataclasses
 import random
 import re
@@ -13,19 +14,33 @@ from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.envs.making import make_env
 from agentgym_roleagent.llm import local, models, shapes
 from agentgym_roleagent.llm.batcher import Line
-from agentgym_roleagent.trainers import demonstrations
-from agentgym_roleagent.trainers.config import Config
-from agentgym_roleagent.trainers.environments import make_stack
+from agentgym_roleagent.rollout.suite import Suite
+from agentgym_roleagent.runs.config import Config
+from agentgym_roleagent.trainers.environments import stack_for
+from agentgym_roleagent.trainers.supervised import demonstrations
 
 SHAPES = {name.partition("/")[2]: sizes for name, sizes in shapes.KNOWN.items()}
 SHAPES["toy"] = ("llama", 2048, 64, 128, 2, 4, 2, True, 8192)
 
 
+def wander(config: Config, episodes: int) -> list[demonstrations.Example]:
+    with contextlib.ExitStack() as opened:
+        suite, stack = (
+            Suite.open(config.env, opened, held_out=False),
+            stack_for(config, learning=False),
+        )
+        player = demonstrations.Demonstrator(
+            suite, stack, config.warm_start, config.wia, config.seed
+        )
+        opened.callback(player.close)
+        return player.wander(episodes)
+
+
 def write_random_model(shape: str, config: Config, folder: Path) -> None:
     """Its tokenizer makes a token of each word and each digit, about as Qwen's does."""
-    with make_stack(config, held_out=False) as env:
-        seen = demonstrations.wander(env, env.unwrapped.tasks, 64, config)
-    texts = [re.sub(r"\d", "", text) for text in demonstrations.texts(seen, "think")]
+    texts = [
+        re.sub(r"\d", "", text) for text in demonstrations.texts(wander(config, 64), config.prompt)
+    ]
     _, tokenizer = models.build_tiny(texts, layers=1, width=16, seed=0)
     shaped = shapes.config_from(
         SHAPES[shape],

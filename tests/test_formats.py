@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, roleagent
 
+from agentgym_roleagent.editing.judge.examples import read_examples, write_examples
 from agentgym_roleagent.episodes import append_episodes, read_episodes
-from agentgym_roleagent.judging.examples import read_examples, write_examples
 from agentgym_roleagent.report.runs import read_run
 
 RUN = Path(__file__).parent / "formats/run-v1"

@@ -29,13 +29,13 @@ PUBLIC = {
     "wrappers": {
         "EditAct": "env judge reviser * domain mode rate samples agent finish",
         "AgentInWorld": "env curriculum * tasks learn",
-        "ParseReply": "env",
+        "ParseReply": "env parser",
         "PredictionBonus": "env horizon gamma * weight similarity",
-        "Prompt": "env style * history",
+        "Prompt": "env style * history system examples template",
         "RecordEpisodes": "env path",
         "StateHash": "env key * threshold",
         "WorldInAgent": "env horizon gamma predictor * similarity rescale audit_rate",
-        "wrap": "env * style history state_key wia record_to aiw editact",
+        "wrap": "env * style history state_key wia record_to aiw editact parser",
     },
     "roles": {
         "Analyst": "chat_model * max_characters",
@@ -50,7 +50,7 @@ PUBLIC = {
         "ChatError": None,
         "ChatModel": None,
         "OpenAIChat": "base_url model * api_key temperature max_tokens concurrency timeout retries"
-        " extra_body",
+        " extra_body top_p stop",
         "Reply": "text * cut_off prompt_tokens reply_tokens reasoning",
     },
     "response": {"parse_response": "reply * cut_off"},
@@ -65,6 +65,7 @@ PUBLIC = {
         "Response": "reasoning command predictions format_ok",
         "Step": "observation action response reward valid state_hash prediction_scores"
         " copy_scores prediction_return advantage intervention",
+        "Target": "prompt reply weight",
         "Task": "id description kind",
     },
     "envs.alfworld": {

@@ -1,5 +1,8 @@
 """The `roleagent` command."""
 
+import importlib.metadata
+from typing import Annotated
+
 import typer
 
 from agentgym_roleagent.cli import compare, data, evaluate, judge, plan, play, report, train
@@ -10,6 +13,23 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"roleagent {importlib.metadata.version('agentgym-roleagent')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
+
+
 app.command()(train.train)
 app.command()(plan.plan)
 app.command("eval")(evaluate.evaluate)

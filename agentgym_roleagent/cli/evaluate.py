@@ -1,28 +1,26 @@
 """`roleagent eval`."""
 
-import dataclasses
-import shlex
+import json
 import time
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
 from typer import Argument, Option
 
-from agentgym_roleagent._settings import read_assignments
+from agentgym_roleagent import api
 from agentgym_roleagent.cli.errors import plain_errors
-from agentgym_roleagent.display import Display
-from agentgym_roleagent.evaluation import runner
-from agentgym_roleagent.evaluation.folder import EvaluationFolder
-from agentgym_roleagent.evaluation.settings import resolve
-from agentgym_roleagent.evaluation.summary import as_text
+from agentgym_roleagent.cli.train import AllowImport
+from agentgym_roleagent.runs.settings import read_assignments
+
+_FUNCTION = "MODULE:NAME"
 
 
 def evaluate(
+    context: typer.Context,
     agent: Annotated[
         str | None,
-        Argument(help="expert, random, a training run's folder, or a model's name or folder."),
+        Argument(help="expert, random, a run's folder, a model, or a function as MODULE:NAME."),
     ] = None,
     env: Annotated[
         list[str] | None,
@@ -30,14 +28,37 @@ def evaluate(
     ] = None,
     out: Annotated[Path | None, Option(help="A new folder. Default: runs/eval-<time>.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the one in --out.")] = False,
+    allow_import: AllowImport = False,
     base_url: Annotated[str | None, Option(help="The server that has the agent's model.")] = None,
     tasks: Annotated[int | None, Option(min=1, help="Play a fixed subset of this size.")] = None,
-    seed: Annotated[int | None, Option(help="Default: 0.")] = None,
-    style: Annotated[str | None, Option(help="think (the default), action or compact.")] = None,
+    repeats: Annotated[
+        int | None, Option(min=1, help="Tries at each task, for pass@k and pass^k.")
+    ] = None,
+    seed: Annotated[
+        int | None, Option(help="Default: 0. If given, a server is seeded too.")
+    ] = None,
+    style: Annotated[
+        str | None, Option(help="think (the default), action, compact or raw.")
+    ] = None,
     history: Annotated[
         int | None, Option(min=0, help="Earlier turns shown; 2 for most envs.")
     ] = None,
+    system: Annotated[str | None, Option(help="A system prompt.")] = None,
+    examples: Annotated[
+        str | None, Option(metavar="JSON", help="A list of turns, each with user and assistant.")
+    ] = None,
+    template: Annotated[str | None, Option(help="A prompt with {task}, {observation}...")] = None,
+    prompt: Annotated[str | None, Option(metavar=_FUNCTION, help="Writes the prompt.")] = None,
+    parser: Annotated[str | None, Option(metavar=_FUNCTION, help="Reads a reply.")] = None,
+    writer: Annotated[
+        str | None, Option(metavar=_FUNCTION, help="Writes a reply, for --restrict-actions.")
+    ] = None,
     temperature: Annotated[float | None, Option(min=0, help="Default: 0.")] = None,
+    top_p: Annotated[float | None, Option(help="For a server.")] = None,
+    stop: Annotated[list[str] | None, Option(help="A text that ends a served reply.")] = None,
+    extra_body: Annotated[
+        str | None, Option(metavar="JSON", help="More fields for each request; null removes one.")
+    ] = None,
     max_new_tokens: Annotated[int | None, Option(min=1, help="Default: 512.")] = None,
     restrict_actions: Annotated[bool | None, Option(help="Decode only admissible actions.")] = None,
     judge: Annotated[
@@ -66,48 +87,27 @@ def evaluate(
     timeout: Annotated[float, Option(help="Seconds to wait for a server.")] = 120,
     retries: Annotated[int, Option(min=0, help="Further tries after its passing faults.")] = 4,
 ) -> None:
-    """Play each task of a split once, and report success by kind of task."""
-    display = Display(Console())
+    """Play the tasks of a split, and report success by kind of task."""
+    options: dict[str, Any] = {**context.params}
     with plain_errors():
         if resume and out is None:
             raise ValueError("--resume needs the evaluation's folder in --out.")
-        out = out or Path("runs", time.strftime("eval-%Y%m%d-%H%M%S"))
-        options = {
-            "base_url": base_url,
-            "tasks": tasks,
-            "seed": seed,
-            "style": style,
-            "history": history,
-            "temperature": temperature,
-            "max_new_tokens": max_new_tokens,
-            "restrict_actions": restrict_actions,
-            "judge": judge,
-            "judge_url": judge_url,
-            "judge_key": judge_key,
-            "judge_tokens": judge_tokens,
-            "mode": mode,
-            "rate": rate,
-            "samples": samples,
-            "best_of": best_of,
-            "judge_off": judge_off,
-        }
-        given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
-        stored = EvaluationFolder(out).stored()[0] if resume else None
-        if agent is not None and ("=" not in agent or Path(agent).exists()):
-            settings = resolve(agent, read_assignments(env or []), **given)
-        elif stored and agent is None:
-            settings = dataclasses.replace(stored, **given)
-        else:
+        if agent is not None and "=" in agent and not Path(agent).exists():
             raise ValueError("Name the agent first: expert, random, a run's folder, or a model.")
-        resources = runner.Resources(concurrency, device, timeout, retries)
-        started = time.perf_counter()
-        try:
-            summary = runner.evaluate(settings, resources, out, display, resume=resume)
-        except (KeyboardInterrupt, OSError):
-            if (out / "results.jsonl").exists() and not (out / "summary.json").exists():
-                display.say(f"To go on, run: roleagent eval --out {shlex.quote(str(out))} --resume")
-            raise
-    display.say(as_text(summary))
-    display.say(f"That took {time.perf_counter() - started:.0f} s. The evaluation is in {out}.")
+        options |= {
+            "out": out or Path("runs", time.strftime("eval-%Y%m%d-%H%M%S")),
+            "env": read_assignments(env or []),
+            "stop": stop or None,
+            "examples": _json("--examples", examples),
+            "extra_body": _json("--extra-body", extra_body),
+        }
+        summary = api.evaluate(**options)
     if not all(each["tasks"] for each in summary["conditions"].values()):
         raise typer.Exit(1)
+
+
+def _json(flag: str, text: str | None) -> Any:
+    try:
+        return None if text is None else json.loads(text)
+    except ValueError as error:
+        raise ValueError(f"{flag} is not valid JSON: {error}.") from None

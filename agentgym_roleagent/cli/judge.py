@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import json
 import warnings
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -15,23 +14,21 @@ from typer import Argument, Option
 from agentgym_roleagent._support import check_choice
 from agentgym_roleagent.cli.errors import plain_errors
 from agentgym_roleagent.display import Display
-from agentgym_roleagent.envs.alfworld.env import for_task_set
+from agentgym_roleagent.editing.judge import labelling, scores
+from agentgym_roleagent.editing.judge.examples import Example, read_examples, write_examples
+from agentgym_roleagent.editing.judge.loading import RULES, WorldModel, load_world_model, read_card
 from agentgym_roleagent.episodes import gather_episodes
-from agentgym_roleagent.judging import scores
-from agentgym_roleagent.judging.examples import Example, read_examples, write_examples
-from agentgym_roleagent.judging.model_labels import label_by_model
-from agentgym_roleagent.judging.simulator_labels import label_by_simulator
-from agentgym_roleagent.judging.world_model import RULES, WorldModel, load_world_model, read_card
+from agentgym_roleagent.llm.interfaces import TINY_MODEL
 from agentgym_roleagent.report.table import markdown
 from agentgym_roleagent.roles.decision import DOMAINS
-from agentgym_roleagent.types import VERDICTS, Episode
+from agentgym_roleagent.runs.config import JudgeTraining
+from agentgym_roleagent.types import VERDICTS
 
 app = typer.Typer(help="Train and test EditAct's judge.", no_args_is_help=True)
 
 _BaseUrl = Annotated[str | None, Option(help="The server that has that model.")]
 _Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 _MaxNewTokens = Annotated[int, Option(min=1, help="For each of the model's answers.")]
-_EPISODES_AT_ONCE = 32
 
 
 @app.command()
@@ -44,12 +41,12 @@ def label(
     ],
     out: Annotated[Path, Option(help="A new file for the examples.")],
     model: Annotated[
-        str | None, Option(help="A chat model to label with. Default: ALFWorld's simulator.")
+        str | None, Option(help="A chat model to label with. Default: the env's simulator.")
     ] = None,
     base_url: _BaseUrl = None,
     domain: Annotated[
         str | None,
-        Option(help=f"For a model, and an env other than ALFWorld: {', '.join(DOMAINS)}."),
+        Option(help=f"For a model, and an env of your own: {', '.join(DOMAINS)}."),
     ] = None,
     data_dir: Annotated[Path | None, Option(help="For the simulator: the official games.")] = None,
     max_new_tokens: _MaxNewTokens = 2048,
@@ -65,24 +62,22 @@ def label(
             raise ValueError("--model must name a chat model.")
         episodes = gather_episodes(recorded)
         if model is None:
-            labelled = _by_simulator(episodes, data_dir, display)
+            with display.bar("Labelling", len(episodes)) as advance:
+                examples += labelling.by_simulator(episodes, data_dir, advance)
         else:
             labeller = load_world_model(
                 model, base_url, device=device, max_new_tokens=max_new_tokens
             )
             episodes = [episode for episode in episodes if episode.success]
-            in_a_house = all(
-                each.task_set.startswith(("alfworld/", "generated/")) for each in episodes
-            )
-            domain = domain or ("household" if in_a_house else "general")
-            labelled = _by_model(episodes, labeller, model, domain, display)
-        try:
-            for example in labelled:
-                examples.append(example)
-        finally:
-            # A model's labels were paid for, so they are kept whatever stopped the rest.
-            if examples and model is not None:
-                write_examples(out, examples)
+            try:
+                with display.bar("Labelling", len(episodes)) as advance:
+                    for example in labelling.by_model(episodes, labeller, model, domain, advance):
+                        examples.append(example)
+            finally:
+                # A model's labels were paid for, so they are kept whatever stopped the rest.
+                if examples:
+                    write_examples(out, examples)
+            _warn_of_errors(labeller, "were left out")
         if not examples:
             raise ValueError(
                 f"No step was labelled, in {len(episodes)} episodes that could be used."
@@ -96,31 +91,6 @@ def label(
         f"{', '.join(f'{mix[verdict]} {verdict}' for verdict in VERDICTS)}; "
         f"{sum(example.revision is not None for example in examples)} with a revision."
     )
-
-
-def _by_simulator(
-    episodes: Sequence[Episode], data_dir: Path | None, display: Display
-) -> Iterator[Example]:
-    by_set = collections.defaultdict(list)
-    for episode in episodes:
-        by_set[episode.task_set].append(episode)
-    with display.bar("Labelling", len(episodes)) as advance:
-        for task_set, members in by_set.items():
-            with for_task_set(task_set, [each.task for each in members], data_dir) as env:
-                for episode in members:
-                    yield from label_by_simulator(episode, env)
-                    advance()
-
-
-def _by_model(
-    episodes: Sequence[Episode], labeller: WorldModel, name: str, domain: str, display: Display
-) -> Iterator[Example]:
-    with display.bar("Labelling", len(episodes)) as advance:
-        for start in range(0, len(episodes), _EPISODES_AT_ONCE):
-            some = episodes[start : start + _EPISODES_AT_ONCE]
-            yield from label_by_model(some, labeller, name, domain)
-            advance(len(some))
-    _warn_of_errors(labeller, "were left out")
 
 
 @app.command()
@@ -155,11 +125,11 @@ def train(
         examples = [example for example in read if isinstance(example, Example)]
         if len(examples) < len(read):
             raise ValueError("AEWM's benchmark is held-out data, and is not trained on.")
-        from agentgym_roleagent.trainers.judge import Settings, train_judge
+        from agentgym_roleagent.trainers.supervised.judge import train_judge
 
         model, card = read_card(model)
-        tiny = model == "tiny"
-        settings = Settings(
+        tiny = model == TINY_MODEL
+        settings = JudgeTraining(
             model=model,
             compact=(tiny or card.compact) if compact is None else compact,
             steps=steps,

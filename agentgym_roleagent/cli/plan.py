@@ -7,10 +7,10 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from agentgym_roleagent._support import require_extra
 from agentgym_roleagent.cli.errors import plain_errors
 from agentgym_roleagent.cli.train import RecipeAndSettings, split_recipe
 from agentgym_roleagent.report.table import printable
+from agentgym_roleagent.runs.recipe import load_config
 
 if TYPE_CHECKING:
     from agentgym_roleagent.trainers.memory import Parts
@@ -29,9 +29,6 @@ def plan(
     with plain_errors():
         if gpu_memory is not None and not 0 < gpu_memory < math.inf:
             raise ValueError(f"--gpu-memory must be a positive number of GB; got {gpu_memory}.")
-        require_extra("train", "pydantic", "torch", "transformers")
-        from agentgym_roleagent.trainers.recipe import load_config
-
         config = load_config(*split_recipe(arguments))
 
         from agentgym_roleagent.trainers import planning

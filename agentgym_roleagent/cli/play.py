@@ -1,16 +1,19 @@
 """`roleagent play`."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from agentgym_roleagent._settings import read_assignments
 from agentgym_roleagent.cli.errors import plain_errors
 from agentgym_roleagent.envs.making import make_env
 from agentgym_roleagent.report.table import printable
 from agentgym_roleagent.roles.actor import Guide
 from agentgym_roleagent.roles.situation import admissible_actions
+from agentgym_roleagent.rollout.loop import play_episode
+from agentgym_roleagent.runs.settings import read_assignments
+from agentgym_roleagent.types import TextEnv
 from agentgym_roleagent.wrappers import RecordEpisodes
 
 
@@ -24,30 +27,41 @@ def play(
     record: Annotated[Path | None, typer.Option(help="Append the episode to this file.")] = None,
 ) -> None:
     """Play a task yourself."""
+    start = {"seed": seed, "options": {"task_id": task} if task else None}
     with plain_errors(), RecordEpisodes(make_env(read_assignments(env or [])), record) as game:
-        observation, info = game.reset(seed=seed, options={"task_id": task} if task else None)
-        _show(f"Task {info.get('task_id', '')}")
-        _show("Type a command. ? lists those that work, by number. Ctrl-D quits.\n")
-        if guide := Guide.of(game).text:
-            _show(f"{guide}\n")
-        if info.get("task", observation) not in observation:
-            _show(info["task"])
-        _show(observation)
-        while "recorded_episode" not in info:
-            numbered = {str(n): each for n, each in enumerate(admissible_actions(info), start=1)}
-            try:
-                command = input("> ").strip()
-            except EOFError:
-                return _show("\nLeft unfinished.")
-            if command == "?":
+        try:
+            played = play_episode(game, _Person(), start)
+        except EOFError:
+            return _show("\nLeft unfinished.")
+        if (episode := played.episode) is None:
+            raise OSError(played.error)
+        _show(episode.final_observation)
+        _show(f"You {'won' if episode.success else 'lost'} in {len(episode.steps)} steps.")
+
+
+class _Person:
+    def begin(self, env: TextEnv, seed: int) -> None:
+        self._guide, self._introduced = Guide.of(env).text, False
+
+    def act(self, prompt: str, info: Mapping[str, Any]) -> str:
+        if not self._introduced:
+            self._introduce(prompt, info)
+        _show(prompt)
+        numbered = {str(n): each for n, each in enumerate(admissible_actions(info), start=1)}
+        while (command := input("> ").strip()) in ("", "?"):
+            if command:
                 listing = "\n".join(f"{n:>3}  {each}" for n, each in numbered.items())
                 _show(listing or "This env takes free text.")
-            elif command:
-                chosen = command if command in numbered.values() else numbered.get(command, command)
-                observation, _, _, _, info = game.step(chosen)
-                _show(observation)
-        episode = info["recorded_episode"]
-        _show(f"You {'won' if episode.success else 'lost'} in {len(episode.steps)} steps.")
+        return command if command in numbered.values() else numbered.get(command, command)
+
+    def _introduce(self, observation: str, info: Mapping[str, Any]) -> None:
+        self._introduced = True
+        _show(f"Task {info.get('task_id', '')}")
+        _show("Type a command. ? lists those that work, by number. Ctrl-D quits.\n")
+        if self._guide:
+            _show(f"{self._guide}\n")
+        if info.get("task", observation) not in observation:
+            _show(info["task"])
 
 
 def _show(text: str) -> None:

@@ -7,11 +7,14 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
+from agentgym_roleagent import api
 from agentgym_roleagent.cli.errors import plain_errors
-from agentgym_roleagent.cli.report import write_report
 from agentgym_roleagent.display import Display
-from agentgym_roleagent.report.table import printable
+from agentgym_roleagent.runs.recipe import config_to_resume, load_config
 
+AllowImport = Annotated[
+    bool, typer.Option("--allow-import", help="Import the functions that stored settings name.")
+]
 RecipeAndSettings = Annotated[
     list[str] | None,
     typer.Argument(
@@ -39,6 +42,11 @@ def train(
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on with the run in --out, from its checkpoint.")
     ] = False,
+    allow_import: AllowImport = False,
+    on_iteration: Annotated[
+        str | None,
+        typer.Option(metavar="MODULE:NAME", help="A function to call with each line of metrics."),
+    ] = None,
 ) -> None:
     """Train a language model by RL. With no recipe, run the demo, which needs no download."""
     recipe, overrides = split_recipe(arguments)
@@ -46,33 +54,8 @@ def train(
         if resume and out is None:
             raise ValueError("--resume needs the run's folder in --out.")
         out = out or Path("runs", time.strftime("%Y%m%d-%H%M%S"))
-        # torch takes seconds to import, so a bad recipe is reported first.
-        from agentgym_roleagent.trainers.recipe import load_config
-        from agentgym_roleagent.trainers.run_folder import RunFolder
-
-        if resume:
-            folder = RunFolder(out)
-            folder.refuse_missing()
-            recipe = recipe or folder.config
-        config = load_config(recipe, overrides)
-
-        from agentgym_roleagent.trainers import trainer
-
-        display = Display(Console())
-        summary = trainer.train(config, out, display, resume=resume)
-    if summary is None:
-        return
-    display.say(
-        f"Held-out success went from {summary['success_before']:.1%} to "
-        f"{summary['success_after']:.1%} in {summary['seconds']:.0f} s. The run is in {out}."
-    )
-    if "success_after_judged" in summary:
-        display.say(
-            f"With the judge on, it went from {summary['success_before_judged']:.1%} to "
-            f"{summary['success_after_judged']:.1%}."
-        )
-    try:
-        write_report(out)
-    except Exception as error:
-        # The run is whole without its report.
-        typer.echo(printable(f"Warning: the report was not written: {error}"), err=True)
+        if resume and recipe is None:
+            config = config_to_resume(out, overrides, allow_import=allow_import)
+        else:
+            config = load_config(recipe, overrides)
+        api.run_training(config, out, Display(Console()), resume, on_iteration)

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 import gymnasium
@@ -55,13 +56,19 @@ class ListedTasks:
 class TaskEnv(gymnasium.Env[str, str]):
     metadata = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012
     domain = "general"
+    """Chooses the judge's prompt."""
     failure_taxonomy = "general"
+    """Chooses the curriculum's types of failure."""
     action_guide = ""
     """How actions are written here, for prompts."""
     actions_are_tags = False
     """Whether an action carries its own tags, and so needs no `<action>` around it."""
     measures: tuple[str, ...] = ()
     """Further float keys of `info`, whose last values an evaluation reports."""
+    history = 2
+    """The earlier turns that an evaluation's prompts show by default."""
+    task_sets: tuple[str, ...] = ()
+    """What the names of this class's task sets begin with."""
     _goes_on_after_the_end = False
 
     def __init__(self, task_set: str, listing: TaskList, render_mode: str | None) -> None:
@@ -115,6 +122,21 @@ class TaskEnv(gymnasium.Env[str, str]):
     def random_action(self, rng: random.Random) -> str:
         """A well-formed action, for the random agent."""
         return rng.choice(self._running().admissible_actions or ("",))
+
+    @classmethod
+    def held_out(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Add the split to evaluate on, unless `arguments` choose their own tasks."""
+        return {"split": "test", **arguments}
+
+    @classmethod
+    def with_changes(cls, arguments: Mapping[str, Any], **changes: Any) -> dict[str, Any]:
+        """Change some of `arguments`, and leave out any that the changes rule out."""
+        return {**arguments, **changes}
+
+    @classmethod
+    def simulator(cls, task_set: str, tasks: Sequence[Task], data_dir: Path | None) -> "TaskEnv":
+        """An env that has these recorded tasks, and a `hindsight()` that labels their steps."""
+        raise ValueError(f"The env of {task_set} has no simulator to label it; use --model.")
 
     def _begin(self, task: Task) -> Outcome:
         """Set `_description` if the engine knows a fuller one than the list of tasks has."""

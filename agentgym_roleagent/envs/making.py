@@ -1,34 +1,111 @@
-"""Makes an env from a command's settings, and says what is wrong with them."""
+"""Makes an env from its settings, and says what is wrong with them.
+
+The settings are the arguments of `gymnasium.make`, and these:
+
+    function   makes the env, in place of an id
+    wrappers   each is a function of the env, or a table with `function` and its arguments
+    mix        a table of several envs' settings, each with a `weight`
+"""
 
 import inspect
-import random
-from collections.abc import Mapping, Sequence
-from typing import Any
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
-from agentgym_roleagent._support import did_you_mean
-from agentgym_roleagent.envs.base import TaskEnv
-from agentgym_roleagent.types import Task, TextEnv
+from agentgym_roleagent._functions import Function, wrong_result
+from agentgym_roleagent._support import check_choice, did_you_mean
+from agentgym_roleagent.envs.base import TaskEnv, check_count
+from agentgym_roleagent.envs.profile import DEFAULT_ID
+from agentgym_roleagent.types import TextEnv
 
-DEFAULT_ID = "RoleAgent-ALFWorld-v0"
+EnvSettings: TypeAlias = dict[str, Any]
 
 
-def make_env(
-    settings: Mapping[str, Any], for_evaluation: Mapping[str, Any] | None = None
-) -> TextEnv:
-    arguments = {**settings, **(for_evaluation or {})}
+def with_functions(settings: Mapping[str, Any]) -> EnvSettings:
+    """Check the settings that are ours, and mark those that name functions. Nothing is imported."""
+    marked = dict(settings)
+    # Beside an id, a text called `function` is one of that env's own arguments.
+    if "function" in marked and not ("id" in marked and isinstance(marked["function"], str)):
+        marked["function"] = Function.of(marked["function"])
+    if "wrappers" in marked:
+        listed = marked["wrappers"]
+        listed = listed if isinstance(listed, list | tuple) else [listed]
+        marked["wrappers"] = [_wrapper(each) for each in listed]
+    if _is_mix(marked):
+        marked["mix"] = {name: _member(name, each) for name, each in marked["mix"].items()}
+    return marked
+
+
+def members(settings: Mapping[str, Any]) -> dict[str, EnvSettings]:
+    """Each env's own settings, by its name in the mix. An env that is alone has the name ""."""
+    if not _is_mix(settings):
+        return {"": dict(settings)}
+    shared = {key: value for key, value in settings.items() if key != "mix"}
+    return {name: {**shared, **own} for name, own in settings["mix"].items()}
+
+
+def from_members(named: Mapping[str, EnvSettings]) -> EnvSettings:
+    return named[""] if "" in named else {"mix": dict(named)}
+
+
+def changed(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> EnvSettings:
+    """What `changes` has outside its `mix` applies to every env."""
+    if _is_mix(changes) and not _is_mix(settings):
+        return {**settings, **changes}
+    own = changes["mix"] if _is_mix(changes) else {}
+    shared = {key: value for key, value in changes.items() if not (own and key == "mix")}
+    named = members(settings)
+    for name in own:
+        check_choice("The name of an env in the mix", name, named)
+    return from_members({name: {**named[name], **shared, **own.get(name, {})} for name in named})
+
+
+def make_env(settings: Mapping[str, Any], section: str = "env") -> TextEnv:
+    """One env, and not a mix. `section` is where errors say that its settings are."""
+    arguments = with_functions(settings)
+    wrappers = arguments.pop("wrappers", [])
+    if isinstance(arguments.get("function"), Function):
+        env = _from_function(arguments)
+    else:
+        env = _from_id(arguments, section)
+    for wrapper in wrappers:
+        keywords = {key: value for key, value in wrapper.items() if key != "function"}
+        function = wrapper["function"].check("wrapper", "env", **keywords)
+        env = _check_is_env("wrapper", function, function(env, **keywords))
+    # Another env may well end its own episodes. These never do, for an agent that is lost.
+    if isinstance(env.unwrapped, TaskEnv) and not env.has_wrapper_attr("_max_episode_steps"):
+        raise ValueError(f"{env.unwrapped} has no step limit; set env.max_episode_steps.")
+    return env
+
+
+def _from_function(arguments: EnvSettings) -> TextEnv:
+    function, limit = arguments.pop("function"), arguments.pop("max_episode_steps", None)
+    arguments.pop("id", None)
+    function.check("env function", **arguments)
+    env = _check_is_env("env function", function, function(**arguments))
+    if limit is None:
+        return env
+    check_count("max_episode_steps", limit)
+    return gymnasium.wrappers.TimeLimit(env, limit)
+
+
+def _from_id(arguments: EnvSettings, section: str) -> TextEnv:
     env_id = arguments.pop("id", DEFAULT_ID)
     try:
-        env = gymnasium.make(env_id, **arguments)
+        return gymnasium.make(env_id, **arguments)
     except (TypeError, AssertionError, gymnasium.error.Error) as error:
-        _refuse_unknown_arguments(env_id, "env", settings)
-        _refuse_unknown_arguments(env_id, "eval.env", for_evaluation or {})
+        _refuse_unknown_arguments(env_id, section, arguments)
         raise ValueError(f"Cannot make the env {env_id!r}: {error}") from error
-    if not _has_step_limit(env):
-        raise ValueError(f"{env_id} has no step limit; set env.max_episode_steps.")
-    return env
+
+
+def _check_is_env(role: str, function: Function, result: object) -> TextEnv:
+    if not isinstance(result, gymnasium.Env):
+        raise wrong_result(role, function, "a gymnasium.Env", result)
+    return result
 
 
 def _refuse_unknown_arguments(env_id: str, section: str, arguments: Mapping[str, Any]) -> None:
@@ -39,36 +116,28 @@ def _refuse_unknown_arguments(env_id: str, section: str, arguments: Mapping[str,
     parameters = inspect.signature(entry if callable(entry) else load_env_creator(entry)).parameters
     if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         return
-    known = ["id", "max_episode_steps", *parameters]
+    known = ["id", "max_episode_steps", "wrappers", *parameters]
     for key in arguments:
         if key not in known:
             raise ValueError(f"Unknown setting {section}.{key}.{did_you_mean(key, known)}")
 
 
-def tasks_of(env: TextEnv) -> Sequence[Task]:
-    if isinstance(env.unwrapped, TaskEnv):
-        return env.unwrapped.tasks
-    tasks: Sequence[Task] = getattr(env.unwrapped, "tasks", ())
-    if not tasks or not all(isinstance(task, Task) for task in tasks):
-        raise ValueError(
-            f"{env.unwrapped} lists no tasks. To be played by id, an env needs `tasks`, a "
-            "sequence of Task, and must start the one named by reset's options['task_id']."
-        )
-    return tasks
+def _is_mix(settings: Mapping[str, Any]) -> bool:
+    mix = settings.get("mix")
+    if not mix or not isinstance(mix, Mapping):
+        return False
+    return all(isinstance(each, Mapping) for each in mix.values())
 
 
-def fixed_subset(tasks: Sequence[Task], count: int | None) -> Sequence[Task]:
-    """The same subset whatever a run's seed, so that runs compare."""
-    return tasks if count is None or count >= len(tasks) else random.Random(0).sample(tasks, count)
+def _member(name: str, settings: Mapping[str, Any]) -> EnvSettings:
+    if not re.fullmatch(r"[\w-]+", name):
+        raise ValueError(f"A name in a mix has only letters, digits, - and _; got {name!r}")
+    weight = settings.get("weight", 1)
+    if type(weight) not in (int, float) or not 0 < weight < math.inf:
+        raise ValueError(f"The weight of {name} must be a number above 0; got {weight!r}")
+    return with_functions(settings)
 
 
-def random_action(env: TextEnv, info: Mapping[str, Any], rng: random.Random) -> str:
-    """The empty action, if the env neither lists its actions nor can make one up."""
-    if isinstance(env.unwrapped, TaskEnv):
-        return env.unwrapped.random_action(rng)
-    listed = info.get("admissible_actions")
-    return str(rng.choice((() if listed is None else tuple(listed)) or ("",)))
-
-
-def _has_step_limit(env: TextEnv) -> bool:
-    return env.has_wrapper_attr("_max_episode_steps")
+def _wrapper(entry: object) -> dict[str, Any]:
+    table = entry if isinstance(entry, Mapping) else {"function": entry}
+    return {**table, "function": Function.of(table.get("function"))}

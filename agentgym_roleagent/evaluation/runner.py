@@ -1,45 +1,34 @@
-"""Plays each task once under each condition, in as many threads as are asked for."""
+"""Plays each task under each condition, in as many seats as are asked for."""
 
 import collections
 import contextlib
-import dataclasses
-import threading
 import time
+import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agentgym_roleagent import wrappers
 from agentgym_roleagent._storage import locked
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.display import Display
 from agentgym_roleagent.editing import EditReport, best_episode
-from agentgym_roleagent.envs.base import EpisodeError, TaskEnv
-from agentgym_roleagent.envs.making import fixed_subset, make_env, tasks_of
-from agentgym_roleagent.evaluation.folder import EvaluationFolder, Result
-from agentgym_roleagent.evaluation.players import Player, load_players
-from agentgym_roleagent.evaluation.settings import Settings
+from agentgym_roleagent.editing.judge.loading import WorldModel, load_world_model
+from agentgym_roleagent.evaluation.players import load_players
 from agentgym_roleagent.evaluation.summary import summarise
-from agentgym_roleagent.judging.world_model import WorldModel, load_world_model
-from agentgym_roleagent.llm.batcher import Batcher, Line
+from agentgym_roleagent.llm.batcher import Batcher
 from agentgym_roleagent.llm.interfaces import Reply
 from agentgym_roleagent.llm.openai_chat import ChatError
-from agentgym_roleagent.types import Episode, Task, TextEnv
-from agentgym_roleagent.wrappers.base import check_task_began
-from agentgym_roleagent.wrappers.recorder import task_set_of
+from agentgym_roleagent.rollout.collector import Collector
+from agentgym_roleagent.rollout.seat import Seat, Stack
+from agentgym_roleagent.rollout.suite import Suite
+from agentgym_roleagent.runs.evaluation_folder import EvaluationFolder, Result
+from agentgym_roleagent.runs.evaluation_settings import Resources, Settings
+from agentgym_roleagent.runs.run_folder import RunFolder
+from agentgym_roleagent.types import Episode, Task
 
 # With this many errors running, a server or an engine is taken to be down.
 _PATIENCE = 16
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class Resources:
-    """What may change when an evaluation is resumed."""
-
-    concurrency: int | None = None
-    device: str = "auto"
-    timeout: float = 120.0
-    retries: int = 4
 
 
 def evaluate(
@@ -48,133 +37,136 @@ def evaluate(
     folder = EvaluationFolder(out)
     if not resume:
         folder.refuse_existing()
-    with make_env(settings.env) as env:
-        tasks, task_set = fixed_subset(tasks_of(env), settings.tasks), task_set_of(env)
-    concurrency = resources.concurrency or (8 if settings.base_url or settings.judge_url else 64)
-    make_player, sampler = load_players(
-        settings,
-        concurrency=concurrency,
-        device=resources.device,
-        timeout=resources.timeout,
-        retries=resources.retries,
-    )
-    world_model = WorldModel()
-    if settings.judge is not None:
-        world_model = load_world_model(
-            settings.judge,
-            settings.judge_url,
-            max_new_tokens=settings.judge_tokens,
-            device=resources.device,
-            concurrency=concurrency,
-            api_key=settings.judges_key(),
-            timeout=resources.timeout,
-            retries=resources.retries,
-        )
-    world_model.warn_if_trained_on(task.id for task in tasks)
+    settings.stored()
+    settings.prompting.check_functions()
+    settings.warn_of_equal_answers()
+    with contextlib.ExitStack() as opened:
+        suite = Suite.open(settings.env, opened, held_out=True, count=settings.tasks)
+        tasks, concurrency = suite.tasks, resources.concurrency or _usual_concurrency(settings)
+        make_player, sampler = load_players(settings, resources, concurrency)
+        judge = _load_judge(settings, resources, concurrency)
+        judge.warn_if_trained_on(task.id for task in tasks)
+        _warn_if_trained_on(settings, suite)
 
-    with contextlib.ExitStack() as stack:
-        seats = {
-            condition: [
-                stack.enter_context(
-                    contextlib.closing(_Seat(settings, condition, make_player(), world_model))
-                )
-                for _ in range(min(concurrency, len(tasks)))
-            ]
-            for condition in settings.conditions
-        }
-        stack.enter_context(locked(out))
+        def collector(condition: str) -> Collector:
+            stack = _stack(settings, judge if condition == "judge-on" else None)
+            seats = min(concurrency, len(tasks) * settings.repeats)
+            made = Collector(lambda: Seat(suite, stack, make_player()), seats)
+            return opened.enter_context(contextlib.closing(made))
+
+        collectors = {condition: collector(condition) for condition in settings.conditions}
+        opened.enter_context(locked(out))
         (folder.resume if resume else folder.begin)(settings, tasks)
-        display.say(f"Evaluating {settings.agent} on {len(tasks)} tasks of {task_set}.")
+        display.say(f"Evaluating {settings.agent} on {len(tasks)} tasks of {suite.name}.")
         for condition in settings.conditions:
-            done = {each.task_id for each in folder.results if each.condition == condition}
-            left = [task for task in tasks if task.id not in done]
-            left.sort(key=lambda task: task.id in folder.met_errors)
+            left = _left_to_play(folder, condition, tasks, settings.repeats)
             with display.bar(condition, len(left)) as advance:
-                _play_all(left, seats[condition], Batcher(sampler), folder, advance)
-        summary = {"agent": settings.agent, "task_set": task_set, **summarise(folder.results)}
-        folder.summarise(summary)
-    return summary
+                scoring = _Scoring(settings, condition, suite, folder, advance)
+                collectors[condition].run(Batcher(sampler), left, scoring.play, dealt=False)
+        figures = summarise(folder.results, settings.repeats)
+        folder.summarise({"agent": settings.agent, "task_set": suite.name, **figures})
+    return folder.summary() or {}
 
 
-def _play_all(
-    tasks: list[Task],
-    seats: list["_Seat"],
-    batcher: Batcher,
-    folder: EvaluationFolder,
-    advance: Callable[[], None],
-) -> None:
-    left, stopped = collections.deque(tasks), threading.Event()
-    recent = collections.deque[bool](maxlen=_PATIENCE)
-
-    def worker(seat: _Seat) -> Callable[[Line], None]:
-        def work(line: Line) -> None:
-            while not stopped.is_set():
-                try:
-                    task = left.popleft()
-                except IndexError:
-                    return
-                result, episode = seat.attempt(task, line, stopped)
-                if not stopped.is_set():
-                    folder.add(result, episode)
-                    advance()
-                    passing = getattr(seat.fault, "of_this_request", False)
-                    recent.append(seat.fault is not None and not passing)
-                    if len(recent) == _PATIENCE and all(tuple(recent)):
-                        raise ChatError(f"{_PATIENCE} tasks running met an error: {result.error}")
-
-        return work
-
-    batcher.run([worker(seat) for seat in seats], on_stop=stopped.set)
+def _usual_concurrency(settings: Settings) -> int:
+    if settings.function is not None:
+        # A user's own agent may keep state, or be unsafe in threads.
+        return 1
+    return 8 if settings.base_url or settings.judge_url else 64
 
 
-class _Seat:
-    """A player, and its own env."""
+def _load_judge(settings: Settings, resources: Resources, concurrency: int) -> WorldModel:
+    if settings.judge is None:
+        return WorldModel()
+    return load_world_model(
+        settings.judge,
+        settings.judge_url,
+        max_new_tokens=settings.judge_tokens,
+        concurrency=concurrency,
+        api_key=settings.judges_key(),
+        **resources.model_dump(include={"device", "timeout", "retries"}),
+    )
 
-    def __init__(
-        self, settings: Settings, condition: str, player: Player, world_model: WorldModel
-    ) -> None:
-        self._settings, self._condition, self._player = settings, condition, player
-        self.fault: ChatError | EpisodeError | None = None
-        editact: dict[str, Any] | None = None
-        wia = None
-        if condition == "judge-on":
-            editact = {"mode": settings.mode, "rate": settings.rate, "samples": settings.samples}
-            editact["agent"] = player.act
-            editact |= {name: self._watched(role) for name, role in world_model.roles().items()}
-        if settings.inline_horizon is not None:
-            wia = {"horizon": settings.inline_horizon or None}
-        self._env: TextEnv = wrappers.wrap(
-            make_env(settings.env),
-            style=settings.style,
-            history=settings.history,
-            wia=wia,
-            editact=editact,
-        )
-        self._report = self._env.get_wrapper_attr("report") if editact else EditReport()
-        self._tries = settings.best_of if editact else 1
 
-    def close(self) -> None:
-        self._env.close()
+def _stack(settings: Settings, judge: WorldModel | None) -> Stack:
+    inline = settings.inline_horizon
+    return Stack(
+        settings.prompting,
+        wia=None if inline is None else {"horizon": inline or None},
+        judge=judge,
+        editact=settings.model_dump(include={"mode", "rate", "samples"}),
+    )
 
-    def attempt(
-        self, task: Task, line: Line, stopped: threading.Event
-    ) -> tuple[Result, Episode | None]:
-        started, edit_seconds = time.perf_counter(), self._report.seconds
-        replies: list[Reply] = []
-        self.fault = None
-        try:
-            ends = [self._play(task, each, line, replies, stopped) for each in range(self._tries)]
-        except (ChatError, EpisodeError) as error:
-            self.fault = error
-            return Result(self._condition, task.id, task.kind, error=str(error)), None
-        episodes = [info["recorded_episode"] for info in ends]
-        episode = best_episode(episodes) if self._tries > 1 else episodes[0]
-        end, base = ends[episodes.index(episode)], self._env.unwrapped
-        edits = EditReport.of(episodes)
+
+def _warn_if_trained_on(settings: Settings, suite: Suite) -> None:
+    model = Path(settings.agent)
+    run = RunFolder(model.parent)
+    if settings.base_url or model != run.model or not run.exists():
+        return
+    # Two files of questions may well both number theirs from 0.
+    trained = {(task.id, task.description) for task in run.tasks_played("train")}
+    if count := sum((task.id, task.description) in trained for task in suite.tasks):
+        cause = f"trained on {count} of these tasks"
+    elif run.trained_on_split(suite.name):
+        cause = f"trained on tasks of {suite.name}"
+    else:
+        return
+    warnings.warn(f"{run.path} was {cause}, so this score is not held out.", stacklevel=1)
+
+
+def _left_to_play(
+    folder: EvaluationFolder, condition: str, tasks: list[Task], repeats: int
+) -> list[tuple[Task, int]]:
+    done = {(each.task_id, each.repeat) for each in folder.results if each.condition == condition}
+    tries = [(task, repeat) for repeat in range(repeats) for task in tasks]
+    left = [(task, repeat) for task, repeat in tries if (task.id, repeat) not in done]
+    return sorted(left, key=lambda each: each[0].id in folder.met_errors)
+
+
+@dataclass
+class _Scoring:
+    settings: Settings
+    condition: str
+    suite: Suite
+    folder: EvaluationFolder
+    advance: Callable[[], None]
+
+    def __post_init__(self) -> None:
+        self._recent_faults = collections.deque[bool](maxlen=_PATIENCE)
+
+    def play(self, seat: Seat, job: tuple[Task, int]) -> None:
+        result, episode, error = self._attempt(seat, *job)
+        if seat.stopped:
+            return
+        self.folder.add(result, episode)
+        self.advance()
+        of_this_task = isinstance(error, ChatError) and error.of_this_request
+        self._recent_faults.append(error is not None and not of_this_task)
+        if self._recent_faults.count(True) == _PATIENCE:
+            raise ChatError(f"{_PATIENCE} tasks running met an error: {error}")
+
+    def _attempt(
+        self, seat: Seat, task: Task, repeat: int
+    ) -> tuple[Result, Episode | None, Exception | None]:
+        started, edit_seconds = time.perf_counter(), seat.seconds_editing()
+        source, seed = self.suite.source_of(task), derive_seed(self.settings.seed, task.id)
+        names = self.condition, task.id, task.kind
+        count = self.settings.best_of if self.condition == "judge-on" else 1
+        tries, episodes = [], []
+        for number in range(repeat * count, (repeat + 1) * count):
+            played = seat.play(task, seed, derive_seed(seed, number))
+            if played.episode is None:
+                failed = Result(*names, error=str(played.error), repeat=repeat, env=source.name)
+                return failed, None, played.error
+            tries.append(played)
+            episodes.append(played.episode)
+        episode = best_episode(episodes) if count > 1 else episodes[0]
+        chosen, edits = tries[episodes.index(episode)], EditReport.of(episodes)
+        turns = [turn for played in tries for turn in played.turns]
+        replies = [turn.reply for turn in turns if isinstance(turn.reply, Reply)]
+        measures = {key: chosen.numbers.pop(key, 0.0) for key in source.profile.measures}
         result = Result(
-            self._condition,
-            task.id,
-            task.kind,
+            *names,
             success=episode.success,
             steps=len(episode.steps),
             invalid=sum(not step.valid for step in episode.steps),
@@ -185,37 +177,13 @@ class _Seat:
             verdicts=dict(edits.verdicts),
             outcomes=dict(edits.outcomes),
             edit_tokens=edits.tokens,
-            edit_seconds=self._report.seconds - edit_seconds,
+            edit_seconds=seat.seconds_editing() - edit_seconds,
             score=episode.score,
-            measures={key: end[key] for key in base.measures} if isinstance(base, TaskEnv) else {},
+            measures=measures,
+            repeat=repeat,
+            env=source.name,
+            reward=sum(step.reward for step in episode.steps),
+            numbers=chosen.numbers,
+            outgrown=chosen.outgrown,
         )
-        return result, episode
-
-    def _watched(self, role: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        """An episode whose judge could not be reached does not measure that judge."""
-
-        def watched(decision: Any) -> Any:
-            try:
-                return role(decision)
-            except ChatError as error:
-                self.fault = error
-                raise
-
-        return watched
-
-    def _play(
-        self, task: Task, attempt: int, line: Line, replies: list[Reply], stopped: threading.Event
-    ) -> dict[str, Any]:
-        """Return the last info."""
-        seed = derive_seed(self._settings.seed, task.id)
-        prompt, info = self._env.reset(seed=seed, options={"task_id": task.id})
-        check_task_began(task.id, info.get("task_id", task.id))
-        self._player.begin(self._env, line, derive_seed(seed, attempt))
-        while "recorded_episode" not in info:
-            if stopped.is_set():
-                raise ChatError("Stopped.")
-            replies.append(self._player.act(prompt, info))
-            prompt, _, _, _, info = self._env.step(str(replies[-1]))
-            if self.fault:
-                raise self.fault
-        return info
+        return result, episode, None

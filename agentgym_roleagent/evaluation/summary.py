@@ -1,41 +1,40 @@
-"""Sums up an evaluation's results, as data and as text."""
+"""Sums up an evaluation's results."""
 
 import collections
+import dataclasses
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from agentgym_roleagent._support import means_by_key
 from agentgym_roleagent.editing import EditReport
-from agentgym_roleagent.evaluation.folder import Result
-from agentgym_roleagent.report.intervals import over_seeds, wilson
-from agentgym_roleagent.report.table import markdown, points, printable
+from agentgym_roleagent.report.intervals import over_seeds, over_tasks, pass_all, pass_at
+from agentgym_roleagent.runs.evaluation_folder import Result, tries_by_task
 
 _MEANS = ("steps", "invalid", "cut_off", "prompt_tokens", "reply_tokens", "seconds")
 
 
-def summarise(results: Sequence[Result]) -> dict[str, Any]:
-    conditions = {
-        condition: _condition([each for each in results if each.condition == condition])
-        for condition in sorted({each.condition for each in results})
+def summarise(results: Sequence[Result], repeats: int) -> dict[str, Any]:
+    parts = _split(results, "condition")
+    summary: dict[str, Any] = {
+        "conditions": {name: _condition(part, repeats) for name, part in parts.items()}
     }
-    wins = collections.defaultdict[str, dict[str, bool]](dict)
-    for result in results:
-        if result.error is None:
-            wins[result.task_id][result.condition] = result.success
-    gains = [each["judge-on"] - each["judge-off"] for each in wins.values() if len(each) == 2]
-    if not gains:
-        return {"conditions": conditions}
-    gain = over_seeds(gains)
-    return {"conditions": conditions, "gain": {"mean": gain.mean, "margin": gain.margin}}
+    on, off = (tries_by_task(parts.get(name, [])) for name in ("judge-on", "judge-off"))
+    if gains := [_share(on[task]) - _share(off[task]) for task in off if task in on]:
+        summary["gain"] = dataclasses.asdict(over_seeds(gains))
+    return summary
 
 
-def _condition(results: Sequence[Result]) -> dict[str, Any]:
-    kinds = sorted({each.kind for each in results})
+def _condition(results: Sequence[Result], repeats: int) -> dict[str, Any]:
     summary = _success(results)
-    summary["by_kind"] = {
-        kind: _success([each for each in results if each.kind == kind]) for kind in kinds
-    }
+    summary["by_kind"] = {kind: _success(part) for kind, part in _split(results, "kind").items()}
+    if results[0].env:
+        summary["by_env"] = {env: _success(part) for env, part in _split(results, "env").items()}
     summary["first_error"] = next((each.error for each in results if each.error), None)
+    if repeats > 1:
+        summary["repeats"] = repeats
+        summary["pass@k"] = _passes(pass_at, results, repeats)
+        summary["pass^k"] = _passes(pass_all, results, repeats)
     report = EditReport()
     for result in results:
         report.verdicts.update(result.verdicts)
@@ -48,62 +47,54 @@ def _condition(results: Sequence[Result]) -> dict[str, Any]:
 
 
 def _success(results: Sequence[Result]) -> dict[str, Any]:
-    scored = [each for each in results if each.error is None]
-    summary: dict[str, Any] = {"tasks": len(scored), "errors": len(results) - len(scored)}
+    """Each task weighs the same in success, however many of its tries were scored."""
+    scored, tasks = [each for each in results if each.error is None], tries_by_task(results)
+    summary: dict[str, Any] = {"tasks": len(tasks), "errors": len(results) - len(scored)}
     if not scored:
         return {**summary, "success": None}
-    wins = sum(each.success for each in scored)
-    summary |= {"success": wins / len(scored), "interval": wilson(wins, len(scored))}
+    shares = [_share(tries) for tries in tasks.values()]
+    summary |= {"success": statistics.fmean(shares), "interval": over_tasks(shares, len(scored))}
     measured = [{"score": each.score, **each.measures} for each in scored]
     for name in measured[0]:
         values = [value for each in measured if (value := each.get(name)) is not None]
         if len(values) == len(scored):
             summary.setdefault("measures", {})[name] = statistics.fmean(values)
+    rewards = [each.reward for each in scored if each.reward is not None]
+    if len(rewards) == len(scored):
+        summary["reward"] = statistics.fmean(rewards)
+    if numbers := means_by_key(each.numbers for each in scored):
+        summary["info"] = numbers
+    if outgrown := sum(each.outgrown for each in scored):
+        summary["outgrown"] = outgrown
     return summary | {
         key: statistics.fmean(getattr(each, key) for each in scored) for key in _MEANS
     }
 
 
-def as_text(summary: Mapping[str, Any]) -> str:
-    return "\n".join(_lines(summary))
+def _passes(
+    estimate: Callable[[int, int, int], float], results: Sequence[Result], repeats: int
+) -> dict[str, Any]:
+    """For each k, over the tasks that have as many scored tries."""
+    counts = [
+        (sum(each.success for each in tries), len(tries))
+        for tries in tries_by_task(results).values()
+    ]
+    found = {}
+    for k in range(1, repeats + 1):
+        if usable := [(wins, tries) for wins, tries in counts if tries >= k]:
+            shares = [estimate(k, wins, tries) for wins, tries in usable]
+            interval = over_tasks(shares, sum(tries for _, tries in usable) / k)
+            mean = statistics.fmean(shares)
+            found[str(k)] = {"mean": mean, "interval": interval, "tasks": len(usable)}
+    return found
 
 
-def _lines(summary: Mapping[str, Any]) -> Iterator[str]:
-    for condition, whole in summary["conditions"].items():
-        yield f"\n{condition}:" if "editing" in whole or len(summary["conditions"]) > 1 else ""
-        kinds = whole["by_kind"] if len(whole["by_kind"]) > 1 else {}
-        # A score that is only ever 0 or 1 says no more than success does.
-        measures = {**whole.get("measures", {})}
-        if measures.get("score") == whole["success"]:
-            measures.pop("score", None)
-        header = ["Kind", "Tasks", "Success %", "95% interval"]
-        header += [f"{name.title()} %" for name in measures]
-        rows = [_row(name, each, [*measures]) for name, each in (*kinds.items(), ("all", whole))]
-        yield markdown([*header, "Steps", "Tokens", "Seconds", "Errors"], rows)
-        if "editing" in whole:
-            yield whole["editing"]["text"]
-        if whole.get("cut_off"):
-            yield f"{whole['cut_off']:.1f} replies a task were cut off; see --max-new-tokens."
-        if whole["errors"]:
-            yield printable(
-                f"{whole['errors']} tasks met an error, and count as neither won nor lost. "
-                f"--resume plays them again. The first: {whole['first_error']}"
-            )
-    yield "\nSteps, tokens and seconds are means for a task."
-    if gain := summary.get("gain"):
-        yield f"The judge adds {points(gain['mean'], gain['margin'], '+')} points, paired by task."
+def _share(tries: Sequence[Result]) -> float:
+    return statistics.fmean(each.success for each in tries)
 
 
-def _row(name: str, part: Mapping[str, Any], measures: Sequence[str]) -> list[str]:
-    figures = [""] * (5 + len(measures))
-    if part["tasks"]:
-        low, high = part["interval"]
-        figures = [
-            f"{100 * part['success']:.1f}",
-            f"{100 * low:.1f} to {100 * high:.1f}",
-            *(f"{100 * part['measures'][name]:.1f}" for name in measures),
-            f"{part['steps']:.1f}",
-            f"{part['prompt_tokens'] + part['reply_tokens']:,.0f}",
-            f"{part['seconds']:.2f}",
-        ]
-    return [name, str(part["tasks"]), *figures, str(part["errors"])]
+def _split(results: Sequence[Result], field: str) -> dict[str, list[Result]]:
+    parts = collections.defaultdict(list)
+    for result in results:
+        parts[getattr(result, field)].append(result)
+    return dict(sorted(parts.items()))

@@ -3,21 +3,48 @@
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Protocol, Self, TypeAlias
+from typing import Any, Protocol, Self, TypeAlias
 
 from agentgym_roleagent.types import Completion, Tokens
+
+TINY_MODEL = "tiny"
+"""The name that stands for a new small model, in place of a pretrained one."""
 
 Messages: TypeAlias = Sequence[Mapping[str, str]]
 
 
+class ContextOverflowError(ValueError):
+    """A prompt and its reply do not fit the model."""
+
+
+class Conversation(str):
+    """A prompt of several messages. To Gymnasium it is text, as an observation has to be."""
+
+    messages: Messages
+
+    def __new__(cls, messages: Messages) -> Self:
+        conversation = super().__new__(cls, "\n\n".join(each["content"] for each in messages))
+        conversation.messages = [dict(each) for each in messages]
+        return conversation
+
+    def __getnewargs__(self) -> tuple[Any]:
+        return (self.messages,)
+
+
 class Reply(str):
-    """A model's text, with what it cost and whether it hit the token limit."""
+    """A model's `text`, with what it cost and whether it hit the token limit.
+
+    Args:
+        cut_off: Whether it hit that limit.
+        prompt_tokens, reply_tokens: As the model counted them, or 0 if it did not say.
+        reasoning: What a server sent apart from the content. The text begins with it, in
+            `<think>` tags.
+    """
 
     cut_off: bool
     prompt_tokens: int
     reply_tokens: int
     reasoning: str
-    """What a server sent apart from the content. The text begins with it, in `<think>` tags."""
 
     def __new__(
         cls,
@@ -48,8 +75,10 @@ class Reply(str):
 
 
 class ChatModel(Protocol):
+    """Any object with this `chat` method can play a role, or be evaluated as an agent."""
+
     def chat(self, conversations: Sequence[Messages]) -> Sequence[str]:
-        """Reply to each conversation, a list of `{"role": ..., "content": ...}`."""
+        """Reply to each of `conversations`, which is a list of `{"role": ..., "content": ...}`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +124,8 @@ class Sampler(Protocol):
 
     def sample(self, requests: Sequence[SampleRequest]) -> list[Completion]: ...
 
+    def fits(self, prompt_tokens: int, reply_tokens: int) -> bool: ...
+
     def check_fits(self, prompt_tokens: int, reply_tokens: int) -> None: ...
 
     def session(self) -> AbstractContextManager[Stream | None]:
@@ -106,3 +137,24 @@ class Sampler(Protocol):
 
 def user_turn(prompt: str) -> Messages:
     return [{"role": "user", "content": prompt}]
+
+
+def messages_of(prompt: str) -> Messages:
+    return prompt.messages if isinstance(prompt, Conversation) else user_turn(prompt)
+
+
+def followed_by(prompt: str, text: str) -> str:
+    if not isinstance(prompt, Conversation):
+        return f"{prompt}\n\n{text}"
+    *earlier, last = prompt.messages
+    return Conversation([*earlier, {**last, "content": followed_by(last["content"], text)}])
+
+
+def is_messages(value: object) -> bool:
+    if not isinstance(value, list | tuple) or not value:
+        return False
+    return all(
+        isinstance(each, Mapping) and isinstance(each.get(key), str)
+        for each in value
+        for key in ("role", "content")
+    )

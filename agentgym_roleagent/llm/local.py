@@ -5,23 +5,11 @@ from typing import Any
 
 import torch
 
-from agentgym_roleagent.llm import models
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.compiling import can_compile_for
-from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
 
 WORTH_COMPILING = 100_000_000
 """Weights. Compiling takes about a minute, which a smaller model's run would not win back."""
-
-
-def load_sampler(
-    name: str, device: str = "auto", precision: str = "auto", batch_size: int = 128
-) -> TransformersSampler:
-    """A model that is never trained."""
-    module, tokenizer = models.load_pretrained(name)
-    model = place(module, device, precision)
-    model.freeze()
-    return TransformersSampler(model, tokenizer, batch_size=batch_size)
 
 
 def place(module: Any, device: str, precision: str, compile: str | bool = False) -> CausalLM:

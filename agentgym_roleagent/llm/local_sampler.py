@@ -7,12 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from agentgym_roleagent.llm.causal_lm import CausalLM
-from agentgym_roleagent.llm.interfaces import Messages, SampleRequest, Stream
+from agentgym_roleagent.llm.interfaces import ContextOverflowError, Messages, SampleRequest, Stream
 from agentgym_roleagent.types import Completion, Tokens
-
-
-class ContextOverflowError(ValueError):
-    """A prompt and its reply do not fit the model."""
 
 
 class LocalSampler:

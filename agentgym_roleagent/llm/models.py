@@ -9,11 +9,22 @@ import tokenizers
 import torch
 import transformers
 
+from agentgym_roleagent.llm.interfaces import TINY_MODEL
+
 transformers.logging.disable_progress_bar()
 
 _END, _REPLY = "<end>", "<reply>"
 _TINY_VOCABULARY = 2048
 _WORD = r"</?[a-z]+>| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}<]+|\s+"
+
+
+def load_to_train(
+    name: str, texts: Iterable[str], *, layers: int = 2, width: int = 128, seed: int = 0
+) -> tuple[Any, Any]:
+    """Return the model and its tokenizer. The other arguments shape a new tiny one."""
+    if name == TINY_MODEL:
+        return build_tiny(texts, layers=layers, width=width, seed=seed)
+    return load_pretrained(name)
 
 
 def load_pretrained(name: str) -> tuple[Any, Any]:

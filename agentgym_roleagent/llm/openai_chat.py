@@ -5,19 +5,25 @@ import email.utils
 import json
 import os
 import random
+import re
 import threading
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from agentgym_roleagent._support import map_in_threads
+from agentgym_roleagent._threads import map_in_threads
 from agentgym_roleagent.llm.interfaces import Messages, Reply
 from agentgym_roleagent.llm.messages import reasoning_of, text_of, tool_calls_of
 
 _WORTH_RETRYING = {408, 409, 425, 429}
 _BAD_REQUEST = {400, 413, 422}
 _FIRST_WAIT, _LONGEST_BACKOFF, _LONGEST_RETRY_AFTER = 0.5, 30.0, 300.0
+_TOO_LONG = re.compile(
+    r"context[ _](length|size|window)|too long|maximum (model|prompt) length|max_model_len|"
+    r"maximum number of tokens|`inputs` tokens|`inputs` must have less than",
+    re.IGNORECASE,
+)
 LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
 
@@ -26,6 +32,12 @@ class ChatError(OSError):
 
     of_this_request = False
     """Whether it refused this request in particular, for example as too long."""
+
+
+class TooLongError(ChatError):
+    """The server said that the prompt does not fit its model."""
+
+    of_this_request = True
 
 
 class _PassingError(ChatError):
@@ -51,13 +63,15 @@ class OpenAIChat:
 
     Args:
         base_url: What comes before `/chat/completions`. Redirects are not followed.
+        model: The name under which the server has it.
         api_key: The default is `$OPENAI_API_KEY`; "" sends none.
-        temperature, max_tokens: None leaves them to the server.
+        temperature, max_tokens, top_p: None leaves them to the server.
         concurrency: The most requests in flight, over all threads of a process.
         timeout: Seconds to wait for the server, in each try.
         retries: Further tries after a time-out, a lost connection, an unreadable answer, or a
             status of 408, 409, 425, 429 or 5xx. The waits double, and honour `Retry-After`.
-        extra_body: More fields for each request.
+        extra_body: More fields for each request. A value of None removes that field.
+        stop: Texts that end a reply. One that closes a tag, such as `</action>`, is put back.
     """
 
     def __init__(
@@ -72,6 +86,8 @@ class OpenAIChat:
         timeout: float = 120.0,
         retries: int = 4,
         extra_body: Mapping[str, Any] | None = None,
+        top_p: float | None = None,
+        stop: Sequence[str] = (),
     ) -> None:
         check_base_url(base_url)
         if concurrency < 1 or retries < 0 or not timeout > 0:
@@ -83,21 +99,30 @@ class OpenAIChat:
         if not (self._key.isascii() and self._key.isprintable()):
             raise ValueError("The API key holds a character that a header cannot carry.")
         self._url = base_url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
-        decoding = {"temperature": temperature, "max_tokens": max_tokens}
-        self._body = {"model": model, **{k: v for k, v in decoding.items() if v is not None}}
-        self._body.update(extra_body or {})
+        self._stop = [stop] if isinstance(stop, str) else list(stop)
+        self._body = {
+            "model": model,
+            "temperature": temperature,
+            "max_tokens": max_tokens,
+            "top_p": top_p,
+            "stop": self._stop or None,
+            **(extra_body or {}),
+        }
         self._concurrency, self._timeout, self._retries = concurrency, timeout, retries
         self._connections: dict[int, tuple[Any, threading.Semaphore]] = {}
 
-    def chat(self, conversations: Sequence[Messages]) -> list[Reply]:
-        """Reply to each, in order. Raises `ChatError` if any cannot be had.
+    def chat(self, conversations: Sequence[Messages], *, seed: int | None = None) -> list[Reply]:
+        """Reply to each of `conversations`, in order. Raises `ChatError` if any cannot be had.
 
         Separate reasoning comes first, in `<think>` tags, and each tool call last, as JSON in
-        `<tool_call>` tags.
+        `<tool_call>` tags. A `seed` is sent with each request.
         """
-        return map_in_threads(self._reply, conversations, self._concurrency)
+        return map_in_threads(
+            lambda each: self._reply(each, seed), conversations, self._concurrency
+        )
 
     def close(self) -> None:
+        """Close this process's connections. Another request opens new ones."""
         if connection := self._connections.pop(os.getpid(), None):
             connection[0].close()
 
@@ -129,8 +154,9 @@ class OpenAIChat:
             )
         return self._connections[os.getpid()]
 
-    def _reply(self, messages: Messages) -> Reply:
-        body = json.dumps({**self._body, "messages": [dict(each) for each in messages]})
+    def _reply(self, messages: Messages, seed: int | None) -> Reply:
+        fields = {"seed": seed, **self._body, "messages": [dict(each) for each in messages]}
+        body = json.dumps({key: value for key, value in fields.items() if value is not None})
         tries = 0
         while True:
             tries += 1
@@ -158,11 +184,13 @@ class OpenAIChat:
             cause = f"{self._url} answered {answer.status_code}: {self._quoted(answer.text)}"
             if answer.status_code in _WORTH_RETRYING or answer.is_server_error:
                 raise _PassingError(cause, _seconds(answer.headers.get("Retry-After", "")))
+            if answer.status_code in _BAD_REQUEST and _TOO_LONG.search(answer.text):
+                raise TooLongError(cause)
             refusal = ChatError(cause)
             refusal.of_this_request = answer.status_code in _BAD_REQUEST
             raise refusal
         try:
-            return _read(answer.json())
+            return _read(answer.json(), self._stop)
         except (ValueError, LookupError, TypeError, AttributeError):
             cause = self._quoted(answer.text)
             raise _PassingError(f"{self._url} sent no chat completion: {cause}") from None
@@ -174,12 +202,14 @@ class OpenAIChat:
         return repr(text[:300])
 
 
-def _read(answer: Mapping[str, Any]) -> Reply:
+def _read(answer: Mapping[str, Any], stops: Sequence[str]) -> Reply:
     choice, usage = answer["choices"][0], answer.get("usage") or {}
     message = choice["message"]
     reasoning = reasoning_of(message).replace("</think>", "")
     parts = [f"<think>{reasoning}</think>" if reasoning else ""]
     parts.append(text_of(message))
+    if choice.get("finish_reason") == "stop":
+        parts.append(_closing_tag(parts[-1], stops))
     for name, arguments in tool_calls_of(message):
         call = json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)
         parts.append(f"<tool_call>{call}</tool_call>")
@@ -190,6 +220,14 @@ def _read(answer: Mapping[str, Any]) -> Reply:
         reply_tokens=int(usage.get("completion_tokens") or 0),
         reasoning=reasoning,
     )
+
+
+def _closing_tag(text: str, stops: Sequence[str]) -> str:
+    """Servers leave out the stop that ended a reply, and an unclosed tag holds no action."""
+    closing = [stop for stop in stops if re.fullmatch(r"</\w+>", stop) and stop not in text]
+    opened = {text.rfind(stop.replace("/", "")): stop for stop in closing}
+    last = max(opened, default=-1)
+    return opened[last] if last >= 0 else ""
 
 
 def _seconds(retry_after: str) -> float:

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.llm.batcher import current_line
-from agentgym_roleagent.llm.interfaces import Messages, Reply, SampleRequest
-from agentgym_roleagent.llm.local_sampler import LocalSampler
+from agentgym_roleagent.llm.interfaces import Messages, Reply, Sampler, SampleRequest
 
 
 class TransformersChat:
     """Called from a batcher's workers, it joins their batches."""
 
-    def __init__(self, sampler: LocalSampler, *, temperature: float, max_new_tokens: int) -> None:
+    def __init__(self, sampler: Sampler, *, temperature: float, max_new_tokens: int) -> None:
         self._sampler = sampler
         self._temperature = temperature
         self._max_new_tokens = max_new_tokens

@@ -11,8 +11,8 @@ from transformers.core_model_loading import revert_weight_conversion
 
 from agentgym_roleagent._support import require_extra
 from agentgym_roleagent.llm.causal_lm import CausalLM
-from agentgym_roleagent.llm.interfaces import SampleRequest
-from agentgym_roleagent.llm.local_sampler import ContextOverflowError, LocalSampler
+from agentgym_roleagent.llm.interfaces import ContextOverflowError, SampleRequest
+from agentgym_roleagent.llm.local_sampler import LocalSampler
 from agentgym_roleagent.types import Completion
 
 # As max_model_len: the model's context, or as much of it as the cache has room for.

@@ -6,19 +6,18 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
-from agentgym_roleagent._settings import ALGORITHMS, INCIDENTAL
 from agentgym_roleagent.report.runs import Run
+from agentgym_roleagent.runs.config import ALGORITHMS
+from agentgym_roleagent.runs.settings import is_incidental
 
 _PARTS = ("wia", "aiw", "cope", "editact")
-_IGNORED = {*INCIDENTAL, "seed", "algorithm", *(f"{part}.enabled" for part in _PARTS)} - {
-    "iterations"
-}
+_IGNORED = {"seed", "algorithm", *(f"{part}.enabled" for part in _PARTS)}
 
 
 def into_arms(runs: Sequence[Run]) -> dict[str, list[Run]]:
     """An arm's name is its method, and the settings in which it departs from the other arms."""
     settings = [
-        {key: _text(value) for key, value in run.settings.items() if key not in _IGNORED}
+        {key: _text(value) for key, value in run.settings.items() if _sets_apart(key)}
         for run in runs
     ]
     for number in _warm_started_by_seed(runs):
@@ -42,6 +41,10 @@ def into_arms(runs: Sequence[Run]) -> dict[str, list[Run]]:
             )
         arms[name].append(run)
     return dict(arms)
+
+
+def _sets_apart(key: str) -> bool:
+    return key == "iterations" or not (key in _IGNORED or is_incidental(key))
 
 
 def _method(run: Run) -> str:

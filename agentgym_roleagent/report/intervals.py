@@ -9,6 +9,7 @@ import numpy as np
 from agentgym_roleagent.types import Floats
 
 _Z = 1.959964
+_ROUNDING = 1e-12
 _T_FOR_FEW_DEGREES = (12.706, 4.303, 3.182, 2.776, 2.571)
 
 
@@ -46,12 +47,38 @@ def over_seeds_and_tasks(table: Floats) -> Estimate:
     return Estimate(mean, math.sqrt(max(of_seeds, noise * scale) + of_tasks))
 
 
-def wilson(wins: int, tries: int) -> tuple[float, float]:
+def wilson(wins: float, tries: float) -> tuple[float, float]:
     """Wilson's score interval for a success rate, which holds up near 0 and 1."""
     rate, spread = wins / tries, _Z**2 / tries
     margin = math.sqrt(spread * rate * (1 - rate) + spread**2 / 4)
     low, high = ((rate + spread / 2 + side * margin) / (1 + spread) for side in (-1, 1))
     return max(low, 0.0), min(high, 1.0)
+
+
+def over_tasks(shares: Sequence[float], most_tries: float) -> tuple[float, float]:
+    """The interval for a mean of shares, one for each task, from `most_tries` tries in all.
+
+    Tries at one task are alike, so this is Wilson's for as many tries as would have the spread that
+    the shares show (Kish's effective sample size).
+    """
+    tasks, mean = len(shares), float(np.mean(shares))
+    variance = float(np.var(shares, ddof=1)) if tasks > 1 else 0.0
+    tries = float(tasks)
+    if variance > _ROUNDING:
+        # That spread is itself an estimate, which Student's t allows for.
+        tries = tasks * mean * (1 - mean) / variance * (_Z / student_t(tasks - 1)) ** 2
+    tries = min(max(tries, tasks), most_tries)
+    return wilson(mean * tries, tries)
+
+
+def pass_at(k: int, wins: int, tries: int) -> float:
+    """The chance that any of k tries wins, without bias (Chen et al., arXiv 2107.03374)."""
+    return 1 - math.comb(tries - wins, k) / math.comb(tries, k)
+
+
+def pass_all(k: int, wins: int, tries: int) -> float:
+    """pass^k, the chance that all of k tries win (Yao et al., arXiv 2406.12045)."""
+    return math.comb(wins, k) / math.comb(tries, k)
 
 
 def student_t(degrees: int) -> float:

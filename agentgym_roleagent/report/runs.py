@@ -1,17 +1,16 @@
 """Reads what a comparison needs from a run's folder, finished or not."""
 
-import json
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agentgym_roleagent._settings import ALGORITHMS, flatten
-from agentgym_roleagent._storage import check_version, reading, whole_lines
+from agentgym_roleagent._storage import reading
 from agentgym_roleagent.episodes import read_episodes
+from agentgym_roleagent.runs.config import ALGORITHMS
+from agentgym_roleagent.runs.run_folder import RunFolder
+from agentgym_roleagent.runs.settings import flatten
 
-_VERSION = 1
-_METHOD_PHASES = ("seconds_prediction", "seconds_curriculum", "seconds_forecast", "seconds_editing")
+_METHOD_PHASES = ("prediction", "curriculum", "forecast", "objective", "editing")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,34 +34,38 @@ class Run:
 
 
 def read_run(path: Path) -> Run:
-    config = path / "config.toml"
-    if not config.is_file():
+    folder = RunFolder(path)
+    if not folder.exists():
         raise FileNotFoundError(f"{path} is not a run's folder: it has no config.toml.")
-    with reading(config, "a run's config"):
-        stored = tomllib.loads(config.read_text(encoding="utf-8-sig"))
-        settings = flatten(check_version(stored, _VERSION))
+    settings = flatten(folder.stored_settings())
+    with reading(folder.settings_file, "a run's config"):
         seed, planned = int(settings["seed"]), int(settings["iterations"])
         size = int(settings["rollout.tasks"]) * int(settings["rollout.group_size"])
         if settings["algorithm"] not in ALGORITHMS:
             raise ValueError(f"there is no algorithm {settings['algorithm']!r}")
 
     outcomes, eval_set = {}, ""
-    for file in sorted(path.glob("episodes/eval-*.jsonl")):
-        number = file.stem.removeprefix("eval-")
-        if number.isdecimal() and (episodes := list(read_episodes(file))):
-            outcomes[int(number) * size] = {each.task.id: each.success for each in episodes}
-            eval_set = episodes[0].task_set
+    for file in folder.episode_files():
+        if file.stage == "eval" and (episodes := list(read_episodes(file.path))):
+            outcomes[file.iteration * size] = {each.task.id: each.success for each in episodes}
+            eval_set = " + ".join(dict.fromkeys(each.task_set for each in episodes))
     if not outcomes:
         raise ValueError(f"{path} has no evaluation yet, so there is nothing to compare.")
 
-    train_set, seconds, method_seconds = None, 0.0, 0.0
-    for source, line in whole_lines(path / "metrics.jsonl"):
-        with reading(source, "an iteration's metrics"):
-            row = check_version(json.loads(line), _VERSION)
-            train_set = str(row["task_set"])
-            seconds += row["seconds"]
-            method_seconds += sum(row.get(phase, 0.0) for phase in _METHOD_PHASES)
-    finished = max(outcomes) >= planned * size
+    rows = folder.metrics(_row)
     return Run(
-        path, seed, settings, finished, train_set, eval_set, outcomes, seconds, method_seconds
+        path,
+        seed,
+        settings,
+        finished=max(outcomes) >= planned * size,
+        train_set=rows[-1][0] if rows else None,
+        eval_set=eval_set,
+        outcomes=outcomes,
+        seconds=sum(seconds for _, seconds, _ in rows),
+        method_seconds=sum(seconds for _, _, seconds in rows),
     )
+
+
+def _row(row: dict[str, Any]) -> tuple[str, float, float]:
+    method_seconds = sum(row.get(f"seconds_{phase}", 0.0) for phase in _METHOD_PHASES)
+    return str(row["task_set"]), float(row["seconds"]), method_seconds

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from agentgym_roleagent.report.comparison import Arm, Comparison
+from agentgym_roleagent.report.evaluations import Paired
 from agentgym_roleagent.report.intervals import Estimate
 
 
@@ -20,6 +21,21 @@ def as_text(comparison: Comparison) -> str:
         "Overhead: time in the method's own phases, over the rest of an iteration.",
     ]
     return "\n".join([table, "", *map(printable, notes)])
+
+
+def paired_as_text(paired: Paired) -> str:
+    header = ["Evaluation", "Agent", "Success %", "95% interval", "Δ", "Better", "Worse"]
+    rows = []
+    for row in paired.rows:
+        low, high = row.interval
+        counts = [str(row.better), str(row.worse)] if row.difference else ["", ""]
+        figures = [f"{100 * row.success:.1f}", f"{100 * low:.1f} to {100 * high:.1f}"]
+        rows.append([row.name, row.agent, *figures, _points(row.difference, "+"), *counts])
+    note = (
+        f"Δ: points above {paired.baseline}, paired over {paired.tasks} tasks. ±: 95% interval. "
+        "Better, Worse: counts of tasks."
+    )
+    return f"{markdown(header, rows)}\n\n{printable(note)}"
 
 
 def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

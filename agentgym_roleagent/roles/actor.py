@@ -8,7 +8,7 @@ from agentgym_roleagent.roles.predictor import prediction_instruction
 from agentgym_roleagent.roles.situation import Situation, describe
 from agentgym_roleagent.types import Response, TextEnv
 
-STYLES = ("think", "action", "compact")
+STYLES = ("think", "action", "compact", "raw")
 
 _INSTRUCTIONS = {
     "think": "Reason about what to do next inside <think></think>. Then give exactly one action",
@@ -52,7 +52,7 @@ def acting_prompt(
 
 
 def write_reply(response: Response, style: str) -> str:
-    if style == "compact":
+    if style in ("compact", "raw"):
         return response.command
     reasoning = f"<think>{response.reasoning}</think>" if style == "think" else ""
     if _TAGGED.fullmatch(response.command):

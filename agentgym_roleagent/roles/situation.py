@@ -41,12 +41,17 @@ def situation_before(episode: Episode, step: int) -> Situation:
 
 def describe(situation: Situation, history: int, *, compact: bool) -> str:
     """Show the last `history` turns. The compact form keeps only their commands."""
-    first = max(len(situation.turns) - history, 0)
-    recent = situation.turns[first:]
     if compact:
-        commands = [command for _, command in recent]
+        first = max(len(situation.turns) - history, 0)
+        commands = [command for _, command in situation.turns[first:]]
         return " | ".join([situation.task, *commands, situation.observation])
     lines = [f"Task: {situation.task}", f"Steps taken so far: {len(situation.turns)}"]
-    for number, (observation, command) in enumerate(recent, start=first + 1):
-        lines += [f"Observation {number}: {observation}", f"Action {number}: {command or '(none)'}"]
+    lines += recent_turns(situation, history)
     return "\n".join([*lines, f"Current observation: {situation.observation}"])
+
+
+def recent_turns(situation: Situation, history: int) -> list[str]:
+    first, lines = max(len(situation.turns) - history, 0), []
+    for number, (observation, command) in enumerate(situation.turns[first:], start=first + 1):
+        lines += [f"Observation {number}: {observation}", f"Action {number}: {command or '(none)'}"]
+    return lines

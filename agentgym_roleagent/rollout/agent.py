@@ -1,17 +1,18 @@
-"""A model as one episode sees it: the policy that acts, and the chat model behind its roles."""
+"""A local model as one episode sees it: the player, and the chat model behind its roles."""
 
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from agentgym_roleagent._functions import Function, wrong_result
 from agentgym_roleagent._support import derive_seed
-from agentgym_roleagent.llm.batcher import Line
-from agentgym_roleagent.llm.interfaces import Messages, Sampler, SampleRequest, user_turn
+from agentgym_roleagent.llm.batcher import current_line
+from agentgym_roleagent.llm.interfaces import Messages, Reply, Sampler, SampleRequest, messages_of
 from agentgym_roleagent.response import split_predictions, tag_predictions, whole_reply
 from agentgym_roleagent.roles.actor import write_reply
 from agentgym_roleagent.roles.situation import admissible_actions
-from agentgym_roleagent.types import Completion, Response, Tokens
+from agentgym_roleagent.types import Completion, Response, TextEnv, Tokens
 
 _PREDICT_TAG = "<predict>"
 
@@ -24,6 +25,22 @@ class Decoding:
     style: str
     restrict_actions: bool
     inline_predictions: bool
+    writer: Function | None = None
+
+
+class Sampled(Reply):
+    """The part of a `completion` that is safe to send to the env."""
+
+    completion: Completion
+
+
+def reply_text(response: Response, style: str, writer: Function | None) -> str:
+    """What a model should write to mean `response`."""
+    if writer is None:
+        return write_reply(response, style)
+    if not isinstance(text := writer(response), str):
+        raise wrong_result("writer", writer, "text", text)
+    return text
 
 
 def encode_reply(sampler: Sampler, response: Response, decoding: Decoding) -> Tokens:
@@ -36,36 +53,42 @@ def encode_reply(sampler: Sampler, response: Response, decoding: Decoding) -> To
 
 
 def _encode_action(sampler: Sampler, response: Response, decoding: Decoding) -> Tokens:
-    text = write_reply(response, decoding.style)
+    text = reply_text(response, decoding.style, decoding.writer)
     if decoding.inline_predictions:
         return sampler.encode_reply(text + _PREDICT_TAG, finished=False)
     return sampler.encode_reply(text)
 
 
 class Agent:
+    """It plays in one of a batcher's workers."""
+
     def __init__(self, sampler: Sampler, decoding: Decoding) -> None:
         self._sampler = sampler
         self._decoding = decoding
 
-    def begin_episode(self, line: Line, seed: int) -> None:
+    def begin(self, env: TextEnv, seed: int) -> None:
+        line = current_line.get()
+        assert line is not None
         self._line = line
         self._seeds = (derive_seed(seed, call) for call in itertools.count())
 
-    def act(self, prompt: str, info: Mapping[str, Any]) -> tuple[Completion, str]:
-        """Return what the model wrote, and the part of it that is safe to send to the env."""
+    def act(self, prompt: str, info: Mapping[str, Any]) -> Sampled:
         decoding = self._decoding
         commands = admissible_actions(info) if decoding.restrict_actions else ()
         choices = tuple(
             _encode_action(self._sampler, Response(command=command), decoding)
             for command in commands
         )
-        request = self._request(user_turn(prompt), decoding.max_new_tokens, choices)
+        request = self._request(messages_of(prompt), decoding.max_new_tokens, choices)
+        self._sampler.check_fits(len(request.prompt_ids), request.max_new_tokens)
         [completion] = self._line.sample([request])
-        reply = whole_reply(completion.text, completion.finish_reason == "length")
-        if reply and choices and decoding.inline_predictions:
+        text = whole_reply(completion.text, completion.finish_reason == "length")
+        if text and choices and decoding.inline_predictions:
             # Stray text among the predictions must not become part of the chosen action.
-            reply = reply.partition(_PREDICT_TAG)[0] + tag_predictions(split_predictions(reply)[1])
-        return completion, reply
+            text = text.partition(_PREDICT_TAG)[0] + tag_predictions(split_predictions(text)[1])
+        reply = Sampled.of(completion, text)
+        reply.completion = completion
+        return reply
 
     def chat(self, conversations: Sequence[Messages]) -> list[str]:
         limit = self._decoding.max_role_tokens

@@ -1,33 +1,72 @@
-"""Plays groups of episodes side by side, one thread and one env for each."""
+"""Plays episodes side by side. Each seat has a thread of its own for as long as it lives."""
 
+import collections
+import contextlib
 import dataclasses
 import functools
 import warnings
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from agentgym_roleagent._support import derive_seed
-from agentgym_roleagent.envs.base import EpisodeError
+from agentgym_roleagent._threads import OwnThread
 from agentgym_roleagent.llm.batcher import Batcher, Line
-from agentgym_roleagent.llm.interfaces import ChatModel, Sampler
-from agentgym_roleagent.rollout.agent import Agent, Decoding
-from agentgym_roleagent.types import Completion, Episode, Group, Task, TextEnv
-from agentgym_roleagent.wrappers.base import check_task_began
+from agentgym_roleagent.rollout.agent import Sampled
+from agentgym_roleagent.rollout.loop import Played
+from agentgym_roleagent.rollout.seat import Seat
+from agentgym_roleagent.types import Group, Task
 
-_Played = tuple[Episode, tuple[Completion, ...]]
+_Job = TypeVar("_Job")
 
 
 class Collector:
-    """`make_env` builds a recorded stack of wrappers around the chat model that its roles use."""
+    def __init__(self, make_seat: Callable[[], Seat], count: int) -> None:
+        self._seats: list[Seat] = []
+        self._threads: list[OwnThread] = []
+        with contextlib.ExitStack() as opened:
+            for _ in range(count):
+                thread = opened.enter_context(contextlib.closing(OwnThread()))
+                seat = thread.submit(make_seat).result()
+                opened.callback(_close, seat, thread)
+                self._seats.append(seat)
+                self._threads.append(thread)
+            envs = [env.unwrapped for seat in self._seats for env in seat.envs.values()]
+            if len({id(env) for env in envs}) < len(envs):
+                raise ValueError("The function that makes the env must return a new one each time.")
+            self.close = opened.pop_all().close
 
-    def __init__(
+    def run(
         self,
-        make_env: Callable[[ChatModel], TextEnv],
-        sampler: Sampler,
-        decoding: Decoding,
-        slots: int,
+        batcher: Batcher,
+        jobs: Sequence[_Job],
+        do: Callable[[Seat, _Job], None],
+        *,
+        dealt: bool,
     ) -> None:
-        self._agents = [Agent(sampler, decoding) for _ in range(slots)]
-        self._envs = [make_env(agent) for agent in self._agents]
+        """Each job goes to the first seat that is free, unless they are `dealt` beforehand.
+
+        Dealt jobs meet the model in an order that does not depend on timing.
+        """
+        seats, shared = self._seats[: len(jobs)], collections.deque(jobs)
+
+        def work(number: int, _: Line) -> None:
+            seat = seats[number]
+            left = collections.deque(jobs[number :: len(seats)]) if dealt else shared
+            while not seat.stopped:
+                try:
+                    job = left.popleft()
+                except IndexError:
+                    return
+                do(seat, job)
+
+        def stop() -> None:
+            for seat in seats:
+                seat.stopped = True
+
+        for seat in seats:
+            seat.stopped = False
+        workers = [functools.partial(work, number) for number in range(len(seats))]
+        batcher.run(workers, self._threads, stop)
 
     def collect(
         self,
@@ -38,60 +77,58 @@ class Collector:
         on_episode: Callable[[], None] = lambda: None,
         first: int = 0,
     ) -> list[Group]:
-        """Play each task `group_size` times. The result depends on `seed`, not on thread timing.
+        """A local model plays each task `group_size` times. The result depends on `seed` alone.
 
-        An episode whose env failed is left out, and so is a group that has no other.
+        An episode that met an error is left out, and so is a group that has no other.
         `first` is the number of the first task, where other ranks play those before it.
         """
-        count, slots = len(tasks) * group_size, len(self._envs)
-        played: dict[int, _Played] = {}
-        errors: list[EpisodeError] = []
+        played = [Played()] * (len(tasks) * group_size)
 
-        def work(slot: int, line: Line) -> None:
-            for index in range(slot, count, slots):
-                group = index // group_size
-                self._agents[slot].begin_episode(
-                    line, derive_seed(seed, "agent", first * group_size + index)
-                )
-                # A group shares the env's seed too, so that its episodes face the same world.
-                world = derive_seed(seed, "env", first + group)
-                try:
-                    played[index] = self._play(slot, tasks[group], world)
-                except EpisodeError as error:
-                    errors.append(error)
-                on_episode()
+        def play(seat: Seat, index: int) -> None:
+            group = index // group_size
+            # A group shares the env's seed, so that its episodes face the same world.
+            env_seed = derive_seed(seed, "env", first + group)
+            player_seed = derive_seed(seed, "agent", first * group_size + index)
+            played[index] = seat.play(tasks[group], env_seed, player_seed)
+            on_episode()
 
-        batcher.run([functools.partial(work, slot) for slot in range(min(slots, count))])
-        if errors:
+        self.run(batcher, range(len(played)), play, dealt=True)
+        if errors := [each.error for each in played if each.error]:
             warnings.warn(
-                f"{len(errors)} of {count} episodes met an error, and are left out. The first: "
-                f"{errors[0]}",
+                f"{len(errors)} of {len(played)} episodes met an error, and are left out. The "
+                f"first: {errors[0]}",
                 stacklevel=1,
             )
-        groups = []
-        for number, task in enumerate(tasks):
-            indices = range(number * group_size, (number + 1) * group_size)
-            if members := [played[index] for index in indices if index in played]:
-                episodes, completions = zip(*members, strict=True)
-                groups.append(Group(task, episodes, completions))
-        return groups
+        groups = [
+            _group(task, played[number * group_size : (number + 1) * group_size])
+            for number, task in enumerate(tasks)
+        ]
+        return [group for group in groups if group.episodes]
 
-    def close(self) -> None:
-        for env in self._envs:
-            env.close()
 
-    def _play(self, slot: int, task: Task, seed: int) -> _Played:
-        env, agent = self._envs[slot], self._agents[slot]
-        prompt, info = env.reset(seed=seed, options={"task_id": task.id})
-        check_task_began(task.id, info.get("task_id"))
-        completions = []
-        while "recorded_episode" not in info:
-            completion, reply = agent.act(prompt, info)
-            completions.append(completion)
-            prompt, _, _, _, info = env.step(reply)
-        episode = info["recorded_episode"]
+def _group(task: Task, members: Sequence[Played]) -> Group:
+    episodes, completions, numbers = [], [], []
+    for played in members:
+        if played.episode is None:
+            continue
+        own = tuple(
+            each.reply.completion for each in played.turns if isinstance(each.reply, Sampled)
+        )
+        # The record gets all that the model wrote, of which the env may have been sent less.
         steps = tuple(
             step if step.edited else dataclasses.replace(step, action=completion.text)
-            for step, completion in zip(episode.steps, completions, strict=True)
+            for step, completion in zip(played.episode.steps, own, strict=True)
         )
-        return dataclasses.replace(episode, steps=steps), tuple(completions)
+        episodes.append(dataclasses.replace(played.episode, steps=steps))
+        completions.append(own)
+        numbers.append(played.numbers)
+    outgrown = sum(played.outgrown for played in members)
+    return Group(task, tuple(episodes), tuple(completions), tuple(numbers), outgrown)
+
+
+def _close(seat: Seat, thread: OwnThread) -> None:
+    """A thread that still waits for a server closes its envs later, and holds up nothing."""
+    stuck = thread.busy
+    closed = thread.submit(seat.close)
+    if not stuck:
+        closed.result()

@@ -1,81 +1,77 @@
-"""Makes the envs that a config describes, and checks them before any work is done."""
+"""The envs of a run, with their wrappers and schedules, checked before any work is done."""
 
-from collections.abc import Sequence
+import contextlib
+import functools
+from collections.abc import Callable
 from typing import Any
 
-from agentgym_roleagent import wrappers
-from agentgym_roleagent.envs.making import fixed_subset, make_env, tasks_of
-from agentgym_roleagent.judging.world_model import WorldModel, load_world_model
-from agentgym_roleagent.llm.interfaces import ChatModel
-from agentgym_roleagent.llm.local_sampler import LocalSampler
-from agentgym_roleagent.llm.transformers_chat import TransformersChat
-from agentgym_roleagent.roles.predictor import Predictor
-from agentgym_roleagent.trainers.config import Config
-from agentgym_roleagent.types import Task, TextEnv
-from agentgym_roleagent.wrappers.recorder import task_set_of
+from agentgym_roleagent.editing.judge.loading import WorldModel, load_world_model
+from agentgym_roleagent.envs.making import changed
+from agentgym_roleagent.llm.interfaces import Sampler
+from agentgym_roleagent.rollout.seat import Stack
+from agentgym_roleagent.rollout.suite import Source, Suite
+from agentgym_roleagent.runs.config import Config, EditActConfig
+from agentgym_roleagent.runs.run_folder import RunFolder
+from agentgym_roleagent.trainers.algorithms import aiw, schedules
 
 
-def make_stack(
-    config: Config,
-    *,
-    held_out: bool,
-    chat_model: ChatModel | None = None,
-    judge: WorldModel | None = None,
-) -> TextEnv:
-    """The wrapped env. Separate WIA needs a `chat_model` to ask, and EditAct a `judge`."""
-    wia: dict[str, Any] | None = None
-    if config.wia.enabled and (config.wia.mode == "inline" or chat_model is not None):
-        wia = config.wia.model_dump(include={"horizon", "similarity", "rescale", "audit_rate"})
-        wia["gamma"] = config.advantage.gamma
-        if config.wia.mode == "separate" and chat_model is not None:
-            compact = config.prompt.style == "compact"
-            wia["predictor"] = Predictor(chat_model, history=config.prompt.history, compact=compact)
-    # Similar states are merged over a whole group, after the episodes.
-    state_key = "state" if config.advantage.state_key == "state" else "observation"
-    env = make_env(config.env, config.eval.env if held_out else {})
-    return wrappers.wrap(
-        env,
-        style=config.prompt.style,
-        history=config.prompt.history,
-        state_key=state_key,
-        wia=wia,
-        editact={"domain": config.editact.domain, **judge.roles()} if judge else None,
-    )
-
-
-def choose_tasks(
-    config: Config, training: TextEnv, held_out: TextEnv
-) -> tuple[Sequence[Task], Sequence[Task]]:
+def open_suites(config: Config, resources: contextlib.ExitStack) -> tuple[Suite, Suite]:
     """Return the tasks to train on and to evaluate on."""
-    train_tasks, eval_tasks = tuple(tasks_of(training)), tuple(tasks_of(held_out))
-    if config.rollout.tasks > len(train_tasks):
-        raise ValueError(
-            f"rollout.tasks is {config.rollout.tasks}, but {task_set_of(training)} has only "
-            f"{len(train_tasks)} tasks."
-        )
+    training = Suite.open(config.env, resources, held_out=False)
+    settings, count = changed(config.env, config.eval.env), config.eval.tasks
+    held_out = Suite.open(settings, resources, held_out=True, count=count, section="eval.env")
+    for name, most in schedules.most_tasks(training, config.rollout.tasks).items():
+        if most > len((source := training.sources[name]).tasks):
+            raise ValueError(
+                f"rollout.tasks is {config.rollout.tasks}, but {source.task_set} has only "
+                f"{len(source.tasks)} tasks."
+            )
     # Two files of questions may well both number theirs from 0.
-    shared = {(each.id, each.description) for each in train_tasks}
-    shared &= {(each.id, each.description) for each in eval_tasks}
+    shared = {(each.id, each.description) for each in training.tasks}
+    shared &= {(each.id, each.description) for each in held_out.tasks}
     if shared:
         raise ValueError(
-            f"Evaluation needs held-out tasks, but {len(shared)} of {task_set_of(held_out)} are "
-            "also training tasks. Choose another split, such as eval.env.split=valid_unseen "
-            "or test."
+            f"Evaluation needs held-out tasks, but {len(shared)} of {held_out.name} are also "
+            "training tasks. Choose another split, such as eval.env.split=valid_unseen or test."
         )
-    return train_tasks, fixed_subset(eval_tasks, config.eval.tasks)
+    return training, held_out
 
 
-def load_judge(config: Config, policy: LocalSampler) -> WorldModel | None:
-    settings = config.editact
+def stack_for(config: Config, *, learning: bool, judge: WorldModel | None = None) -> Stack:
+    """Separate predictions are asked for only in episodes that are learnt from."""
+    separate, wia = config.wia.mode == "separate", None
+    if config.wia.enabled and (learning or not separate):
+        wia = config.wia.model_dump(include={"horizon", "similarity", "rescale", "audit_rate"})
+        wia["gamma"] = config.advantage.gamma
+    # Similar states are merged over a whole group, after the episodes.
+    state_key = "state" if config.advantage.state_key == "state" else "observation"
+    return Stack(config.prompt, state_key, wia, separate, judge, {"domain": config.editact.domain})
+
+
+def schedules_for(
+    config: Config, suite: Suite, policy: Sampler, folder: RunFolder
+) -> schedules.Schedules:
+    make: Callable[[Source], Any]
+    if config.rollout.schedule:
+        make = functools.partial(schedules.own_schedule, config.rollout.schedule)
+    elif config.aiw.enabled:
+        batch_size, record = config.rollout.batch_size, folder.add_failures
+        make = aiw.Steering(config.aiw, config.model, policy, batch_size, config.seed, record)
+    else:
+
+        def make(source: Source) -> schedules.Uniform:
+            return schedules.Uniform(source.tasks, config.seed)
+
+    return schedules.Schedules(suite, make, config.rollout.tasks, config.seed)
+
+
+def load_judge(settings: EditActConfig, policy: Sampler, device: str) -> WorldModel | None:
     if not settings.enabled:
         return None
-    if settings.judge == "policy" and settings.base_url is None:
-        return WorldModel(
-            TransformersChat(policy, temperature=0, max_new_tokens=settings.max_new_tokens)
-        )
     return load_world_model(
         settings.judge,
         settings.base_url,
-        device=config.model.device,
         max_new_tokens=settings.max_new_tokens,
+        policy=policy,
+        device=device,
     )

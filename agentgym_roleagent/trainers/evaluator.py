@@ -1,23 +1,18 @@
 """A run's evaluations on held-out tasks: with the judge off, and with it on if there is one."""
 
-import dataclasses
 import functools
+import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.display import Display
-from agentgym_roleagent.judging.world_model import WorldModel
-from agentgym_roleagent.rollout.collector import Collector
+from agentgym_roleagent.rollout.suite import Suite
+from agentgym_roleagent.runs.run_folder import RunFolder
 from agentgym_roleagent.trainers import metrics
-from agentgym_roleagent.trainers.config import Config
-from agentgym_roleagent.trainers.environments import make_stack
+from agentgym_roleagent.trainers.learning.ranks import Ranks
 from agentgym_roleagent.trainers.playing import Players
-from agentgym_roleagent.trainers.policy import Policy
-from agentgym_roleagent.trainers.ranks import Ranks
-from agentgym_roleagent.trainers.run_folder import RunFolder
-from agentgym_roleagent.types import Episode, Task
+from agentgym_roleagent.types import Episode
 
 # Each stage names its files of episodes, and has a suffix for its keys in the logs.
 _SUFFIXES = {"eval": "", "judged": "_judged"}
@@ -26,36 +21,28 @@ _SUFFIXES = {"eval": "", "judged": "_judged"}
 class Evaluator:
     def __init__(
         self,
-        config: Config,
-        tasks: Sequence[Task],
-        policy: Policy,
-        judge: WorldModel | None,
+        suite: Suite,
+        players: Mapping[str, Players],
+        seed: int,
         folder: RunFolder,
         display: Display,
         ranks: Ranks,
     ) -> None:
-        self._tasks, self._folder, self._display, self._ranks = tasks, folder, display, ranks
-        self._seed = derive_seed(config.seed, "evaluation")
+        """`players` has those of the stage `eval`, and of `judged` if there is a judge."""
+        self._suite, self._tasks, self._players, self._seed = suite, suite.tasks, players, seed
+        self._folder, self._display, self._ranks = folder, display, ranks
 
-        def players(judge: WorldModel | None) -> Players:
-            collector = Collector(
-                lambda _: make_stack(config, held_out=True, judge=judge),
-                policy.sampler,
-                dataclasses.replace(policy.decoding, temperature=config.eval.temperature),
-                slots=min(len(ranks.share(len(tasks))), config.rollout.batch_size),
-            )
-            return Players("Evaluation", collector, policy.sampler, ranks, display)
-
-        self._players = {"eval": players(None)} | ({"judged": players(judge)} if judge else {})
-
-    def evaluate(self, iteration: int) -> dict[str, float]:
+    def evaluate(self, iteration: int) -> dict[str, Any]:
         """Play each task once, with the same seeds every time, unless that is on file."""
-        rates = {}
+        figures: dict[str, Any] = {}
         for stage in self._players:
             on_file = functools.partial(self._folder.recorded, stage, iteration)
             episodes = self._ranks.from_first(on_file) or self._play(stage, iteration)
-            rates[f"eval_success{_SUFFIXES[stage]}"] = metrics.success_rate(episodes)
-        return rates
+            figures[f"eval_success{_SUFFIXES[stage]}"] = metrics.success_rate(episodes)
+            figures[f"eval_reward{_SUFFIXES[stage]}"] = metrics.mean_reward(episodes)
+            if self._suite.is_mix:
+                figures[f"eval_by_env{_SUFFIXES[stage]}"] = metrics.by_env(episodes, self._suite)
+        return figures
 
     def check_on_file(self, iteration: int) -> None:
         for stage in self._players:
@@ -84,20 +71,23 @@ class Evaluator:
             summary[f"success_{name}"] = metrics.success_rate(episodes)
             summary[f"success_{name}_by_kind"] = metrics.success_by_kind(episodes)
             summary[f"score_{name}"] = statistics.fmean(episode.score for episode in episodes)
+            summary[f"reward_{name}"] = metrics.mean_reward(episodes)
+            if self._suite.is_mix:
+                summary[f"{name}_by_env"] = metrics.by_env(episodes, self._suite)
         return summary
 
-    def close(self) -> None:
-        for players in self._players.values():
-            players.close()
-
     def _play(self, stage: str, iteration: int) -> list[Episode]:
-        groups, _ = self._players[stage].play(self._tasks, 1, self._seed)
+        groups, _ = self._players[stage].play("Evaluation", self._tasks, 1, self._seed)
         episodes = [group.episodes[0] for group in groups]
         if self._ranks.first:
             self._folder.record(stage, iteration, episodes)
+        success, reward = metrics.success_rate(episodes), metrics.mean_reward(episodes)
+        graded = "" if math.isclose(reward, success) else f" The mean reward is {reward:.3f}."
         self._display.say(
             f"Success after {iteration} iterations{', judge on' if stage == 'judged' else ''}: "
-            f"{metrics.success_rate(episodes):.1%} of {len(episodes)} tasks in "
-            f"{episodes[0].task_set}."
+            f"{success:.1%} of {len(episodes)} tasks in "
+            f"{self._suite.name}.{graded}"
         )
+        for name, own in metrics.by_env(episodes, self._suite).items():
+            self._display.say(f"  {name}: {own['success']:.1%} of {own['episodes']}")
         return episodes

@@ -1,122 +1,164 @@
 """One iteration of RL: play groups of episodes, then learn from them."""
 
+import dataclasses
+import functools
 import time
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.display import Display
+from agentgym_roleagent.rollout.suite import Suite
+from agentgym_roleagent.runs.config import Config
+from agentgym_roleagent.runs.run_folder import RunFolder
 from agentgym_roleagent.trainers import metrics
-from agentgym_roleagent.trainers.config import Config
-from agentgym_roleagent.trainers.forecasts import forecast_samples
-from agentgym_roleagent.trainers.learner import Learner
+from agentgym_roleagent.trainers.algorithms.algorithm import Algorithm
+from agentgym_roleagent.trainers.algorithms.schedules import Schedules
+from agentgym_roleagent.trainers.learning.advice import during
+from agentgym_roleagent.trainers.learning.learner import Learner
+from agentgym_roleagent.trainers.learning.policy import Policy
+from agentgym_roleagent.trainers.learning.ranks import Ranks
 from agentgym_roleagent.trainers.playing import Players
-from agentgym_roleagent.trainers.policy import Policy
-from agentgym_roleagent.trainers.ranks import Ranks
-from agentgym_roleagent.trainers.run_folder import RunFolder
-from agentgym_roleagent.trainers.samples import policy_samples, with_advantages
-from agentgym_roleagent.trainers.schedules import Schedule
-from agentgym_roleagent.types import Episode, Group, TrainingSample
+from agentgym_roleagent.trainers.samples import policy_samples, target_samples
+from agentgym_roleagent.types import Episode, Group
 
-_OF_FORECASTS = ("cross_entropy", "accuracy", "seconds_cross_entropy")
+_OF_AN_OBJECTIVE = ("cross_entropy", "accuracy", "seconds_cross_entropy")
 
 
 @dataclass(frozen=True, slots=True)
 class Rollout:
     iteration: int
     groups: list[Group]
+    kept: list[Group]
+    """Those to learn from."""
     costs: dict[str, float]
 
 
 @dataclass(frozen=True, slots=True)
 class Iterations:
     config: Config
+    algorithm: Algorithm
+    suite: Suite
     policy: Policy
     learner: Learner
     players: Players
-    schedule: Schedule
+    schedules: Schedules | None
+    """Only the first rank has them."""
     folder: RunFolder
     display: Display
     ranks: Ranks
 
     def play(self, iteration: int) -> Rollout:
-        """This leaves the weights and the schedule alone, so it may be cut short."""
-        tasks = self.ranks.from_first(lambda: self.schedule.draw(iteration))
+        """This leaves the weights and the schedules alone, so it may be cut short."""
+        schedules, group_size = self.schedules, self.config.rollout.group_size
+        tasks = self.ranks.from_first(lambda: schedules.draw(iteration) if schedules else [])
         seed = derive_seed(self.config.seed, iteration)
-        groups, costs = self.players.play(tasks, self.config.rollout.group_size, seed)
+        groups, costs = self.players.play("Rollout", tasks, group_size, seed)
+        self._warn_of_unequal_starts(groups)
         played = time.perf_counter()
-        groups = [with_advantages(group, self.config) for group in groups]
+        # On one rank, so that all learn the same even from a user's function that draws at random.
+        credited = self.ranks.from_first(lambda: [self._credit(group) for group in groups])
+        groups = [
+            dataclasses.replace(group, episodes=episodes)
+            for group, (episodes, _) in zip(groups, credited, strict=True)
+        ]
+        kept = [group for group, (_, keep) in zip(groups, credited, strict=True) if keep]
         if self.ranks.first:
             self.folder.record("train", iteration, _episodes(groups))
-        return Rollout(iteration, groups, {**costs, "seconds_credit": time.perf_counter() - played})
+        costs["seconds_credit"] = time.perf_counter() - played
+        return Rollout(iteration, groups, kept, costs)
 
     def learn(self, rollout: Rollout) -> dict[str, Any]:
-        """Update the weights and then the schedule. Return the line to log."""
+        """Update the weights and then the schedules. Return the line to log."""
         config, iteration, groups = self.config, rollout.iteration, rollout.groups
         started, episodes = time.perf_counter(), _episodes(groups)
-        samples = [row for group in groups for row in policy_samples(group, config.update.average)]
         self.policy.rest_sampler()
-        learned = self._update(groups, samples, derive_seed(config.seed, iteration))
-        updated, log_probs = time.perf_counter(), learned.pop("log_prob_seconds")
+        learned = self._update(rollout.kept, derive_seed(config.seed, iteration))
+        learned["seconds_log_probs"] = learned.pop("log_prob_seconds")
+        updated = time.perf_counter()
         syncing = self.policy.sync()
         steering = self.ranks.from_first(lambda: self._steer(iteration, episodes))
         steered = time.perf_counter()
 
         row: dict[str, Any] = {
-            **metrics.rollout_metrics(groups, config),
+            **(steering or {}),
+            **metrics.rollout_metrics(groups, config.rollout, config.advantage),
             **dict.fromkeys(("kl", "entropy", "logprob_gap")),
             **learned,
-            **steering,
             **(metrics.edit_metrics(episodes) if config.editact.enabled else {}),
             **rollout.costs,
-            "seconds_log_probs": log_probs,
-            "seconds_update": updated - started - log_probs - learned["seconds_forecast"],
+            "seconds_update": updated - started - _seconds(learned),
             "seconds_sync": syncing,
-            "seconds_curriculum": steered - updated - syncing if steering else 0.0,
+            "seconds_curriculum": 0.0 if steering is None else steered - updated - syncing,
         }
-        row["seconds"] = sum(value for key, value in row.items() if key.startswith("seconds_"))
+        row["seconds"] = _seconds(row)
         if config.cope.enabled:
             row["forecast_time_share"] = row["seconds_forecast"] / row["seconds"]
+        if self.algorithm.keep_group:
+            row["groups_dropped"] = len(groups) - len(rollout.kept)
+        if self.suite.is_mix:
+            row["by_env"] = metrics.by_env(episodes, self.suite)
         return row
 
-    def _steer(self, iteration: int, episodes: Sequence[Episode]) -> dict[str, Any]:
-        failures, steering = self.schedule.learn(iteration, episodes)
-        self.folder.record_failures(iteration, failures)
-        return steering
+    def _credit(self, group: Group) -> tuple[tuple[Episode, ...], bool]:
+        episodes = self.algorithm.credit(group.episodes)
+        return episodes, self.algorithm.keeps(episodes)
 
-    def _update(
-        self, groups: Sequence[Group], samples: list[TrainingSample], seed: int
-    ) -> dict[str, Any]:
-        cope, learner = self.config.cope, self.learner
-        if not cope.enabled:
-            with self.display.bar("Update", len(samples)) as advance:
-                return {**learner.update(samples, seed, advance), "seconds_forecast": 0.0}
+    @during("sampling")
+    def _steer(self, iteration: int, episodes: Sequence[Episode]) -> dict[str, Any] | None:
+        return self.schedules.learn(iteration, episodes) if self.schedules else None
 
-        started = time.perf_counter()
-        forecasts = forecast_samples(groups, self.policy.sampler, self.config)
-        for row in forecasts:
-            self.policy.sampler.check_fits(len(row.prompt_ids), len(row.token_ids))
-        seconds = time.perf_counter() - started
-        with self.display.bar("Update", len(samples) + len(forecasts)) as advance:
-            if cope.update == "joint":
-                learned = learner.update(samples + forecasts, seed, advance, cope.loss_weight)
-                forecast = {key: learned.pop(key) for key in _OF_FORECASTS if key in learned}
-            else:
-                learned = learner.update(samples, seed, advance)
-                started = time.perf_counter()
-                forecast = learner.update(forecasts, seed, advance, cope.loss_weight)
-                forecast["seconds_cross_entropy"] = time.perf_counter() - started
-                for key in ("updates", "skipped_updates"):
-                    learned[key] += forecast[key]
-        return {
-            **learned,
-            "forecast_samples": len(forecasts),
-            "forecast_loss": forecast.get("cross_entropy"),
-            "forecast_accuracy": forecast.get("accuracy"),
-            "seconds_forecast": seconds + forecast.get("seconds_cross_entropy", 0.0),
-        }
+    def _update(self, groups: Sequence[Group], seed: int) -> dict[str, Any]:
+        """The policy's steps, with any joint objective, and then each separate one's."""
+        learner, objectives = self.learner, self.algorithm.objectives
+        samples = [
+            row for each in groups for row in policy_samples(each, self.config.update.average)
+        ]
+        rows, seconds = {}, {}
+        for objective in objectives:
+            started = time.perf_counter()
+            find = functools.partial(objective.targets, [group.episodes for group in groups])
+            rows[objective.name] = target_samples(self.ranks.from_first(find), self.policy.sampler)
+            seconds[objective.name] = time.perf_counter() - started
+
+        joint = next((each for each in objectives if each.joint), None)
+        with self.display.bar("Update", len(samples) + sum(map(len, rows.values()))) as advance:
+            joining, weight = (rows[joint.name], joint.weight) if joint else ([], 1.0)
+            learned: dict[str, Any] = learner.update(samples + joining, seed, advance, weight)
+            learned["seconds_forecast"] = 0.0
+            in_the_same_steps = {
+                key: learned.pop(key) for key in _OF_AN_OBJECTIVE if key in learned
+            }
+            for objective in objectives:
+                name, own = objective.name, in_the_same_steps
+                if not objective.joint:
+                    started = time.perf_counter()
+                    own = learner.update(rows[name], seed, advance, objective.weight)
+                    own["seconds_cross_entropy"] = time.perf_counter() - started
+                    for key in ("updates", "skipped_updates"):
+                        learned[key] += own[key]
+                learned[f"{name}_samples"] = len(rows[name])
+                learned[f"{name}_loss"] = own.get("cross_entropy")
+                learned[f"{name}_accuracy"] = own.get("accuracy")
+                learned[f"seconds_{name}"] = seconds[name] + own.get("seconds_cross_entropy", 0.0)
+        return learned
+
+    def _warn_of_unequal_starts(self, groups: Sequence[Group]) -> None:
+        for group in groups:
+            source = self.suite.source_of(group.task)
+            if source.seeded and len({each.steps[0].observation for each in group.episodes}) > 1:
+                warnings.warn(
+                    f"{source.task_set} starts differently from the same seed, so a group's "
+                    "episodes are not of one task. Draw from self.np_random in reset.",
+                    stacklevel=1,
+                )
 
 
 def _episodes(groups: Sequence[Group]) -> list[Episode]:
     return [episode for group in groups for episode in group.episodes]
+
+
+def _seconds(row: dict[str, Any]) -> float:
+    return float(sum(value for key, value in row.items() if key.startswith("seconds_")))

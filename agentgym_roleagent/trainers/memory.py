@@ -10,7 +10,7 @@ from agentgym_roleagent.llm import scoring, slot_cache
 from agentgym_roleagent.llm.causal_lm import tokens_in_a_pass, tokens_in_a_reading
 from agentgym_roleagent.llm.local import WORTH_COMPILING
 from agentgym_roleagent.llm.shapes import Shape
-from agentgym_roleagent.trainers.config import Config
+from agentgym_roleagent.runs.config import Config
 
 Parts = dict[str, float]
 """Bytes, by what they hold."""

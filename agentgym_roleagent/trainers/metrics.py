@@ -1,22 +1,27 @@
 """What an iteration's episodes say about whether the method is working."""
 
 import collections
+import math
 import statistics
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from agentgym_roleagent._support import means_by_key
 from agentgym_roleagent.editing import EditReport
 from agentgym_roleagent.roles.forecaster import looks_like_forecast
-from agentgym_roleagent.trainers.config import Config
-from agentgym_roleagent.trainers.samples import state_keys
+from agentgym_roleagent.rollout.suite import Suite
+from agentgym_roleagent.runs.config import AdvantageConfig, RolloutConfig
+from agentgym_roleagent.trainers.algorithms.gigpo import state_keys
 from agentgym_roleagent.types import Episode, Group
 
 # Well above what bfloat16 rounding causes.
 _LARGE_LOGPROB_GAP = 0.05
 
 
-def rollout_metrics(groups: Sequence[Group], config: Config) -> dict[str, float | None]:
+def rollout_metrics(
+    groups: Sequence[Group], rollout: RolloutConfig, advantage: AdvantageConfig
+) -> dict[str, Any]:
     episodes = [episode for group in groups for episode in group.episodes]
     failures = [episode for episode in episodes if not episode.success]
     steps = [step for episode in episodes for step in episode.steps]
@@ -24,21 +29,24 @@ def rollout_metrics(groups: Sequence[Group], config: Config) -> dict[str, float 
     sizes = [
         size
         for group in groups
-        for key, size in collections.Counter(state_keys(group, config.advantage)).items()
+        for key, size in collections.Counter(state_keys(group.episodes, advantage)).items()
         if key is not None
     ]
     return {
         "episodes": len(episodes),
-        "episode_errors": config.rollout.tasks * config.rollout.group_size - len(episodes),
+        "episode_errors": rollout.tasks * rollout.group_size - len(episodes),
+        "episodes_outgrown": sum(group.outgrown for group in groups),
         "success": success_rate(episodes),
         "score": _mean(episode.score for episode in episodes),
+        "reward": mean_reward(episodes),
+        "info": means_by_key(numbers for group in groups for numbers in group.numbers),
         "episode_length": len(steps) / len(episodes),
         "invalid": _mean(not step.valid for step in steps),
         "unparseable": _mean(not step.response.format_ok for step in steps),
         "cut_off": _mean(completion.finish_reason == "length" for completion in completions),
         # Restricted decoding cannot write a list, so there is nothing to measure.
         "forecast_leak": None
-        if config.rollout.restrict_actions
+        if rollout.restrict_actions
         else _mean(looks_like_forecast(each.text) for each in completions),
         "groups": len(groups),
         "groups_mixed": sum(len({each.success for each in group.episodes}) > 1 for group in groups),
@@ -74,6 +82,12 @@ def warn_of_silent_failure(row: Mapping[str, Any]) -> None:
             "teaches the model to write them; also check that max_new_tokens leaves room.",
             stacklevel=1,
         )
+    if row["episodes_outgrown"]:
+        warnings.warn(
+            "Some episodes outgrew the model's context, and count as lost (episodes_outgrown). "
+            "Lower prompt.history or rollout.max_new_tokens.",
+            stacklevel=1,
+        )
     if row["cut_off"] > 0.5:
         warnings.warn("Most replies were cut off; raise rollout.max_new_tokens.", stacklevel=1)
     if "forecast_samples" in row and (row["forecast_leak"] or 0) > 0.1:
@@ -97,6 +111,8 @@ def progress_line(row: Mapping[str, Any], total: int) -> str:
         f"invalid {row['invalid']:3.0%}",
         f"mixed groups {row['groups_mixed']:>2}/{row['groups']}",
     ]
+    if not math.isclose(row["reward"], row["success"]):
+        parts.insert(2, f"reward {row['reward']:.3f}")
     if row["entropy"] is not None:
         parts.append(f"entropy {row['entropy']:.3f}")
     if row["kl"] is not None:
@@ -114,6 +130,23 @@ def progress_line(row: Mapping[str, Any], total: int) -> str:
 
 def success_rate(episodes: Sequence[Episode]) -> float:
     return statistics.fmean(episode.success for episode in episodes)
+
+
+def mean_reward(episodes: Sequence[Episode]) -> float:
+    return statistics.fmean(sum(step.reward for step in episode.steps) for episode in episodes)
+
+
+def by_env(episodes: Sequence[Episode], suite: Suite) -> dict[str, dict[str, float]]:
+    """Empty, unless the suite is a mix."""
+    figures = {}
+    for name, source in suite.sources.items():
+        if name and (own := [each for each in episodes if suite.source_of(each.task) is source]):
+            figures[name] = {
+                "episodes": len(own),
+                "success": success_rate(own),
+                "reward": mean_reward(own),
+            }
+    return figures
 
 
 def success_by_kind(episodes: Sequence[Episode]) -> dict[str, float]:

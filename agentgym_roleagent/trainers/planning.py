@@ -9,7 +9,8 @@ import psutil
 import torch
 
 from agentgym_roleagent.llm import local, models, shapes
-from agentgym_roleagent.trainers.config import TINY_MODEL, Config
+from agentgym_roleagent.llm.interfaces import TINY_MODEL
+from agentgym_roleagent.runs.config import Config
 from agentgym_roleagent.trainers.memory import Estimate, Hardware
 
 _LORA_RANK = 32

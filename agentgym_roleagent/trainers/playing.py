@@ -7,25 +7,38 @@ from agentgym_roleagent.display import Display
 from agentgym_roleagent.envs.base import EpisodeError
 from agentgym_roleagent.llm.batcher import Batcher
 from agentgym_roleagent.llm.interfaces import Sampler
+from agentgym_roleagent.rollout.agent import Agent, Decoding
 from agentgym_roleagent.rollout.collector import Collector
-from agentgym_roleagent.trainers.ranks import Ranks
+from agentgym_roleagent.rollout.seat import Seat, Stack
+from agentgym_roleagent.rollout.suite import Suite
+from agentgym_roleagent.trainers.learning.advice import during
+from agentgym_roleagent.trainers.learning.ranks import Ranks
 from agentgym_roleagent.types import Group, Task
 
 
 class Players:
     def __init__(
-        self, title: str, collector: Collector, sampler: Sampler, ranks: Ranks, display: Display
+        self,
+        suite: Suite,
+        stack: Stack,
+        sampler: Sampler,
+        decoding: Decoding,
+        seats: int,
+        ranks: Ranks,
+        display: Display,
     ) -> None:
-        self._title, self._collector, self._sampler = title, collector, sampler
-        self._ranks, self._display = ranks, display
+        self._collector = Collector(lambda: Seat(suite, stack, Agent(sampler, decoding)), seats)
+        self._sampler, self._ranks, self._display = sampler, ranks, display
+        self.close = self._collector.close
 
+    @during("sampling")
     def play(
-        self, tasks: Sequence[Task], group_size: int, seed: int
+        self, title: str, tasks: Sequence[Task], group_size: int, seed: int
     ) -> tuple[list[Group], dict[str, float]]:
         """Return every rank's groups, with the tokens of all and the seconds of the slowest."""
         share, batcher = self._ranks.share(len(tasks)), Batcher(self._sampler)
         started, own = time.perf_counter(), [tasks[number] for number in share]
-        with self._display.bar(self._title, len(own) * group_size) as advance:
+        with self._display.bar(title, len(own) * group_size) as advance:
             groups = self._collector.collect(batcher, own, group_size, seed, advance, share.start)
         acting, predicting, editing = batcher.usage, batcher.deferred_usage, batcher.role_usage
         tokens = {
@@ -44,6 +57,3 @@ class Players:
             raise EpisodeError("Every episode met an error; see the warning above.")
         slowest = max((part for _, _, part in parts), key=lambda part: sum(part.values()))
         return groups, {key: sum(part[key] for _, part, _ in parts) for key in tokens} | slowest
-
-    def close(self) -> None:
-        self._collector.close()

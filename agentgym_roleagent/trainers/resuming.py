@@ -2,25 +2,21 @@
 
 from collections.abc import Mapping
 
-from agentgym_roleagent._settings import differences, flatten
-from agentgym_roleagent.trainers.checkpoints import Progress, TaskSet
-from agentgym_roleagent.trainers.config import Config
+from agentgym_roleagent.runs.checkpoints import Progress, TaskSet
+from agentgym_roleagent.runs.config import Config
 
 
 def check_config(then: Config, now: Config) -> None:
-    old, new = (flatten(config.model_dump(exclude_none=True)) for config in (then, now))
-    if changes := differences(old, new):
+    if changes := then.differences(now):
         raise ValueError(
             f"Cannot resume with other settings: {changes}. To change them, start a new run whose "
             "model.name is this run's model folder."
         )
 
 
-def check_progress(progress: Progress, config: Config, task_sets: Mapping[str, TaskSet]) -> None:
-    if config.iterations < progress.iteration:
-        raise ValueError(
-            f"iterations is {config.iterations}, but the run has done {progress.iteration}."
-        )
+def check_progress(progress: Progress, iterations: int, task_sets: Mapping[str, TaskSet]) -> None:
+    if iterations < progress.iteration:
+        raise ValueError(f"iterations is {iterations}, but the run has done {progress.iteration}.")
     for purpose, now in task_sets.items():
         then = progress.task_sets.get(purpose, now)
         if (then.name, then.size) != (now.name, now.size):

@@ -1,52 +1,10 @@
-"""From played groups to advantages, and from those to policy-gradient samples."""
+"""From played groups and an objective's targets to the learner's rows."""
 
-import dataclasses
+import statistics
 from collections.abc import Sequence
 
-from agentgym_roleagent import credit
-from agentgym_roleagent.trainers.config import AdvantageConfig, Config
-from agentgym_roleagent.types import Group, TrainingSample
-
-
-def state_keys(group: Group, config: AdvantageConfig) -> Sequence[str | None]:
-    """A step that the judge overrode is not the policy's, so it is in no state group."""
-    steps = [step for episode in group.episodes for step in episode.steps]
-    keys: Sequence[str | None] = [step.state_hash for step in steps]
-    if config.state_key == "similarity":
-        observations = [step.observation for step in steps]
-        keys = credit.cluster_states(observations, threshold=config.similarity_threshold)
-    return [None if step.edited else key for step, key in zip(steps, keys, strict=True)]
-
-
-def with_advantages(group: Group, config: Config) -> Group:
-    settings = config.advantage
-    steps = [step for episode in group.episodes for step in episode.steps]
-    advantages = credit.step_advantages(
-        rewards=[settings.reward_scale * step.reward for step in steps],
-        episodes=[number for number, episode in enumerate(group.episodes) for _ in episode.steps],
-        groups=[0] * len(steps),
-        states=[row if key is None else key for row, key in enumerate(state_keys(group, settings))],
-        penalties=[0.0 if step.valid else settings.invalid_penalty for step in steps],
-        prediction_returns=[step.prediction_return for step in steps],
-        gamma=settings.gamma,
-        episode_weight=settings.episode_weight,
-        state_weight=config.state_weight,
-        divide_by_std=settings.divide_by_std,
-        baseline=settings.baseline,
-    )
-    remaining = iter(
-        None if step.edited else each for step, each in zip(steps, advantages.tolist(), strict=True)
-    )
-    episodes = tuple(
-        dataclasses.replace(
-            episode,
-            steps=tuple(
-                dataclasses.replace(step, advantage=next(remaining)) for step in episode.steps
-            ),
-        )
-        for episode in group.episodes
-    )
-    return dataclasses.replace(group, episodes=episodes)
+from agentgym_roleagent.llm.interfaces import Sampler, messages_of
+from agentgym_roleagent.types import Group, Target, TrainingSample
 
 
 def policy_samples(group: Group, average: str) -> list[TrainingSample]:
@@ -67,4 +25,19 @@ def policy_samples(group: Group, average: str) -> list[TrainingSample]:
                     allowed=completion.allowed,
                 )
             )
+    return samples
+
+
+def target_samples(targets: Sequence[Target], sampler: Sampler) -> list[TrainingSample]:
+    """A sample's tokens share its weight, and the samples' weights have a mean of 1."""
+    mean = statistics.fmean(target.weight for target in targets) if targets else 1.0
+    samples = []
+    for target in targets:
+        prompt = target.prompt
+        prompt_ids = sampler.encode_prompt(
+            messages_of(prompt) if isinstance(prompt, str) else prompt
+        )
+        ids = sampler.encode_reply(target.reply)
+        sampler.check_fits(len(prompt_ids), len(ids))
+        samples.append(TrainingSample(prompt_ids, ids, "ce", target.weight / mean / len(ids)))
     return samples

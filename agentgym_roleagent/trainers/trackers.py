@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from agentgym_roleagent._settings import flatten
 from agentgym_roleagent._storage import check_version, reading, write_atomically
 from agentgym_roleagent._support import check_choice, require_extra
+from agentgym_roleagent.runs.settings import flatten
 
 _VERSION = 1
 

@@ -3,9 +3,10 @@
 import contextlib
 import dataclasses
 import functools
-import itertools
+import json
 import shlex
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,39 +14,37 @@ import safetensors.torch
 import torch
 from rich.console import Console
 
-from agentgym_roleagent._settings import flatten
 from agentgym_roleagent._storage import locked, task_digest
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.display import Display
-from agentgym_roleagent.rollout.collector import Collector
+from agentgym_roleagent.editing.judge.loading import WorldModel
+from agentgym_roleagent.rollout.suite import Suite
+from agentgym_roleagent.runs.checkpoints import Progress, TaskSet, read_progress, replace_folder
+from agentgym_roleagent.runs.config import Config
+from agentgym_roleagent.runs.folder import json_safe, to_text
+from agentgym_roleagent.runs.run_folder import RunFolder
+from agentgym_roleagent.runs.settings import flatten
 from agentgym_roleagent.trainers import (
-    demonstrations,
-    fitting,
+    environments,
     interrupts,
     metrics,
     planning,
     resuming,
+    trials,
 )
-from agentgym_roleagent.trainers.advice import with_advice
-from agentgym_roleagent.trainers.checkpoints import (
-    Checkpoints,
-    Progress,
-    TaskSet,
-    read_progress,
-    replace_folder,
-)
-from agentgym_roleagent.trainers.config import Config
-from agentgym_roleagent.trainers.environments import choose_tasks, load_judge, make_stack
+from agentgym_roleagent.trainers.algorithms.algorithm import Algorithm
 from agentgym_roleagent.trainers.evaluator import Evaluator
 from agentgym_roleagent.trainers.iteration import Iterations
+from agentgym_roleagent.trainers.learning.advice import with_advice
+from agentgym_roleagent.trainers.learning.policy import Policy
+from agentgym_roleagent.trainers.learning.ranks import Ranks, joined
 from agentgym_roleagent.trainers.playing import Players
-from agentgym_roleagent.trainers.policy import Policy
-from agentgym_roleagent.trainers.ranks import Ranks, joined
-from agentgym_roleagent.trainers.recipe import load_config
-from agentgym_roleagent.trainers.run_folder import RunFolder, json_safe
-from agentgym_roleagent.trainers.schedules import Schedule, SteeredSchedule, shuffled_for_ever
+from agentgym_roleagent.trainers.supervised import fitting
+from agentgym_roleagent.trainers.supervised.demonstrations import Demonstrator, Example, texts
+from agentgym_roleagent.trainers.supervised.warm_start import warm_start
 from agentgym_roleagent.trainers.trackers import check_trackers, open_trackers
-from agentgym_roleagent.wrappers.recorder import task_set_of
+
+OnIteration = Callable[[dict[str, Any]], object]
 
 _PROBE_EPISODES = 16
 _PATIENCE = 3
@@ -53,7 +52,12 @@ _OPTIMIZER, _ADAPTER = "optimizer.safetensors", "adapter"
 
 
 def train(
-    config: Config, out: Path, display: Display, *, resume: bool = False
+    config: Config,
+    out: Path,
+    display: Display,
+    *,
+    resume: bool = False,
+    on_iteration: OnIteration | None = None,
 ) -> dict[str, Any] | None:
     """Run `config` and write the run to `out`. The first rank gets its summary."""
     with (
@@ -68,7 +72,7 @@ def train(
         if ranks.first and resume:
             folder.refuse_missing()
             resources.enter_context(locked(out))
-            resuming.check_config(load_config(folder.config), config)
+            resuming.check_config(folder.config(), config)
         elif ranks.first:
             folder.refuse_existing()
         ranks.wait()
@@ -79,7 +83,7 @@ def train(
             if ranks.first and not resume:
                 resources.enter_context(locked(out))
                 folder.refuse_existing()
-            return trainer.run()
+            return trainer.run(on_iteration)
 
 
 class _Trainer:
@@ -93,24 +97,23 @@ class _Trainer:
     ) -> None:
         """Whatever can be refused is refused here, before anything is written."""
         started = time.perf_counter()
+        self._config, self._folder, self._display, self._ranks = config, folder, display, ranks
+        self._resources, self._checkpoints = resources, folder.checkpoints
+        config.stored()
+        config.prompt.check_functions()
+        algorithm = Algorithm.of(config)
         check_trackers(config.log_to)
         saved_model = folder.model if folder.model.is_dir() else None
         planning.refuse_if_too_large(config, ranks.size, saved_model)
-        self._resources = resources
-        self._config, self._folder, self._display, self._ranks = config, folder, display, ranks
-        training = resources.enter_context(make_stack(config, held_out=False))
-        held_out = resources.enter_context(make_stack(config, held_out=True))
-        tasks, eval_tasks = choose_tasks(config, training, held_out)
-        self._train_set, self._eval_set = task_set_of(training), task_set_of(held_out)
+        self._training, self._held_out = environments.open_suites(config, resources)
         task_sets = {
-            "training": TaskSet(self._train_set, len(tasks), task_digest(tasks)),
-            "evaluation": TaskSet(self._eval_set, len(eval_tasks), task_digest(eval_tasks)),
+            purpose: TaskSet(suite.name, len(suite.tasks), task_digest(suite.tasks))
+            for purpose, suite in (("training", self._training), ("evaluation", self._held_out))
         }
-        self._checkpoints = Checkpoints(folder.path)
         self._resumed = self._checkpoints.latest()
         if self._resumed:
             self._progress = read_progress(self._resumed)
-            resuming.check_progress(self._progress, config, task_sets)
+            resuming.check_progress(self._progress, config.iterations, task_sets)
             display.say(f"Resuming {folder.path} after iteration {self._progress.iteration}.")
             lora = config.model.lora_rank
             saved = self._checkpoints.reference if lora else self._resumed / "model"
@@ -122,58 +125,47 @@ class _Trainer:
             )
         else:
             self._progress = Progress(0, 0.0, task_sets, {})
-            display.say(f"Training {config.model.name} on {self._train_set}.")
-            self._examples, wandered, unseen = ranks.from_first(
-                lambda: (
-                    demonstrations.demonstrate(training, tasks, config),
-                    demonstrations.wander(training, tasks, _PROBE_EPISODES, config),
-                    demonstrations.wander(held_out, eval_tasks, _PROBE_EPISODES, config),
-                )
-            )
-            seen = self._examples + wandered
-            texts = demonstrations.texts(seen, config.prompt.style)
-            self._policy = Policy(config, texts, ranks=ranks)
+            display.say(f"Training {config.model.name} on {self._training.name}.")
+            self._examples, seen, unseen = ranks.from_first(self._rehearse)
+            self._policy = Policy(config, texts(seen, config.prompt), ranks=ranks)
             fitting.check_fits(self._policy, seen + unseen, config.wia.enabled)
         self._started = started - self._progress.seconds
-        # Whether the weights, the optimiser and the schedule are all as of `_progress`.
+        # Whether the weights, the optimiser and the schedules are all as of `_progress`.
         self._between_iterations = False
 
-        policy = self._policy
-        self._schedule = (
-            SteeredSchedule(config, training, policy)
-            if config.aiw.enabled and ranks.first
-            else Schedule(config, tasks)
-        )
-        judge = load_judge(config, policy.sampler)
-        collector = Collector(
-            lambda agent: make_stack(config, held_out=False, chat_model=agent, judge=judge),
-            policy.sampler,
-            policy.decoding,
-            slots=len(ranks.share(config.rollout.tasks)) * config.rollout.group_size,
-        )
-        resources.callback(collector.close)
-        self._players = Players("Rollout", collector, policy.sampler, ranks, display)
-        self._evaluator = Evaluator(config, eval_tasks, policy, judge, folder, display, ranks)
-        resources.callback(self._evaluator.close)
+        policy, self._schedules = self._policy, None
+        if ranks.first:
+            self._schedules = environments.schedules_for(
+                config, self._training, policy.sampler, folder
+            )
         self._learner = policy.learner()
-        if self._progress.iteration:
-            self._evaluator.check_on_file(0)
+        judge = environments.load_judge(config.editact, policy.sampler, config.model.device)
+        self._iterations = Iterations(
+            config,
+            algorithm,
+            self._training,
+            policy,
+            self._learner,
+            self._players(self._training, judge),
+            self._schedules,
+            folder,
+            display,
+            ranks,
+        )
+        stages = {"eval": self._players(self._held_out, None)}
+        if judge:
+            stages["judged"] = self._players(self._held_out, judge)
+        seed = derive_seed(config.seed, "evaluation")
+        self._evaluator = Evaluator(self._held_out, stages, seed, folder, display, ranks)
         if self._resumed:
-            if policy.adapter:
-                policy.adapter.load(self._resumed / _ADAPTER)
-            # The reference is whole before it is sharded, so it comes while there is most room.
-            policy.rest_sampler()
-            if config.update.kl_weight:
-                self._learner.reference = policy.reference(self._checkpoints.reference)
-            self._learner.optimizer.load(self._resumed / _OPTIMIZER)
-            self._schedule.load(self._resumed)
+            self._load(self._resumed)
 
-    def run(self) -> dict[str, Any] | None:
+    def run(self, on_iteration: OnIteration | None) -> dict[str, Any] | None:
         config = self._config
         if self._ranks.first:
             self._folder.start_from(self._progress.iteration, config)
         names = config.log_to if self._ranks.first else []
-        settings = flatten(config.model_dump(exclude_none=True))
+        settings = flatten(config.stored())
         self._track = self._resources.enter_context(
             open_trackers(names, self._folder.path, settings, self._progress.iteration)
         )
@@ -185,7 +177,7 @@ class _Trainer:
             before = self._evaluator.evaluate(0)
             if not self._progress.iteration:
                 self._track({"iteration": 0, **before})
-            self._reinforce()
+            self._reinforce(on_iteration)
         except FloatingPointError as error:
             raise FloatingPointError(
                 f"{error} Any earlier save is kept. Try a lower learning rate."
@@ -207,8 +199,8 @@ class _Trainer:
             return None
         summary = {
             **self._evaluator.summary(config.iterations),
-            "task_set": self._eval_set,
-            "train_task_set": self._train_set,
+            "task_set": self._held_out.name,
+            "train_task_set": self._training.name,
             "iterations": config.iterations,
             "analyst": config.aiw.analyst if config.aiw.enabled else None,
             "device": str(self._policy.model.device),
@@ -216,16 +208,58 @@ class _Trainer:
             "seconds": time.perf_counter() - self._started,
         }
         self._folder.summarise(summary)
-        return summary
+        return self._folder.summary()
+
+    def _rehearse(self) -> tuple[list[Example], list[Example], list[Example]]:
+        """Return the steps to imitate, those with random ones added, and random held-out ones."""
+        config, stack = self._config, environments.stack_for(self._config, learning=False)
+
+        def demonstrator(suite: Suite) -> contextlib.closing[Demonstrator]:
+            made = Demonstrator(suite, stack, config.warm_start, config.wia, config.seed)
+            return contextlib.closing(made)
+
+        with demonstrator(self._training) as training, demonstrator(self._held_out) as held_out:
+            wins = training.wins()
+            seen = wins + training.wander(_PROBE_EPISODES)
+            trials.try_functions(config, self._training, training, seen)
+            return wins, seen, held_out.wander(_PROBE_EPISODES)
+
+    def _players(self, suite: Suite, judge: WorldModel | None) -> Players:
+        config, policy, ranks = self._config, self._policy, self._ranks
+        learning, decoding = suite is self._training, policy.decoding
+        if learning:
+            seats = len(ranks.share(config.rollout.tasks)) * config.rollout.group_size
+        else:
+            seats = min(len(ranks.share(len(suite.tasks))), config.rollout.batch_size)
+            decoding = dataclasses.replace(decoding, temperature=config.eval.temperature)
+        stack = environments.stack_for(config, learning=learning, judge=judge)
+        players = Players(suite, stack, policy.sampler, decoding, seats, ranks, self._display)
+        return self._resources.enter_context(contextlib.closing(players))
+
+    def _load(self, checkpoint: Path) -> None:
+        """All of it but the weights."""
+        policy = self._policy
+        if self._progress.iteration:
+            self._evaluator.check_on_file(0)
+        if policy.adapter:
+            policy.adapter.load(checkpoint / _ADAPTER)
+        # The reference is whole before it is sharded, so it comes while there is most room.
+        policy.rest_sampler()
+        if self._config.update.kl_weight:
+            self._learner.reference = policy.reference(self._checkpoints.reference)
+        self._learner.optimizer.load(checkpoint / _OPTIMIZER)
+        if self._schedules:
+            self._schedules.load(checkpoint)
 
     def _start(self) -> None:
         policy, reference = self._policy, self._checkpoints.reference
-        if self._config.warm_start.steps:
+        settings = self._config.warm_start
+        if settings.steps:
             # A model that the sampler cannot follow is found before any training.
             policy.sync()
         policy.rest_sampler()
-        if self._config.warm_start.steps:
-            self._warm_start()
+        if settings.steps:
+            warm_start(policy, self._examples, settings, self._config.seed, self._display)
         with interrupts.held_back():
             if policy.adapter:
                 policy.adapter.absorb()
@@ -237,34 +271,8 @@ class _Trainer:
             self._between_iterations = True
             self._save()
 
-    def _warm_start(self) -> None:
-        config, settings, policy = self._config, self._config.warm_start, self._policy
-        samples = demonstrations.imitation_samples(self._examples, policy.sampler, policy.decoding)
-        learner = policy.learner(
-            learning_rate=settings.learning_rate, minibatch_size=settings.batch_size
-        )
-        stream = shuffled_for_ever(samples, derive_seed(config.seed, "warm start"))
-        with self._display.bar("Warm start", settings.steps) as advance:
-            for step in range(settings.steps):
-                result = learner.update(list(itertools.islice(stream, settings.batch_size)), step)
-                advance()
-        self._display.say(
-            f"Warm start: {settings.steps} batches from {len(self._examples)} steps of play, "
-            f"last loss {result['cross_entropy']:.3f}."
-        )
-
-    def _reinforce(self) -> None:
+    def _reinforce(self, on_iteration: OnIteration | None) -> None:
         config = self._config
-        iterations = Iterations(
-            config,
-            self._policy,
-            self._learner,
-            self._players,
-            self._schedule,
-            self._folder,
-            self._display,
-            self._ranks,
-        )
         if self._progress.iteration:
             try:
                 self._evaluate_if_due()
@@ -273,11 +281,13 @@ class _Trainer:
         failures = 0
         for iteration in range(self._progress.iteration + 1, config.iterations + 1):
             try:
-                row = self._iterate(iterations, iteration)
+                row = self._iterate(iteration)
                 self._evaluate_if_due()
             finally:
                 if self._progress.iteration == iteration:
                     self._log()
+            if on_iteration and self._ranks.first:
+                on_iteration(json.loads(to_text(self._progress.metrics)))
             failures = failures + 1 if row["skipped_updates"] else 0
             if failures >= _PATIENCE and not row["updates"]:
                 raise FloatingPointError(
@@ -290,15 +300,15 @@ class _Trainer:
             ):
                 self._save()
 
-    def _iterate(self, iterations: Iterations, iteration: int) -> dict[str, Any]:
-        rollout = iterations.play(iteration)
+    def _iterate(self, iteration: int) -> dict[str, Any]:
+        rollout = self._iterations.play(iteration)
         with interrupts.held_back():
             self._between_iterations = False
             row = {
                 "iteration": iteration,
-                "task_set": self._train_set,
+                "task_set": self._training.name,
                 "state_key": self._config.advantage.state_key,
-                **iterations.learn(rollout),
+                **self._iterations.learn(rollout),
             }
             self._progress = dataclasses.replace(
                 self._progress, iteration=iteration, metrics=json_safe(row)
@@ -326,7 +336,8 @@ class _Trainer:
             else:
                 policy.save(checkpoint / "model", weights)
             safetensors.torch.save_file(moments, checkpoint / _OPTIMIZER)
-            self._schedule.save(checkpoint)
+            if self._schedules:
+                self._schedules.save(checkpoint)
 
         with interrupts.held_back():
             weights = policy.weights()

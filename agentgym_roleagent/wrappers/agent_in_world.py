@@ -9,6 +9,7 @@ import numpy as np
 
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.curriculum import Curriculum
+from agentgym_roleagent.envs.tasks import listed_tasks
 from agentgym_roleagent.types import Episode, ResetResult, StepResult, Task, TextEnv
 from agentgym_roleagent.wrappers.base import (
     TextWrapper,
@@ -16,7 +17,7 @@ from agentgym_roleagent.wrappers.base import (
     outer_step_limit,
     own_layers,
 )
-from agentgym_roleagent.wrappers.recorder import Recorder, listed_tasks
+from agentgym_roleagent.wrappers.recorder import Recorder
 
 _ABANDONED_BEFORE_WARNING = 10
 

@@ -1,7 +1,7 @@
 """`EditAct`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from agentgym_roleagent.editing import replies
@@ -11,8 +11,10 @@ from agentgym_roleagent.editing.editor import (
     JudgeFunction,
     ReviseFunction,
 )
+from agentgym_roleagent.envs.profile import Profile
+from agentgym_roleagent.llm.interfaces import followed_by
 from agentgym_roleagent.llm.meter import count_tokens
-from agentgym_roleagent.response import split_predictions
+from agentgym_roleagent.response import Written, split_predictions
 from agentgym_roleagent.roles.actor import Guide
 from agentgym_roleagent.roles.decision import DOMAINS
 from agentgym_roleagent.roles.situation import Situation, first_situation, next_situation
@@ -25,7 +27,7 @@ from agentgym_roleagent.wrappers.base import (
     raw_observation,
     refuse_outside_edits,
 )
-from agentgym_roleagent.wrappers.parse_reply import ParseReply
+from agentgym_roleagent.wrappers.parse_reply import ParseReply, own_reader
 
 
 class EditAct(TextWrapper):
@@ -76,11 +78,12 @@ class EditAct(TextWrapper):
         refuse_outside_edits("A second EditAct", env)
         options: dict[str, Any] = {"mode": mode, "rate": rate, "samples": samples, "finish": finish}
         # A foreign env's `domain` may be anything.
-        own = str(getattr(env.unwrapped, "domain", ""))
+        own = Profile.of(env).domain
         options["domain"] = domain or (own if own in DOMAINS else "general")
         self._editor = Editor(judge, reviser, has_agent=agent is not None, **options)
         functions = {"judge": judge, "reviser": reviser, "agent": agent}
-        super().__init__(env, **{k: v and Shared(v) for k, v in functions.items()}, **options)
+        shared = {name: Shared(each) if each else None for name, each in functions.items()}
+        super().__init__(env, **shared, **options)
         self.action_space = TextSpace()
         self.report = self._editor.report
         self._agent = agent
@@ -94,10 +97,10 @@ class EditAct(TextWrapper):
     ) -> ResetResult:
         observation, info = self.env.reset(seed=seed, options=options)
         self._seed, self._episodes = (self._seed, self._episodes + 1) if seed is None else (seed, 0)
-        self._guide = Guide.of(self.env).text
         situation = first_situation(raw_observation(observation, info), info)
+        reader, guide = own_reader(self.env), Guide.of(self.env).text
         self._turn = _Turn(
-            situation, None, observation, info, self._agent, self._parsed, self._guide
+            situation, None, observation, info, self._agent, self._parsed, reader, guide
         )
         return observation, info
 
@@ -115,8 +118,8 @@ class EditAct(TextWrapper):
             turn.situation, done.command, raw_observation(observation, info), info
         )
         revision = result.revision or turn.previous_revision
-        self._turn = _Turn(
-            seen, revision, observation, info, self._agent, self._parsed, self._guide
+        self._turn = replace(
+            turn, situation=seen, previous_revision=revision, observation=observation, info=info
         )
         return observation, float(reward), terminated, truncated, info
 
@@ -130,11 +133,15 @@ class _Turn:
     agent: Callable[[str, dict[str, Any]], str] | None
     parsed: bool
     """Whether a `ParseReply` inside reads what is sent."""
+    reader: Callable[[str], Response] | None
+    """How it does so, if with a user's parser."""
     guide: str
     tools: str = ""
 
     def read(self, turn: str) -> list[Response]:
         text = split_predictions(turn)[0]
+        if self.reader is not None:
+            return [replace(self.reader(text), predictions=())]
         if text in self.situation.admissible_actions or not (
             self.parsed or replies.is_marked_up(text)
         ):
@@ -148,6 +155,9 @@ class _Turn:
     def write(self, proposed: str, reasoning: str, command: str | None) -> str:
         [was] = self.read(proposed)
         command = was.command if command is None else command
+        if self.reader is not None:
+            text = replies.in_form_of(proposed, reasoning, command)
+            return Written.of(text, Response(reasoning, command))
         bare = split_predictions(proposed)[0].strip() == was.command
         if bare and self.read(command)[0].command == command:
             # The same action keeps the predictions that were made for it.
@@ -156,8 +166,10 @@ class _Turn:
 
     def ask_agent(self, hint: str) -> str:
         assert self.agent is not None
-        prompt = f"{self.observation}\n\n{hint}" if hint else self.observation
-        return str(count_tokens(self.agent(prompt, self.info)))
+        prompt = followed_by(self.observation, hint) if hint else self.observation
+        reply = self.agent(prompt, self.info)
+        counted = str(count_tokens(reply))
+        return reply if isinstance(reply, Written) else counted
 
     def as_text(self, turn: str) -> str:
         return str(turn)

@@ -1,14 +1,19 @@
 """`Prompt`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from agentgym_roleagent._functions import wrong_result
 from agentgym_roleagent._support import check_choice
+from agentgym_roleagent.llm.interfaces import Conversation, Messages, is_messages, messages_of
 from agentgym_roleagent.roles.actor import STYLES, Guide, acting_prompt
 from agentgym_roleagent.roles.situation import Situation, first_situation, next_situation
+from agentgym_roleagent.roles.template import check_template, fill_template
 from agentgym_roleagent.spaces import TextSpace
 from agentgym_roleagent.types import ResetResult, StepResult, TextEnv
 from agentgym_roleagent.wrappers.base import TextWrapper, executed, inline_horizon, raw_observation
+
+PromptFunction = Callable[[Situation], str | Messages]
 
 
 class Prompt(TextWrapper):
@@ -16,12 +21,17 @@ class Prompt(TextWrapper):
 
     The history holds executed commands only. If a wrapper inside reads inline predictions, the
     prompt asks for them. An env's `action_guide`, if it has one, says how actions are written.
+    A prompt of several messages is still a `str`, and has them in its attribute `messages`.
 
     Args:
         style: `think` asks for reasoning and an action, and `action` for the action alone.
-            `compact` is one line with no instructions. A function of the `Situation` writes your
-            own prompt.
-        history: How many earlier turns the built-in styles show.
+            `compact` is one line with no instructions, and `raw` is the env's text alone. A
+            function of the `Situation` writes your own prompt, as text or as a list of messages.
+        history: How many earlier turns the built-in styles and a template show.
+        system: A system message to put first.
+        examples: Turns to put before the prompt, each `{"user": ..., "assistant": ...}`.
+        template: Text to use in place of the style's, with any of `{task}`, `{observation}`,
+            `{history}`, `{admissible_actions}`, `{guide}` and `{step}`.
 
     >>> import gymnasium
     >>> env = Prompt(gymnasium.make("RoleAgent-ALFWorld-v0", split="generated/test"), "compact")
@@ -31,16 +41,31 @@ class Prompt(TextWrapper):
     """
 
     def __init__(
-        self, env: TextEnv, style: str | Callable[[Situation], str] = "think", *, history: int = 2
+        self,
+        env: TextEnv,
+        style: str | PromptFunction = "think",
+        *,
+        history: int = 2,
+        system: str | None = None,
+        examples: Sequence[Mapping[str, str]] = (),
+        template: str | None = None,
     ) -> None:
         if not callable(style):
             check_choice("style", style, STYLES)
         if not isinstance(history, int) or history < 0:
             raise ValueError(f"history must be a whole number, 0 or more; got {history!r}.")
-        super().__init__(env, style=style, history=history)
+        if template is not None:
+            check_template(template)
+            if callable(style):
+                raise ValueError("A prompt comes from a function or a template, and not both.")
+        self._opening = _opening(system, examples)
+        super().__init__(
+            env, style=style, history=history, system=system, examples=examples, template=template
+        )
         self.observation_space = TextSpace()
         self._style = style
         self._history = history
+        self._template = template
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -49,7 +74,7 @@ class Prompt(TextWrapper):
         self._predictions = inline_horizon(self.env)
         text = raw_observation(observation, info)
         self._situation = first_situation(text, info)
-        return self._prompt(), {**info, "raw_observation": text}
+        return self._prompt(observation), {**info, "raw_observation": text}
 
     def step(self, action: str) -> StepResult:
         observation, reward, terminated, truncated, info = self.env.step(action)
@@ -57,10 +82,35 @@ class Prompt(TextWrapper):
         command = executed(action, info).command
         self._situation = next_situation(self._situation, command, text, info)
         info = {**info, "raw_observation": text}
-        return self._prompt(), float(reward), terminated, truncated, info
+        return self._prompt(observation), float(reward), terminated, truncated, info
 
-    def _prompt(self) -> str:
-        if callable(self._style):
-            return self._style(self._situation)
-        guide = Guide.of(self.env)
-        return acting_prompt(self._situation, guide, self._style, self._history, self._predictions)
+    def _prompt(self, observation: str) -> str:
+        body = self._body(observation)
+        return Conversation([*self._opening, *messages_of(body)]) if self._opening else body
+
+    def _body(self, observation: str) -> str:
+        style, situation, guide = self._style, self._situation, Guide.of(self.env)
+        if callable(style):
+            written = style(situation)
+            if isinstance(written, str):
+                return written
+            if not is_messages(written):
+                wanted = 'text, or a list of {"role": text, "content": text}'
+                raise wrong_result("prompt", style, wanted, written)
+            return Conversation(written)
+        if self._template is not None:
+            return fill_template(self._template, situation, guide.text, self._history)
+        if style == "raw":
+            return observation
+        return acting_prompt(situation, guide, style, self._history, self._predictions)
+
+
+def _opening(system: str | None, examples: Sequence[Mapping[str, str]]) -> Messages:
+    messages = [{"role": "system", "content": system}] if system else []
+    for example in examples:
+        if not isinstance(example, Mapping) or {*example} != {"user", "assistant"}:
+            raise ValueError(f"An example has the keys user and assistant; got {example!r:.80}.")
+        messages += [{"role": role, "content": example[role]} for role in ("user", "assistant")]
+    if messages and not is_messages(messages):
+        raise ValueError("The system prompt and the examples must be text.")
+    return messages

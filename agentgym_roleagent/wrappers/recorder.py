@@ -2,10 +2,11 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from agentgym_roleagent.envs.base import ListedTasks, TaskEnv
+from agentgym_roleagent.envs.tasks import listed_tasks, task_set_of
 from agentgym_roleagent.types import (
     Episode,
     Floats,
@@ -59,14 +60,15 @@ class Recorder:
         )
         self._see(observation, info)
         if terminated or truncated or len(self._steps) == self._step_limit:
-            return self._episode(info, bool(terminated))
+            return self.episode(info, bool(terminated))
         return None
 
     def _see(self, observation: str, info: Mapping[str, Any]) -> None:
         self._observation = raw_observation(observation, info)
         self._state_hash = info.get("state_hash")
 
-    def _episode(self, info: Mapping[str, Any], terminated: bool) -> Episode:
+    def episode(self, info: Mapping[str, Any], terminated: bool) -> Episode:
+        """The steps so far. `info` is that of the last one."""
         steps = self._steps
         if "wia" in info:
             steps = [_with_credit(step, info["wia"], row) for row, step in enumerate(steps)]
@@ -81,17 +83,6 @@ class Recorder:
             score=float(info.get("score", success)),
             truncated=not terminated,
         )
-
-
-def task_set_of(env: TextEnv) -> str:
-    base = env.unwrapped
-    return getattr(base, "task_set", base.spec.id if base.spec else type(base).__name__)
-
-
-def listed_tasks(env: TextEnv) -> list[Task]:
-    # A foreign env's `tasks` may be anything.
-    tasks = getattr(env.unwrapped, "tasks", ())
-    return [task for task in tasks if isinstance(task, Task)] if isinstance(tasks, Sequence) else []
 
 
 def _with_credit(step: Step, credit: PredictionCredit, row: int) -> Step:

@@ -10,11 +10,11 @@ import pytest
 from helpers import ALFWORLD, generated, roleagent, scripted, write_game
 
 from agentgym_roleagent import wrappers
+from agentgym_roleagent.editing.judge.examples import read_examples
+from agentgym_roleagent.editing.judge.model_labels import label_by_model
+from agentgym_roleagent.editing.judge.scores import score
+from agentgym_roleagent.editing.judge.simulator_labels import label_by_simulator
 from agentgym_roleagent.episodes import append_episodes
-from agentgym_roleagent.judging.examples import read_examples
-from agentgym_roleagent.judging.model_labels import label_by_model
-from agentgym_roleagent.judging.scores import score
-from agentgym_roleagent.judging.simulator_labels import label_by_simulator
 from agentgym_roleagent.llm import OpenAIChat
 from agentgym_roleagent.roles.judge import judge_prompt
 from agentgym_roleagent.roles.reviser import reviser_prompt

@@ -12,9 +12,8 @@ from agentgym_roleagent.report.page.survey import survey_episodes
 
 def test_it_needs_only_the_base_install(sample):
     run = sample("checkpointed-run-v1")
-    # typer itself imports pydantic; the import linter keeps it out of the report.
     program = (
-        "import sys; sys.modules.update(dict.fromkeys(['torch', 'tomli_w', 'matplotlib']))\n"
+        "import sys; sys.modules.update(dict.fromkeys(['torch', 'matplotlib']))\n"
         "from agentgym_roleagent.cli import app; app()"
     )
     done = subprocess.run(
@@ -85,6 +84,6 @@ def test_training_ends_with_a_report_that_has_the_trainers_state_groups(tmp_path
 
 def test_a_finished_run_does_not_fail_with_its_report(tmp_path, monkeypatch):
     pytest.importorskip("torch")
-    monkeypatch.setattr("agentgym_roleagent.cli.report.render", lambda *_: 1 / 0)
-    result = invoke(tmp_path, *QUICK)
-    assert result.exit_code == 0 and "the report was not written: division by" in result.output
+    monkeypatch.setattr("agentgym_roleagent.report.writing.render", lambda *_: 1 / 0)
+    with pytest.warns(UserWarning, match="report was not written: division by"):
+        assert invoke(tmp_path, *QUICK).exit_code == 0

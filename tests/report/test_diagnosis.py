@@ -1,13 +1,11 @@
-import dataclasses
-
 import pytest
 import typer
 
 from agentgym_roleagent.cli import app
-from agentgym_roleagent.evaluation.settings import Settings
 from agentgym_roleagent.report.page.diagnosis import diagnose
 from agentgym_roleagent.report.page.folder import read_folder
 from agentgym_roleagent.report.page.survey import survey_episodes
+from agentgym_roleagent.runs.evaluation_settings import Settings
 from agentgym_roleagent.types import Response
 
 
@@ -81,7 +79,7 @@ def test_a_fault_gives_its_finding_alone(training, name):
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_trainer_takes_the_advice(training, name):
-    recipe = pytest.importorskip("agentgym_roleagent.trainers.recipe", exc_type=ImportError)
+    recipe = pytest.importorskip("agentgym_roleagent.runs.recipe", exc_type=ImportError)
     run = training(**FAULTS[name][0])
     before = recipe.load_config(run / "config.toml")
     for setting, _ in findings(run)[0].advice:
@@ -104,11 +102,14 @@ def test_an_evaluation_is_given_flags_that_it_takes(evaluation, fault, title, se
     [finding] = findings(evaluation(**fault, **settings))
     assert finding.title == title and finding.advice
     assert [example.episode.success for example in finding.examples] == [False] * 3
-    command, before = typer.main.get_command(app).commands["eval"], Settings("m", {}, **settings)
+    command, before = (
+        typer.main.get_command(app).commands["eval"],
+        Settings(agent="m", env={}, **settings),
+    )
     for flags, _ in finding.advice:
         parsed = command.make_context("eval", flags.split()).params
         given = {key: value for key, value in parsed.items() if value and hasattr(before, key)}
-        assert dataclasses.replace(before, **given) != before
+        assert before.model_copy(update=given) != before
 
 
 def test_a_judge_does_not_hide_the_agents_loops(evaluation):

@@ -1,5 +1,8 @@
+import contextvars
+
 import pytest
 
+from agentgym_roleagent.llm.batcher import current_line
 from agentgym_roleagent.rollout.agent import Agent, Decoding
 from agentgym_roleagent.types import Completion
 
@@ -27,6 +30,8 @@ class Scripted:
 )
 def test_only_a_whole_action_is_sent(sampler, text, finish_reason, restricted, sent):
     agent = Agent(sampler, Decoding(1.0, 8, 8, "compact", restricted, inline_predictions=True))
-    agent.begin_episode(Scripted(text, finish_reason), seed=0)
-    completion, reply = agent.act("prompt", {"admissible_actions": ("look",)})
-    assert (completion.text, reply) == (text, sent)
+    context = contextvars.Context()
+    context.run(current_line.set, Scripted(text, finish_reason))
+    context.run(agent.begin, None, 0)
+    reply = agent.act("prompt", {"admissible_actions": ("look",)})
+    assert (reply.completion.text, reply) == (text, sent)

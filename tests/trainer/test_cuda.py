@@ -13,7 +13,7 @@ from agentgym_roleagent.llm.compiling import compiled
 from agentgym_roleagent.llm.interfaces import SampleRequest
 from agentgym_roleagent.llm.scoring import Request, Scorer
 from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
-from agentgym_roleagent.trainers import sharding
+from agentgym_roleagent.trainers.learning import sharding
 from agentgym_roleagent.types import TrainingSample
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -11,15 +11,19 @@ from training import steps, train, weights
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.scoring import Scorer
 from agentgym_roleagent.roles.forecaster import looks_like_forecast
-from agentgym_roleagent.trainers.config import UpdateConfig
-from agentgym_roleagent.trainers.forecasts import forecast_samples
-from agentgym_roleagent.trainers.learner import Learner
-from agentgym_roleagent.trainers.recipe import load_config
+from agentgym_roleagent.runs.config import UpdateConfig
+from agentgym_roleagent.runs.recipe import load_config
+from agentgym_roleagent.trainers.algorithms.cope import objective
+from agentgym_roleagent.trainers.learning.learner import Learner
+from agentgym_roleagent.trainers.samples import target_samples
 from agentgym_roleagent.types import Group, TrainingSample
 
 
 class Letters:
     """A tokenizer with a token for each character, and "$" to end a reply."""
+
+    def check_fits(self, *lengths):
+        pass
 
     def encode_prompt(self, messages):
         return tuple(messages[0]["content"])
@@ -37,6 +41,11 @@ GROUPS = [
     group(scripted("U", ["e", "f"], success=True), scripted("U", ["g"], success=True)),
     group(scripted("V", ["y"]), scripted("V", ["z"])),
 ]
+
+
+def forecast_samples(groups, sampler, config):
+    targets = objective([each.episodes for each in groups], config.cope, config.prompt)
+    return target_samples(list(targets), sampler)
 
 
 def forecasts(*overrides):

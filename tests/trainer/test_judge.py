@@ -9,8 +9,8 @@ from training import QUICK, episodes, invoke, steps, train, weights
 
 from agentgym_roleagent import credit
 from agentgym_roleagent.episodes import append_episodes, read_episodes
-from agentgym_roleagent.trainers import demonstrations
-from agentgym_roleagent.trainers.learner import Learner
+from agentgym_roleagent.trainers.learning.learner import Learner
+from agentgym_roleagent.trainers.supervised import warm_start
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*proposal stands")
 ROOMS = ["size=tiny", "task_types=pick_and_place_simple", "max_episode_steps=8"]
@@ -154,9 +154,9 @@ def test_rft_imitates_the_executed_turns_of_verified_wins(data, tmp_path, monkey
     wins = [episode for episode in recorded if episode.success]
     false_win = dataclasses.replace(next(e for e in recorded if not e.success), success=True)
     append_episodes(tmp_path / "played.jsonl", [*recorded, false_win])
-    seen, imitate = [], demonstrations.imitation_samples
+    seen, imitate = [], warm_start.imitation_samples
     monkeypatch.setattr(
-        demonstrations, "imitation_samples", lambda *given: seen.extend(given[0]) or imitate(*given)
+        warm_start, "imitation_samples", lambda *given: seen.extend(given[0]) or imitate(*given)
     )
     rft = [*QUICK, "env.games=100", "warm_start.episodes=100", "iterations=0"]
     with pytest.warns(UserWarning, match="1 recorded wins did not replay"):
@@ -169,4 +169,4 @@ def test_rft_imitates_the_executed_turns_of_verified_wins(data, tmp_path, monkey
     held_out = invoke(
         tmp_path / "leak", *rft, f"warm_start.recorded={data / 'test/episodes/judge-on.jsonl'}"
     )
-    assert "Record episodes on the training split" in held_out.output
+    assert "Record them on the training split" in held_out.output

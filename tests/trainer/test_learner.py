@@ -8,9 +8,9 @@ import torch
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.interfaces import SampleRequest
 from agentgym_roleagent.llm.scoring import Scorer
-from agentgym_roleagent.trainers import losses
-from agentgym_roleagent.trainers.config import UpdateConfig
-from agentgym_roleagent.trainers.learner import Learner
+from agentgym_roleagent.runs.config import UpdateConfig
+from agentgym_roleagent.trainers.learning import losses
+from agentgym_roleagent.trainers.learning.learner import Learner
 from agentgym_roleagent.types import TrainingSample
 
 TEMPERATURE = 0.7

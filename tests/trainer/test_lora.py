@@ -3,7 +3,7 @@ import torch
 from training import RECYCLING, invoke, train, weights
 
 from agentgym_roleagent.llm import models
-from agentgym_roleagent.trainers.recipe import load_config
+from agentgym_roleagent.runs.recipe import load_config
 
 LORA = [RECYCLING, "model.lora_rank=4", "warm_start.steps=6", "update.learning_rate=5e-3"]
 LORA += ["update.minibatch_size=512"]

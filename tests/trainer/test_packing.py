@@ -16,8 +16,8 @@ from agentgym_roleagent.llm.interfaces import SampleRequest
 from agentgym_roleagent.llm.prefix_tree import PrefixTree, packs
 from agentgym_roleagent.llm.scoring import Scorer
 from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
-from agentgym_roleagent.trainers.config import UpdateConfig
-from agentgym_roleagent.trainers.learner import Learner
+from agentgym_roleagent.runs.config import UpdateConfig
+from agentgym_roleagent.trainers.learning.learner import Learner
 from agentgym_roleagent.types import TrainingSample
 
 SEQUENCES = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=9).map(tuple), min_size=1)

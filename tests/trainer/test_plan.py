@@ -11,10 +11,10 @@ from training import QUICK, invoke, train
 from agentgym_roleagent.llm import models, shapes
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.scoring import Request, Scorer
+from agentgym_roleagent.runs.recipe import load_config
 from agentgym_roleagent.trainers import planning
-from agentgym_roleagent.trainers.lora import Adapter
+from agentgym_roleagent.trainers.learning.lora import Adapter
 from agentgym_roleagent.trainers.memory import Estimate, Hardware
-from agentgym_roleagent.trainers.recipe import load_config
 from agentgym_roleagent.types import TrainingSample
 
 RECIPES = sorted([*ROOT.glob("trainers/*.toml"), *ROOT.glob("agentgym_roleagent/trainers/*.toml")])

@@ -8,8 +8,8 @@ import gymnasium
 import pytest
 from helpers import ROOT
 
-from agentgym_roleagent._settings import flatten
-from agentgym_roleagent.trainers.recipe import load_config
+from agentgym_roleagent.runs.recipe import load_config
+from agentgym_roleagent.runs.settings import flatten
 
 VERL_AGENT_ALFWORLD = {
     "iterations": 150,

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 from helpers import ROOT
 
-from agentgym_roleagent.trainers.config import Config
-from agentgym_roleagent.trainers.recipe import _keys, load_config
+from agentgym_roleagent.runs.config import Config
+from agentgym_roleagent.runs.recipe import load_config
 
 
 @pytest.mark.parametrize("recipe", sorted(ROOT.glob("trainers/*.toml")), ids=lambda path: path.name)
@@ -65,7 +65,7 @@ def test_recipe_files(tmp_path):
 
 def test_every_setting_is_documented():
     documented = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/training.md").read_text()))
-    keys = _keys(Config)
+    keys = Config.dotted_keys()
     settings = {key for key in keys if not any(other.startswith(f"{key}.") for other in keys)}
     assert settings - documented == set()
 

@@ -13,7 +13,7 @@ from helpers import ROOT
 from training import QUICK, RECYCLING, invoke, train, weights
 
 from agentgym_roleagent.rollout.collector import Collector
-from agentgym_roleagent.trainers.learner import Learner
+from agentgym_roleagent.trainers.learning.learner import Learner
 
 EVERYTHING = [
     RECYCLING,

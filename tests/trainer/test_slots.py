@@ -21,8 +21,8 @@ from agentgym_roleagent.llm.interfaces import SampleRequest
 from agentgym_roleagent.llm.scoring import Request, Scorer
 from agentgym_roleagent.llm.slot_stream import SlotStream
 from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
-from agentgym_roleagent.trainers.advice import with_advice
-from agentgym_roleagent.trainers.recipe import load_config
+from agentgym_roleagent.runs.recipe import load_config
+from agentgym_roleagent.trainers.learning.advice import during, with_advice
 from agentgym_roleagent.types import TrainingSample
 
 
@@ -248,5 +248,6 @@ def test_a_stream_that_runs_out_of_memory_names_the_samplers_setting(make, monke
     with (
         pytest.raises(ValueError, match=r"Lower rollout\.batch_size"),
         with_advice(load_config(None, []), tmp_path),
+        during("sampling"),
     ):
         Batcher(make()[1]).run([lambda line: line.sample([SampleRequest((5,), 0, 9, 1.0)])])

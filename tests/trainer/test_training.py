@@ -6,8 +6,8 @@ import transformers
 from helpers import ROOT
 from training import QUICK, RECYCLING, episodes, invoke, steps, train, weights
 
-from agentgym_roleagent.trainers.learner import Learner
-from agentgym_roleagent.trainers.recipe import load_config
+from agentgym_roleagent.runs.recipe import load_config
+from agentgym_roleagent.trainers.learning.learner import Learner
 
 
 def test_a_run_leaves_a_whole_folder(tmp_path):
@@ -218,11 +218,11 @@ def test_a_diverged_run_fails_and_keeps_its_last_sound_model(tmp_path, learning_
     ("where", "advice"),
     [
         (
-            "trainers.learner.Learner._learn",
+            "trainers.learning.learner.Learner._learn",
             "Lower update.microbatch_tokens, or set model.gradient",
         ),
         ("llm.slot_stream.SlotStream.step", "Lower rollout.batch_size"),
-        ("trainers.ranks.Ranks.add_up", "Set model.lora_rank"),
+        ("trainers.learning.ranks.Ranks.add_up", "Set model.lora_rank"),
     ],
 )
 def test_running_out_of_memory_names_the_setting_and_keeps_the_model(

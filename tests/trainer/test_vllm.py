@@ -23,8 +23,8 @@ from agentgym_roleagent.llm.local_sampler import ContextOverflowError
 from agentgym_roleagent.llm.scoring import Scorer
 from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
 from agentgym_roleagent.llm.vllm_sampler import VllmSampler
-from agentgym_roleagent.trainers.lora import Adapter
-from agentgym_roleagent.trainers.sync_check import SyncCheck
+from agentgym_roleagent.trainers.learning.lora import Adapter
+from agentgym_roleagent.trainers.learning.sync_check import SyncCheck
 
 VLLM = [
     RECYCLING,

@@ -4,8 +4,9 @@ import functools
 import os
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from agentgym_roleagent._support import check_choice
 from agentgym_roleagent.envs.alfworld import dataset, generator, wording
@@ -46,6 +47,7 @@ class ALFWorldEnv(TaskEnv):
 
     domain = "household"
     failure_taxonomy = "alfworld"
+    task_sets = ("alfworld/", *(f"generated/{size}/" for size in generator.SIZES))
     _goes_on_after_the_end = True
 
     def __init__(
@@ -105,6 +107,31 @@ class ALFWorldEnv(TaskEnv):
         engine.reset(self._game)
         return engine
 
+    @classmethod
+    def held_out(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Add `valid_unseen`, or `generated/test` without the official games."""
+        if "split" in arguments:
+            return dict(arguments)
+        generated = "size" in arguments or "games" in arguments
+        installed = "valid_unseen" in dataset.installed_splits(dataset.default_data_dir())
+        official = "data_dir" in arguments or (installed and not generated)
+        return {**arguments, "split": "valid_unseen" if official else "generated/test"}
+
+    @classmethod
+    def with_changes(cls, arguments: Mapping[str, Any], **changes: Any) -> dict[str, Any]:
+        """An official split rules out `size` and `games`."""
+        ruled_out = ("size", "games") if changes.get("split") in dataset.SPLITS else ()
+        return {key: value for key, value in arguments.items() if key not in ruled_out} | changes
+
+    @classmethod
+    def simulator(cls, task_set: str, tasks: Sequence[Task], data_dir: Path | None) -> TaskEnv:
+        """An env that has `tasks`, which were recorded in `task_set`."""
+        source, *rest = task_set.partition("[")[0].split("/")
+        if source == "alfworld":
+            return cls(rest[0], data_dir)
+        each_kind = 1 + max(int(task.id.rpartition("-")[2]) for task in tasks)
+        return cls(f"generated/{rest[-1]}", size=rest[0], games=each_kind * len(TASK_TYPES))
+
     def _begin(self, task: Task) -> Outcome:
         self._game = self._games.load(task)
         return Outcome(self._engine.reset(self._game), self._engine.admissible)
@@ -135,21 +162,6 @@ class ALFWorldEnv(TaskEnv):
                 "'put' to 'move', so the prompt or agent may be meant for the other release.",
                 stacklevel=4,
             )
-
-
-def for_task_set(
-    task_set: str, tasks: Sequence[Task], data_dir: str | os.PathLike[str] | None
-) -> ALFWorldEnv:
-    """An env that has these recorded tasks."""
-    source, *rest = task_set.partition("[")[0].split("/")
-    if source == "alfworld" and len(rest) == 1:
-        return ALFWorldEnv(rest[0], data_dir)
-    if source != "generated" or len(rest) != 2:
-        raise ValueError(
-            f"{task_set} is not ALFWorld, so the simulator cannot label it; use --model."
-        )
-    each_kind = 1 + max(int(task.id.rpartition("-")[2]) for task in tasks)
-    return ALFWorldEnv(f"generated/{rest[1]}", size=rest[0], games=each_kind * len(TASK_TYPES))
 
 
 def _select_kinds(task_types: str | Sequence[str] | None) -> tuple[str, ...]:

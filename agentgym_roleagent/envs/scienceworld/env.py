@@ -45,6 +45,8 @@ class ScienceWorldEnv(TaskEnv):
 
     domain = "science"
     failure_taxonomy = "scienceworld"
+    history = 10
+    task_sets = ("scienceworld/",)
 
     def __init__(
         self,

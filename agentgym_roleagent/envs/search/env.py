@@ -45,6 +45,8 @@ class SearchQAEnv(TaskEnv):
 
     domain = "search"
     failure_taxonomy = "search"
+    history = 4
+    task_sets = ("search/", "generated/search/")
     action_guide = (
         f"Answer the question. {_FORMS} A search shows passages inside <information>. An answer is "
         "final, and should be only a name, a date or a short phrase."

@@ -51,6 +51,8 @@ class Tau2Env(TaskEnv):
 
     domain = "support"
     failure_taxonomy = "tau2"
+    history = 100
+    task_sets = ("tau2/",)
 
     def __init__(
         self,

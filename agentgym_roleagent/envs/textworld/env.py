@@ -75,6 +75,11 @@ class TextWorldEnv(TaskEnv):
             raise ValueError(f"{self._task.id} has no walkthrough.")
         return following(Response("This is the next step.", each) for each in self._walkthrough)
 
+    @classmethod
+    def held_out(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """A user's own game files have no splits."""
+        return dict(arguments) if "games" in arguments else super().held_out(arguments)
+
     def _begin(self, task: Task) -> Outcome:
         self._state = self._session.begin("reset", self._games.sources[task])
         self._description = self._state["objective"] or task.description

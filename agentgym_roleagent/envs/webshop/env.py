@@ -41,6 +41,7 @@ class WebShopEnv(TaskEnv):
 
     domain = "shopping"
     failure_taxonomy = "webshop"
+    task_sets = ("webshop/", "generated/shop/")
     action_guide = (
         "You are in a web shop, whose pages separate their parts with [SEP]. search[words] looks "
         "for products. click[text] presses a button, opens a product by its id, or chooses an "

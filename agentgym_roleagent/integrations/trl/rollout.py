@@ -11,7 +11,7 @@ import datasets
 import torch
 
 from agentgym_roleagent._support import derive_seed
-from agentgym_roleagent.envs.making import tasks_of
+from agentgym_roleagent.envs.tasks import tasks_of
 from agentgym_roleagent.integrations.trl.conversation import Conversation
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.interfaces import SampleRequest

@@ -6,10 +6,10 @@ import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from agentgym_roleagent._settings import ALGORITHMS
 from agentgym_roleagent.report.page import advice
 from agentgym_roleagent.report.page.folder import Folder
 from agentgym_roleagent.report.page.survey import Facts, Survey
+from agentgym_roleagent.runs.config import ALGORITHMS
 
 _EXAMPLES = 3
 _LOST_GROUPS = 0.5

@@ -1,21 +1,19 @@
-"""Reads the settings and logs of a training run or an evaluation, finished or not."""
+"""What the page shows of a training run or an evaluation, finished or not."""
 
-import json
 import math
-import re
-import tomllib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from agentgym_roleagent._settings import flatten
-from agentgym_roleagent._storage import build, check_version, reading, whole_lines
+from agentgym_roleagent._storage import build, reading
+from agentgym_roleagent.runs.evaluation_folder import EvaluationFolder
+from agentgym_roleagent.runs.folder import EpisodeFile, read_log
+from agentgym_roleagent.runs.run_folder import RunFolder
+from agentgym_roleagent.runs.settings import flatten
 from agentgym_roleagent.types import FailureMode
 
 _T = TypeVar("_T")
-_VERSION = 1
-_EPISODE_FILE = re.compile(r"(train|eval|judged)-([0-9]+)|(judge-off|judge-on)")
 
 STAGES = {
     "train": "Training",
@@ -25,13 +23,6 @@ STAGES = {
     "judge-on": "Judge on",
 }
 """What the names of episode files begin with, and what the page calls them."""
-
-
-@dataclass(frozen=True, slots=True)
-class EpisodeFile:
-    path: Path
-    stage: str
-    iteration: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +47,7 @@ class Folder:
     """By iteration. An evaluation has none."""
     results: list[TaskResult]
     """A training run has none."""
+    episode_files: list[EpisodeFile]
 
     def setting(self, key: str, default: _T) -> _T:
         with reading(f"The setting {key} in {self.path}", "valid"):
@@ -65,54 +57,28 @@ class Folder:
     def series(self, key: str) -> dict[int, float]:
         return {iteration: row[key] for iteration, row in self.metrics.items() if key in row}
 
-    def episode_files(self) -> list[EpisodeFile]:
-        """In the order in which they were played."""
-        files = [
-            EpisodeFile(path, name[1] or name[3], int(name[2] or 0))
-            for path in self.path.glob("episodes/*.jsonl")
-            if (name := _EPISODE_FILE.fullmatch(path.stem))
-        ]
-        return sorted(files, key=lambda file: (file.iteration, [*STAGES].index(file.stage)))
-
     def failures(self, file: EpisodeFile) -> list[FailureMode]:
-        return _read_log(self.path / "failures" / file.path.name, "a failure mode", _failure)
+        return RunFolder(self.path).failures(file.iteration) if file.stage == "train" else []
 
 
 def read_folder(path: Path) -> Folder:
-    config, stored = path / "config.toml", path / "settings.json"
-    if training := config.is_file():
-        with reading(config, "a run's config"):
-            text = config.read_text(encoding="utf-8-sig")
-            settings = check_version(tomllib.loads(text), _VERSION)
-    elif stored.is_file():
-        with reading(stored, "an evaluation's settings"):
-            settings = {**parse_record(stored.read_bytes())["settings"]}
-    else:
+    run, evaluation = RunFolder(path), EvaluationFolder(path)
+    if not (run.exists() or evaluation.exists()):
         raise FileNotFoundError(
             f"{path} is not the folder of a training run or an evaluation: it has no config.toml "
             "or settings.json."
         )
-    summary = None
-    if (file := path / "summary.json").is_file():
-        with reading(file, "a summary"):
-            summary = _numbers(parse_record(file.read_bytes()))
-    rows = _read_log(path / "metrics.jsonl", "an iteration's metrics", _row)
-    results = _read_log(path / "results.jsonl", "a result", _result)
-    metrics = dict(sorted(dict(rows).items()))
-    return Folder(path, training, flatten(settings), summary, metrics, results)
-
-
-def parse_record(text: bytes) -> dict[str, Any]:
-    """NaN and Infinity become None, since a browser reads neither."""
-    return check_version(json.loads(text, parse_constant=lambda _: None), _VERSION)
-
-
-def _read_log(path: Path, what: str, read: Callable[[dict[str, Any]], _T]) -> list[_T]:
-    records = []
-    for source, line in whole_lines(path):
-        with reading(source, what):
-            records.append(read(parse_record(line)))
-    return records
+    stored = run if run.exists() else evaluation
+    settings, summary = flatten(stored.stored_settings()), stored.summary()
+    return Folder(
+        path,
+        training=run.exists(),
+        settings=settings,
+        summary=None if summary is None else _numbers(summary),
+        metrics=dict(sorted(dict(run.metrics(_row)).items())),
+        results=read_log(evaluation.results_file, "a result", _result),
+        episode_files=stored.episode_files(),
+    )
 
 
 def _row(record: dict[str, Any]) -> tuple[int, dict[str, float]]:
@@ -128,12 +94,6 @@ def _result(record: dict[str, Any]) -> TaskResult:
         error=build(str | None, record.get("error"), "error"),
         figures=_numbers(record),
     )
-
-
-def _failure(record: dict[str, Any]) -> FailureMode:
-    known = {field.name: record[field.name] for field in fields(FailureMode)}
-    failure: FailureMode = build(FailureMode, known, "the record")
-    return failure
 
 
 def _numbers(record: Mapping[str, Any]) -> dict[str, float]:

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from agentgym_roleagent._storage import build, reading, whole_lines
 from agentgym_roleagent.credit.similarity import StateClusters
 from agentgym_roleagent.report.page.archive import Block, Record
-from agentgym_roleagent.report.page.folder import EpisodeFile, Folder, parse_record
+from agentgym_roleagent.report.page.folder import Folder
+from agentgym_roleagent.runs.folder import EpisodeFile, parse_record
 from agentgym_roleagent.types import FailureMode, Task
 
 _EVALUATED_PER_BLOCK = 16
@@ -81,7 +82,7 @@ def survey_episodes(folder: Folder) -> Survey:
     survey = Survey([], [])
     similar = folder.setting("advantage.state_key", "") == "similarity"
     threshold = folder.setting("advantage.similarity_threshold", 0.9) if similar else None
-    for file in folder.episode_files():
+    for file in folder.episode_files:
         failures = collections.defaultdict[str, list[FailureMode]](list)
         for failure in folder.failures(file):
             failures[failure.task_id].append(failure)

@@ -1,0 +1,117 @@
+"""A user's own functions, given as objects or as "module:name"."""
+
+import inspect
+import pkgutil
+import re
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+_NAME = re.compile(r"[\w.]+:[\w.]+")
+
+
+class FunctionError(ValueError):
+    """A user's function is missing, or cannot be called, or gave the wrong kind of result."""
+
+
+class Function:
+    """One that is given by name is imported only by `load`, so settings are safe to read."""
+
+    def __init__(self, given: str | Callable[..., Any]) -> None:
+        self.name = given if isinstance(given, str) else _name_of(given)
+        self.loaded = None if isinstance(given, str) else given
+
+    @classmethod
+    def of(cls, value: object) -> "Function":
+        if isinstance(value, Function):
+            return value
+        if callable(value) or (isinstance(value, str) and ":" in value):
+            return cls(value)
+        raise FunctionError(f'It must be a function, or its name as "module:name"; got {value!r}')
+
+    def load(self) -> Callable[..., Any]:
+        if self.loaded is None:
+            self.loaded = _import(self.name)
+        return self.loaded
+
+    def check(self, role: str, *arguments: str, **keywords: object) -> Self:
+        """Refuse a function that could not be called with arguments of these names."""
+        check_signature(self.load(), f"The {role} {self.name}", *arguments, **keywords)
+        return self
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        function = self.load()
+        try:
+            return function(*arguments, **keywords)
+        except FunctionError:
+            raise
+        except Exception as error:
+            raise FunctionError(f"{self.name} raised {_with_place(error)}") from error
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Function) and self.name == other.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+
+def is_function_name(text: str) -> bool:
+    return _NAME.fullmatch(text) is not None
+
+
+def check_signature(function: Any, title: str, *arguments: str, **keywords: object) -> None:
+    try:
+        signature = inspect.signature(function)
+    except ValueError:
+        return  # Some built-in functions do not say what they take.
+    try:
+        signature.bind(*arguments, **keywords)
+    except TypeError as error:
+        wanted = ", ".join([*arguments, *(f"{name}=" for name in keywords)])
+        raise FunctionError(f"{title} must take ({wanted}): {error}.") from None
+
+
+def wrong_result(role: str, function: object, wanted: str, result: object) -> FunctionError:
+    name = Function.of(function).name
+    return FunctionError(f"The {role} {name} must return {wanted}; it returned {result!r:.200}.")
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    """The name is in <> unless importing it would give this very function."""
+    inner = getattr(function, "func", function)
+    named: Any = inner if hasattr(inner, "__qualname__") else type(inner)
+    found: object = sys.modules.get(named.__module__)
+    for part in named.__qualname__.split("."):
+        found = getattr(found, part, None)
+    name = named.__qualname__
+    return f"{named.__module__}:{name if found is function or '<' in name else f'<{name}>'}"
+
+
+def _import(name: str) -> Callable[..., Any]:
+    if not is_function_name(name):
+        raise FunctionError(f"{name} cannot be imported by name. Pass the function from Python.")
+    # A command's path, unlike a script's, lacks the folder that the user works in.
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    try:
+        function: object = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        raise FunctionError(f"Cannot import {name}: {error}.") from error
+    except Exception as error:
+        raise FunctionError(f"Importing {name} raised {_with_place(error)}") from error
+    if not callable(function):
+        raise FunctionError(f"{name} is a {type(function).__name__}, and not a function.")
+    return function
+
+
+def _with_place(error: Exception) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} (in {frame.filename}, line {frame.lineno})"

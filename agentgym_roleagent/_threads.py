@@ -1,0 +1,72 @@
+"""Threads that, unlike a `ThreadPoolExecutor`'s, cannot hold up the exit after Ctrl-C."""
+
+import collections
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+
+
+class OwnThread:
+    """Runs jobs in order, all in one thread, until it is closed."""
+
+    def __init__(self) -> None:
+        self._jobs = queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]()
+        self._latest: Future[Any] | None = None
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread.start()
+
+    @property
+    def busy(self) -> bool:
+        return self._latest is not None and not self._latest.done()
+
+    def submit(self, job: Callable[[], _R]) -> Future[_R]:
+        self._latest = future = Future[_R]()
+        self._jobs.put((job, future))
+        return future
+
+    def close(self) -> None:
+        """A job under way is not waited for."""
+        self._jobs.put(None)
+        if not self.busy:
+            self._thread.join()
+
+    def _work(self) -> None:
+        for job, future in iter(self._jobs.get, None):
+            try:
+                future.set_result(job())
+            except BaseException as error:
+                future.set_exception(error)
+
+
+def map_in_threads(function: Callable[[_T], _R], items: Sequence[_T], count: int) -> list[_R]:
+    if len(items) < 2:
+        return list(map(function, items))
+    left, results, errors = collections.deque(enumerate(items)), {}, list[Exception]()
+
+    def work() -> None:
+        while not errors:
+            try:
+                place, item = left.popleft()
+            except IndexError:
+                return
+            try:
+                results[place] = function(item)
+            except Exception as error:
+                errors.append(error)
+
+    threads = [threading.Thread(target=work, daemon=True) for _ in range(min(count, len(items)))]
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    finally:
+        left.clear()
+    if errors:
+        raise errors[0]
+    return [results[place] for place in range(len(items))]

@@ -1,0 +1,117 @@
+"""The model behind the judge and the reviser, from the name that a user gives."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from agentgym_roleagent._storage import from_json, reading, to_json, write_atomically
+from agentgym_roleagent._threads import map_in_threads
+from agentgym_roleagent.llm.interfaces import ChatModel, Messages
+from agentgym_roleagent.llm.loading import load_chat_model
+from agentgym_roleagent.llm.openai_chat import ChatError, OpenAIChat
+from agentgym_roleagent.roles.judge import Judge
+from agentgym_roleagent.roles.reviser import Reviser
+
+RULES = "rules"
+_CARD = "judge.json"
+_VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Card:
+    """What `roleagent judge train` leaves beside its model."""
+
+    compact: bool
+    task_ids: tuple[str, ...]
+    training: dict[str, object]
+
+    def save(self, folder: Path) -> None:
+        write_atomically(folder / _CARD, to_json(self, _VERSION))
+
+
+_BLANK = Card(False, (), {})
+
+
+@dataclass
+class WorldModel:
+    """With no `chat_model`, the rules judge and revise."""
+
+    chat_model: ChatModel | None = None
+    compact: bool = False
+    trained_on: frozenset[str] = frozenset()
+    concurrency: int = 8
+    errors: list[str] = field(default_factory=list)
+
+    def roles(self) -> dict[str, Any]:
+        """As arguments of `EditAct`."""
+        if self.chat_model is None:
+            return {}
+        return {
+            "judge": Judge(self.chat_model, compact=self.compact),
+            "reviser": Reviser(self.chat_model, compact=self.compact),
+        }
+
+    def warn_if_trained_on(self, task_ids: Iterable[str]) -> None:
+        if seen := self.trained_on.intersection(task_ids):
+            warnings.warn(f"The judge was trained on {len(seen)} of these tasks.", stacklevel=1)
+
+    def chat(self, conversations: Sequence[Messages]) -> Sequence[str]:
+        """For long jobs: a failed request gets "" and is noted in `errors`, unless all fail."""
+        chat_model = self.chat_model
+        assert chat_model is not None
+        if not isinstance(chat_model, OpenAIChat):
+            return chat_model.chat(conversations)
+
+        faults: list[ChatError] = []
+
+        def ask(messages: Messages) -> str:
+            try:
+                return chat_model.chat([messages])[0]
+            except ChatError as error:
+                faults.append(error)
+                return ""
+
+        answers = map_in_threads(ask, conversations, self.concurrency)
+        if len(faults) == len(conversations) > 0 and not any(
+            each.of_this_request for each in faults
+        ):
+            raise faults[0]
+        self.errors += map(str, faults)
+        return answers
+
+
+def read_card(name: str) -> tuple[str, Card]:
+    """The model to load for `name`, and its card, which is blank unless it is a trained judge."""
+    path = Path(name, _CARD)
+    if not path.is_file():
+        return name, _BLANK
+    with reading(path, "a judge's card"):
+        card = from_json(Card, path.read_bytes(), _VERSION)
+    return str(path.with_name("model")), card
+
+
+def load_world_model(
+    name: str,
+    base_url: str | None = None,
+    *,
+    max_new_tokens: int = 512,
+    concurrency: int = 8,
+    **options: Any,
+) -> WorldModel:
+    """`name` is `rules`, a trained judge's folder, or a model. See `load_chat_model`."""
+    card = _BLANK
+    if base_url is None:
+        if name == RULES:
+            return WorldModel()
+        name, card = read_card(name)
+    chat_model = load_chat_model(
+        name,
+        base_url,
+        temperature=0,
+        max_new_tokens=max_new_tokens,
+        concurrency=concurrency,
+        **options,
+    )
+    return WorldModel(chat_model, card.compact, frozenset(card.task_ids), concurrency)

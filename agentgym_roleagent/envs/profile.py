@@ -1,0 +1,58 @@
+"""All that generic code may ask about a kind of env, so that it need name none."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from gymnasium.envs.registration import load_env_creator
+
+from agentgym_roleagent.envs.base import TaskEnv
+
+DEFAULT_ID = "RoleAgent-ALFWorld-v0"
+BUILT_IN = {
+    f"RoleAgent-{name}-v0": (f"agentgym_roleagent.envs.{module}:{name}Env", steps)
+    for name, module, steps in (
+        ("ALFWorld", "alfworld", 50),
+        ("WebShop", "webshop", 15),
+        ("SearchQA", "search", 4),
+        ("TextWorld", "textworld", 50),
+        ("ScienceWorld", "scienceworld", 100),
+        ("Tau2", "tau2", 100),
+    )
+}
+"""Each id's entry point, and its step limit."""
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    """Each field is an optional attribute of an env. `TaskEnv` describes them."""
+
+    domain: str = TaskEnv.domain
+    failure_taxonomy: Any = TaskEnv.failure_taxonomy
+    measures: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, env: Any) -> Self:
+        base = env.unwrapped
+        return cls(
+            str(getattr(base, "domain", TaskEnv.domain)),
+            getattr(base, "failure_taxonomy", TaskEnv.failure_taxonomy),
+            base.measures if isinstance(base, TaskEnv) else (),
+        )
+
+
+def built_in_class(arguments: Mapping[str, Any]) -> type[TaskEnv] | None:
+    """The class that these arguments of `gymnasium.make` would make, if it is one of ours."""
+    name = str(arguments.get("id", DEFAULT_ID)).removeprefix("agentgym_roleagent:")
+    return _load(name) if name in BUILT_IN and "function" not in arguments else None
+
+
+def class_that_recorded(task_set: str) -> type[TaskEnv]:
+    """The class whose episodes have this `task_set`, or else the base class, with its defaults."""
+    classes = map(_load, BUILT_IN)
+    return next((each for each in classes if task_set.startswith(each.task_sets)), TaskEnv)
+
+
+def _load(name: str) -> Any:
+    entry_point, _ = BUILT_IN[name]
+    return load_env_creator(entry_point)

@@ -1,0 +1,93 @@
+"""Every player but a local model: scripts, chance, a user's function, and chat models."""
+
+import itertools
+import random
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from agentgym_roleagent._functions import Function, wrong_result
+from agentgym_roleagent._support import derive_seed
+from agentgym_roleagent.envs.base import Expert
+from agentgym_roleagent.envs.tasks import random_action, task_set_of
+from agentgym_roleagent.llm.interfaces import Reply, messages_of
+from agentgym_roleagent.response import Written, whole_reply
+from agentgym_roleagent.roles.actor import write_reply
+from agentgym_roleagent.roles.situation import admissible_actions
+from agentgym_roleagent.types import Response, TextEnv
+
+
+class Scripted:
+    """`script` gives the function that plays an episode, from the env and a seed."""
+
+    def __init__(self, script: Callable[[TextEnv, int], Expert], style: str = "think") -> None:
+        self._script, self._style = script, style
+
+    def begin(self, env: TextEnv, seed: int) -> None:
+        self._respond = self._script(env, seed)
+
+    def act(self, prompt: str, info: Mapping[str, Any]) -> str:
+        return _written(self._respond(info["raw_observation"], info), self._style)
+
+
+def expert_of(env: TextEnv, seed: int) -> Expert:
+    if not hasattr(env.unwrapped, "expert"):
+        raise ValueError(f"{task_set_of(env)} has no expert.")
+    expert: Expert = env.unwrapped.expert(seed=seed)
+    return expert
+
+
+class AtRandom:
+    def begin(self, env: TextEnv, seed: int) -> None:
+        self._env, self._rng = env, random.Random(seed)
+
+    def act(self, prompt: str, info: Mapping[str, Any]) -> str:
+        if not (action := random_action(self._env, info, self._rng)):
+            raise ValueError("The random agent needs an env that lists its admissible actions.")
+        listed = action in admissible_actions(info)
+        return _written(Response(command=action), "compact" if listed else "action")
+
+
+class OwnAgent:
+    def __init__(self, function: Function) -> None:
+        self._function = function.check("agent", "observation", "info")
+
+    def begin(self, env: TextEnv, seed: int) -> None:
+        pass
+
+    def act(self, prompt: str, info: Mapping[str, Any]) -> str:
+        # Its errors pass as they are, since those of a server cost only this episode.
+        reply = self._function.load()(prompt, dict(info))
+        if isinstance(reply, Response):
+            return _written(reply, "think")
+        if not isinstance(reply, str):
+            raise wrong_result("agent", self._function, "text", reply)
+        return _whole(reply)
+
+
+class Chatting:
+    """`chat` is a `ChatModel`'s method."""
+
+    def __init__(self, chat: Callable[..., Any], send_seed: bool = False) -> None:
+        self._chat, self._send_seed = chat, send_seed
+
+    def begin(self, env: TextEnv, seed: int) -> None:
+        # Servers take a signed 32-bit seed.
+        self._seeds = (derive_seed(seed, call) % 2**31 for call in itertools.count())
+
+    def act(self, prompt: str, info: Mapping[str, Any]) -> str:
+        seed = {"seed": next(self._seeds)} if self._send_seed else {}
+        replies = self._chat([messages_of(prompt)], **seed)
+        match replies:
+            case [str(reply)]:
+                return _whole(reply)
+        raise wrong_result("method", self._chat, "a list with a text for each request", replies)
+
+
+def _written(response: Response, style: str) -> Written:
+    return Written.of(write_reply(response, style), response)
+
+
+def _whole(reply: str) -> str:
+    if not isinstance(reply, Reply):
+        return reply
+    return Reply(whole_reply(reply, reply.cut_off), **vars(reply))

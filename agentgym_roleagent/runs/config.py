@@ -1,0 +1,281 @@
+"""A run's settings. docs/training.md describes each one."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from agentgym_roleagent._support import check_choice
+from agentgym_roleagent.llm.openai_chat import check_base_url
+from agentgym_roleagent.roles.decision import DOMAINS
+from agentgym_roleagent.roles.template import check_template
+from agentgym_roleagent.runs.settings import (
+    Count, Env, Fraction, Name, NonNegative, OneOrMany, OwnFunction, Positive, Section, Whole,
+)
+
+ALGORITHMS = {
+    "grpo": ("grpo",),
+    "gigpo": ("gigpo",),
+    "role-agent": ("gigpo", "wia", "aiw"),
+    "cope": ("grpo", "cope"),
+    "all": ("gigpo", "wia", "aiw", "cope"),
+}
+"""Each algorithm's advantage, and then the sections that it turns on."""
+
+
+class ModelConfig(Section):
+    name: Name
+    device: str = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    lora_rank: Whole = 0
+    lora_alpha: Positive | None = None
+    gradient_checkpointing: bool = False
+    compile: Literal["auto"] | bool = "auto"
+    tiny_layers: Count = 2
+    tiny_width: Annotated[int, Field(ge=16, multiple_of=16)] = 128
+
+
+class Example(Section):
+    user: str
+    assistant: str
+
+
+class PromptConfig(Section):
+    style: Literal["think", "action", "compact", "raw"] = "think"
+    history: Whole = 2
+    system: str | None = None
+    examples: list[Example] | None = None
+    template: str | None = None
+    function: OwnFunction | None = None
+    parser: OwnFunction | None = None
+    writer: OwnFunction | None = None
+
+    def check_functions(self) -> None:
+        for role, function, argument in (
+            ("prompt", self.function, "situation"),
+            ("parser", self.parser, "reply"),
+            ("writer", self.writer, "response"),
+        ):
+            if function:
+                function.check(role, argument)
+
+    @model_validator(mode="after")
+    def _check_the_template(self) -> Self:
+        if self.template is not None:
+            check_template(self.template)
+            if self.function:
+                raise ValueError("A prompt comes from a function or a template, and not both.")
+        return self
+
+
+class WarmStartConfig(Section):
+    steps: Whole = 0
+    recorded: str | list[str] | None = None
+    episodes: Count = 1000
+    batch_size: Count = 32
+    learning_rate: Positive = 1e-5
+    horizon: Whole | None = None
+
+
+class RolloutConfig(Section):
+    tasks: Count = 16
+    group_size: Annotated[int, Field(ge=2)] = 8
+    temperature: Positive = 1.0
+    max_new_tokens: Count = 512
+    restrict_actions: bool = False
+    batch_size: Count = 128
+    engine: Literal["transformers", "vllm"] = "transformers"
+    vllm_memory: Annotated[float, Field(gt=0, lt=1)] = 0.4
+    schedule: OwnFunction | None = None
+
+
+class AdvantageConfig(Section):
+    gamma: Fraction = 0.95
+    episode_weight: NonNegative = 1.0
+    state_weight: NonNegative | None = None
+    divide_by_std: bool = True
+    baseline: Literal["episodes", "steps"] = "episodes"
+    reward_scale: Positive = 10.0
+    invalid_penalty: NonNegative = 0.1
+    state_key: Literal["observation", "state", "similarity"] = "observation"
+    similarity_threshold: Annotated[float, Field(gt=0, le=1)] = 0.9
+    function: OwnFunction | None = None
+    reward: OwnFunction | None = None
+    keep_group: OwnFunction | None = None
+
+
+class WiaConfig(Section):
+    enabled: bool = False
+    mode: Literal["separate", "inline"] = "separate"
+    horizon: Count | None = None
+    similarity: Literal["characters", "words", "difflib"] = "characters"
+    rescale: bool = True
+    audit_rate: Fraction = 0.05
+    max_new_tokens: Count = 256
+
+
+class AiwConfig(Section):
+    enabled: bool = False
+    analyst: Name = "policy"
+    encoder: Name = "lexical"
+    taxonomy: str | dict[str, str] | None = None
+    temperature: NonNegative = 0.5
+    max_new_tokens: Count = 256
+    floor: Annotated[float, Field(gt=0, le=1)] = 0.3
+    half_life: Positive = 64.0
+    max_share: Fraction | None = None
+    shortlist: Count = 32
+    capacity: Count = 10_000
+
+
+class CopeConfig(Section):
+    enabled: bool = False
+    window: Count = 3
+    update: Literal["separate", "joint"] = "separate"
+    weight: Positive | None = None
+    skip_invalid: bool = True
+    group_weighting: bool = True
+
+    @property
+    def loss_weight(self) -> float:
+        return self.weight or (0.01 if self.update == "separate" else 0.1)
+
+
+class EditActConfig(Section):
+    enabled: bool = False
+    judge: Name = "rules"
+    base_url: str | None = None
+    domain: str | None = None
+    max_new_tokens: Count = 512
+
+
+class UpdateConfig(Section):
+    learning_rate: Positive = 1e-6
+    minibatch_size: Count = 256
+    microbatch_tokens: Count | None = None
+    microbatch_size: Count | None = None
+    clip_low: Fraction = 0.2
+    clip_high: NonNegative = 0.2
+    dual_clip: Annotated[float, Field(gt=1)] = 3.0
+    importance_cap: Annotated[float, Field(ge=1)] = 2.0
+    kl_weight: NonNegative = 0.01
+    entropy_weight: NonNegative = 0.001
+    average: Literal["tokens", "episodes"] = "tokens"
+    max_grad_norm: Positive = 1.0
+    weight_decay: NonNegative = 0.01
+    policy_loss: OwnFunction | None = None
+    objectives: Annotated[list[OwnFunction], OneOrMany] | None = None
+    objective_weight: Positive | None = None
+
+
+class JudgeTraining(Section):
+    model: Name
+    compact: bool
+    steps: Count
+    mid_steps: Whole
+    batch_size: Count
+    microbatch_size: Count
+    learning_rate: Positive
+    seed: Whole
+    device: str
+
+
+class EvalConfig(Section):
+    env: Env = Field(default_factory=dict)
+    temperature: NonNegative = 0.0
+    tasks: Count | None = None
+    every: Count | None = None
+
+
+class Config(Section):
+    version: Literal[1] = 1
+    seed: Whole = 0
+    iterations: Whole = 150
+    algorithm: Literal["grpo", "gigpo", "role-agent", "cope", "all"] = "gigpo"
+    save_every: Count = 10
+    parallel: Literal["ddp", "fsdp", "auto"] = "ddp"
+    log_to: list[Literal["tensorboard", "wandb"]] = []
+    model: ModelConfig
+    env: Env = Field(default_factory=dict)
+    prompt: PromptConfig = PromptConfig()
+    warm_start: WarmStartConfig = WarmStartConfig()
+    rollout: RolloutConfig = RolloutConfig()
+    advantage: AdvantageConfig = AdvantageConfig()
+    wia: WiaConfig = WiaConfig()
+    aiw: AiwConfig = AiwConfig()
+    cope: CopeConfig = CopeConfig()
+    editact: EditActConfig = EditActConfig()
+    update: UpdateConfig = UpdateConfig()
+    eval: EvalConfig = EvalConfig()
+
+    @property
+    def state_weight(self) -> float:
+        if self.advantage.state_weight is None:
+            return 0.0 if "grpo" in ALGORITHMS[self.algorithm] else 1.0
+        return self.advantage.state_weight
+
+    @property
+    def shards(self) -> bool:
+        """Whether several ranks would each hold a slice of the weights."""
+        return self.parallel != "ddp" and not self.model.lora_rank
+
+    @model_validator(mode="before")
+    @classmethod
+    def _turn_on_the_algorithms_parts(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        _, *parts = ALGORITHMS.get(str(settings.get("algorithm")), ("",))
+        for part in parts:
+            if isinstance(section := settings.get(part, {}), dict):
+                settings = {**settings, part: {"enabled": True, **section}}
+        return settings
+
+    @model_validator(mode="after")
+    def _refuse_contradictions(self) -> Self:
+        update = self.update
+        if (update.microbatch_size or 0) > update.minibatch_size:
+            raise ValueError(
+                f"update.microbatch_size ({update.microbatch_size}) cannot be larger than "
+                f"update.minibatch_size ({update.minibatch_size})."
+            )
+        if self.model.lora_alpha and not self.model.lora_rank:
+            raise ValueError("model.lora_alpha does nothing without model.lora_rank.")
+        if self.model.lora_rank and self.parallel == "fsdp":
+            raise ValueError("LoRA leaves little to shard: use parallel='ddp' with it.")
+        if self.rollout.restrict_actions and self.rollout.engine == "vllm":
+            raise ValueError("rollout.restrict_actions needs rollout.engine='transformers'.")
+        if ":" in self.model.device and self.rollout.engine == "vllm":
+            raise ValueError("vLLM takes the first GPU; choose it with CUDA_VISIBLE_DEVICES.")
+        if self.editact.model_fields_set and "enabled" not in self.editact.model_fields_set:
+            raise ValueError("The editact settings do nothing without editact.enabled=true.")
+        if self.editact.base_url is not None:
+            check_base_url(self.editact.base_url)
+        if self.editact.domain is not None:
+            check_choice("editact.domain", self.editact.domain, DOMAINS)
+        if self.warm_start.recorded and not self.warm_start.steps:
+            raise ValueError("warm_start.recorded would do nothing, since warm_start.steps is 0.")
+        advantage, *parts = ALGORITHMS[self.algorithm]
+        for part in parts:
+            if not getattr(self, part).enabled:
+                raise ValueError(
+                    f"{self.algorithm} includes {part}, but {part}.enabled is false. To leave it "
+                    f"out, set algorithm={advantage} and enable the parts that you want."
+                )
+        if advantage == "grpo" and self.state_weight:
+            raise ValueError(
+                f"{self.algorithm} has no state advantage: leave out advantage.state_weight."
+            )
+        if self.wia.enabled and not (self.state_weight or self.advantage.function):
+            raise ValueError(
+                "wia.enabled would do nothing: WIA acts on the state advantage, so it needs "
+                "algorithm = 'gigpo' and an advantage.state_weight above 0."
+            )
+        if self.rollout.schedule and self.aiw.enabled:
+            raise ValueError("Only one of rollout.schedule and aiw can choose the tasks.")
+        if update.objective_weight and not update.objectives:
+            raise ValueError("update.objective_weight does nothing without update.objectives.")
+        if update.objectives and self.cope.enabled and self.cope.update == "joint":
+            raise ValueError("update.objectives join the policy's step, so cope.update cannot.")
+        if self.rollout.restrict_actions and self.prompt.style == "think":
+            raise ValueError(
+                "rollout.restrict_actions leaves no room for reasoning: set prompt.style to "
+                "'action' or 'compact'."
+            )
+        return self

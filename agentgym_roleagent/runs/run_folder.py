@@ -1,0 +1,113 @@
+"""Writes and reads a run's folder. docs/training.md describes its files."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tomli_w
+
+from agentgym_roleagent._storage import (
+    build,
+    check_version,
+    flush_to_disk,
+    read_toml,
+    reading,
+    whole_lines,
+    write_atomically,
+)
+from agentgym_roleagent.episodes import episode_line, read_episodes
+from agentgym_roleagent.runs.checkpoints import Checkpoints, read_progress
+from agentgym_roleagent.runs.config import Config
+from agentgym_roleagent.runs.folder import VERSION, Folder, read_log, to_text
+from agentgym_roleagent.types import Episode, FailureMode, Task
+
+_T = TypeVar("_T")
+
+
+class RunFolder(Folder):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, "config.toml")
+        self.model = path / "model"
+        self.checkpoints = Checkpoints(path)
+        self._metrics = path / "metrics.jsonl"
+
+    def refuse_missing(self) -> None:
+        if not self.exists():
+            raise FileNotFoundError(f"There is no run to resume in {self.path}: no config.toml.")
+
+    def stored_settings(self) -> dict[str, Any]:
+        with reading(self.settings_file, "a run's config"):
+            return check_version(read_toml(self.settings_file), VERSION)
+
+    def config(self) -> Config:
+        with reading(self.settings_file, "a run's config"):
+            return Config.read(read_toml(self.settings_file))
+
+    def has_results(self) -> bool:
+        return any(self.path.glob("episodes/*")) or self.summary_file.exists()
+
+    def start_from(self, iteration: int, config: Config) -> None:
+        """Take out whatever is about to be done again, and this iteration's line of the log."""
+        write_atomically(self.settings_file, tomli_w.dumps(config.stored()))
+        self.summary_file.unlink(missing_ok=True)
+        lines = [line.decode() for _, line in whole_lines(self._metrics)]
+        write_atomically(self._metrics, "".join(lines[: max(iteration - 1, 0)]))
+        for pattern in (
+            "episodes/train-*",
+            "episodes/eval-*",
+            "episodes/judged-*",
+            "failures/train-*",
+        ):
+            for path in self.path.glob(f"{pattern}.jsonl*"):
+                number = path.name.partition("-")[2].partition(".")[0]
+                if path.suffix == ".partial" or (number.isdecimal() and int(number) > iteration):
+                    path.unlink()
+
+    def log(self, metrics: Mapping[str, Any]) -> None:
+        with self._metrics.open("a") as file:
+            file.write(to_text(metrics))
+        flush_to_disk(self._metrics)
+
+    def metrics(self, read: Callable[[dict[str, Any]], _T]) -> list[_T]:
+        """Each line as `read` takes it. An error in that names the line."""
+        return read_log(self._metrics, "an iteration's metrics", read)
+
+    def record(self, stage: str, iteration: int, episodes: Iterable[Episode]) -> None:
+        write_atomically(
+            self._file("episodes", stage, iteration), "".join(map(episode_line, episodes))
+        )
+
+    def recorded(self, stage: str, iteration: int) -> list[Episode]:
+        path = self._file("episodes", stage, iteration)
+        return list(read_episodes(path)) if path.exists() else []
+
+    def add_failures(self, iteration: int, failures: Sequence[FailureMode]) -> None:
+        if failures:
+            known = [*self.failures(iteration), *failures]
+            text = "".join(to_text(dataclasses.asdict(each)) for each in known)
+            write_atomically(self._file("failures", "train", iteration), text)
+
+    def failures(self, iteration: int) -> list[FailureMode]:
+        return read_log(self._file("failures", "train", iteration), "a failure mode", _failure)
+
+    def trained_on_split(self, task_set: str) -> bool:
+        """Whether this is the run's training split, whatever the filters in its brackets."""
+        if (checkpoint := self.checkpoints.latest()) is None:
+            return False
+        sets = read_progress(checkpoint).task_sets
+        training, held_out, asked = (
+            name.partition("[")[0]
+            for name in (sets["training"].name, sets["evaluation"].name, task_set)
+        )
+        return asked == training and asked != held_out
+
+    def _file(self, folder: str, stage: str, iteration: int) -> Path:
+        return self.path / folder / f"{stage}-{iteration:05}.jsonl"
+
+
+def _failure(record: dict[str, Any]) -> FailureMode:
+    known = {field.name: record[field.name] for field in dataclasses.fields(FailureMode)}
+    failure: FailureMode = build(FailureMode, known, "the record")
+    return failure

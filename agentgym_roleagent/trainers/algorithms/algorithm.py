@@ -1,0 +1,134 @@
+"""Puts an algorithm together from its settings, and checks all that its functions return."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, SupportsFloat, TypeAlias
+
+import numpy as np
+
+from agentgym_roleagent._functions import Function, wrong_result
+from agentgym_roleagent.llm.interfaces import is_messages
+from agentgym_roleagent.runs.config import ALGORITHMS, Config
+from agentgym_roleagent.trainers.algorithms import cope, gigpo, grpo
+from agentgym_roleagent.types import Episode, Target
+
+Episodes: TypeAlias = tuple[Episode, ...]
+
+_ADVANTAGES = {"grpo": grpo.advantage, "gigpo": gigpo.advantage}
+_OBJECTIVE_WEIGHT = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class Objective:
+    name: str
+    """What the keys of its metrics begin with."""
+    functions: Sequence[Callable[[list[Episodes]], Any]]
+    weight: float
+    joint: bool
+    """Whether it is part of the policy's optimiser steps, or has its own after them."""
+
+    def targets(self, groups: list[Episodes]) -> list[Target]:
+        targets: list[Target] = []
+        for function in self.functions:
+            result = function(list(groups))
+            if not isinstance(result, Iterable):
+                raise wrong_result("objective", function, "a list of types.Target", result)
+            for target in result:
+                if not _is_sound(target):
+                    wanted = "types.Target(prompt, reply, weight), with no weight below 0"
+                    raise wrong_result("objective", function, wanted, target)
+                if target.weight:
+                    targets.append(target)
+        return targets
+
+
+@dataclass(frozen=True, slots=True)
+class Algorithm:
+    advantage: Callable[[Episodes], Any]
+    reward: Function | None
+    keep_group: Function | None
+    objectives: tuple[Objective, ...]
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        own, update = config.advantage, config.update
+        for role, function, arguments in (
+            ("advantage", own.function, ["episodes"]),
+            ("reward", own.reward, ["episode"]),
+            ("filter", own.keep_group, ["episodes"]),
+            ("policy loss", update.policy_loss, ["logprobs", "old_logprobs", "advantages"]),
+            *(("objective", each, ["groups"]) for each in update.objectives or ()),
+        ):
+            if function:
+                function.check(role, *arguments)
+        objectives = []
+        if config.cope.enabled:
+            forecast = functools.partial(cope.objective, settings=config.cope, prompt=config.prompt)
+            joint = config.cope.update == "joint"
+            objectives.append(Objective("forecast", [forecast], config.cope.loss_weight, joint))
+        if update.objectives:
+            weight = update.objective_weight or _OBJECTIVE_WEIGHT
+            objectives.append(Objective("objective", update.objectives, weight, joint=True))
+        built_in = functools.partial(_ADVANTAGES[ALGORITHMS[config.algorithm][0]], settings=own)
+        return cls(own.function or built_in, own.reward, own.keep_group, tuple(objectives))
+
+    def credit(self, episodes: Episodes) -> Episodes:
+        """One group, with its rewards and advantages. An overridden step gets no advantage."""
+        if self.reward is not None:
+            episodes = tuple(_rewarded(self.reward, episode) for episode in episodes)
+        result = self.advantage(episodes)
+        table = [_floats(row) for row in result] if isinstance(result, Iterable) else []
+        lengths = [len(episode.steps) for episode in episodes]
+        if [len(row) for row in table] != lengths:
+            wanted = f"a list for each episode with a finite number for each step, here {lengths}"
+            raise wrong_result("advantage", self.advantage, wanted, result)
+        credited = []
+        for episode, row in zip(episodes, table, strict=True):
+            steps = tuple(
+                dataclasses.replace(step, advantage=None if step.edited else advantage)
+                for step, advantage in zip(episode.steps, row, strict=True)
+            )
+            credited.append(dataclasses.replace(episode, steps=steps))
+        return tuple(credited)
+
+    def keeps(self, episodes: Episodes) -> bool:
+        if self.keep_group is None:
+            return True
+        if not isinstance(verdict := self.keep_group(episodes), bool | np.bool_):
+            raise wrong_result("filter", self.keep_group, "True or False", verdict)
+        return bool(verdict)
+
+
+def _rewarded(reward: Function, episode: Episode) -> Episode:
+    result = reward(episode)
+    rewards = _floats(result)
+    if not rewards and (total := _floats([result])):
+        rewards = [0.0] * (len(episode.steps) - 1) + total
+    if len(rewards) != len(episode.steps):
+        wanted = f"a finite number, or one for each of the {len(episode.steps)} steps"
+        raise wrong_result("reward", reward, wanted, result)
+    steps = zip(episode.steps, rewards, strict=True)
+    return dataclasses.replace(
+        episode, steps=tuple(dataclasses.replace(step, reward=each) for step, each in steps)
+    )
+
+
+def _floats(row: Any) -> list[float]:
+    """Empty, unless `row` is a flat sequence of finite numbers."""
+    try:
+        values = list(row)
+        if all(isinstance(each, SupportsFloat) and math.isfinite(each) for each in values):
+            return [float(each) for each in values]
+    except (TypeError, ValueError):
+        pass
+    return []
+
+
+def _is_sound(target: object) -> bool:
+    if not isinstance(target, Target) or not isinstance(target.reply, str):
+        return False
+    has_prompt = isinstance(target.prompt, str) or is_messages(target.prompt)
+    return has_prompt and bool(_floats([target.weight])) and target.weight >= 0

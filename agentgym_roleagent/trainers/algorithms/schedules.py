@@ -1,0 +1,123 @@
+"""Chooses each iteration's tasks. Each env of a run has a schedule, and its weight's share."""
+
+import itertools
+import json
+import math
+import random
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agentgym_roleagent._functions import Function, FunctionError, check_signature, wrong_result
+from agentgym_roleagent._support import derive_seed, shuffled_for_ever
+from agentgym_roleagent.rollout.suite import Source, Suite
+from agentgym_roleagent.runs.settings import plain
+from agentgym_roleagent.types import Episode, Task
+
+_METHODS = {
+    "draw": ("iteration", "count"),
+    "learn": ("iteration", "episodes"),
+    "save": ("folder",),
+    "load": ("folder",),
+}
+"""A schedule's methods, with their arguments. Only the first is required."""
+
+
+class Uniform:
+    """Every task in turn, in shuffled passes."""
+
+    def __init__(self, tasks: Sequence[Task], seed: int) -> None:
+        self._tasks, self._seed = tasks, derive_seed(seed, "tasks")
+
+    def draw(self, iteration: int, count: int) -> list[Task]:
+        stream = shuffled_for_ever(self._tasks, self._seed)
+        return list(itertools.islice(stream, (iteration - 1) * count, iteration * count))
+
+
+def own_schedule(make: Function, source: Source) -> Any:
+    schedule = make.check("schedule", "tasks")(source.tasks)
+    if not hasattr(schedule, "draw"):
+        raise wrong_result("schedule", make, "an object with draw(iteration, count)", schedule)
+    for name, arguments in _METHODS.items():
+        if hasattr(schedule, name):
+            check_signature(getattr(schedule, name), f"{make.name}'s {name}", *arguments)
+    if hasattr(schedule, "save") != hasattr(schedule, "load"):
+        raise FunctionError(f"The schedule {make.name} needs both save and load, or neither.")
+    return schedule
+
+
+def most_tasks(suite: Suite, count: int) -> dict[str, int]:
+    """How many of an iteration's `count` tasks each env may have to give."""
+    total = sum(source.weight for source in suite.sources.values())
+    return {
+        name: math.ceil(round(count * source.weight / total, 9))
+        for name, source in suite.sources.items()
+    }
+
+
+class Schedules:
+    def __init__(self, suite: Suite, make: Callable[[Source], Any], count: int, seed: int) -> None:
+        self._suite, self._count, self._seed = suite, count, seed
+        self._schedules = {name: make(source) for name, source in suite.sources.items()}
+        self._known = {name: set(source.tasks) for name, source in suite.sources.items()}
+
+    def draw(self, iteration: int) -> list[Task]:
+        """A schedule is asked for the same count every time, and the last may go unused."""
+        tasks, most = [], most_tasks(self._suite, self._count)
+        for name, count in zip(self._schedules, self._counts(iteration), strict=True):
+            draw = self._schedules[name].draw
+            drawn = draw(iteration, most[name])
+            listed = list(drawn) if isinstance(drawn, Iterable) else []
+            own = [each for each in listed if isinstance(each, Task) and each in self._known[name]]
+            if not len(own) == len(listed) == most[name]:
+                raise wrong_result("method", draw, f"{most[name]} of the schedule's tasks", drawn)
+            tasks += own[:count]
+        return tasks
+
+    def learn(self, iteration: int, episodes: Sequence[Episode]) -> dict[str, Any] | None:
+        """Return what to log, or None if no schedule learns."""
+        logs: dict[str, Any] = {}
+        for name, learn in self._with("learn"):
+            own = [each for each in episodes if self._suite.source_of(each.task).name == name]
+            logs[name] = _loggable(learn, learn(iteration, own) or {})
+        if not logs:
+            return None
+        return {"schedule_by_env": logs} if self._suite.is_mix else {**logs[""]}
+
+    def save(self, checkpoint: Path) -> None:
+        for name, save in self._with("save"):
+            self._folder(checkpoint, name).mkdir(exist_ok=True)
+            save(self._folder(checkpoint, name))
+
+    def load(self, checkpoint: Path) -> None:
+        for name, load in self._with("load"):
+            load(self._folder(checkpoint, name))
+        if self._with("learn") and not self._with("load"):
+            warnings.warn("The schedule has no save and load, so it starts afresh.", stacklevel=1)
+
+    def _with(self, method: str) -> list[tuple[str, Any]]:
+        having = ((name, getattr(each, method, None)) for name, each in self._schedules.items())
+        return [(name, bound) for name, bound in having if bound is not None]
+
+    def _counts(self, iteration: int) -> list[int]:
+        """Each env gets its share, rounded up or down by a draw that keeps the mean exact."""
+        weights = np.cumsum([source.weight for source in self._suite.sources.values()])
+        offset = random.Random(derive_seed(self._seed, "mix", iteration)).random()
+        ends = np.floor(self._count * (weights / weights[-1]) + offset)
+        return [int(count) for count in np.diff(ends, prepend=0)]
+
+    @staticmethod
+    def _folder(checkpoint: Path, name: str) -> Path:
+        return checkpoint / f"schedule-{name}" if name else checkpoint
+
+
+def _loggable(learn: Callable[..., Any], figures: object) -> Any:
+    try:
+        if isinstance(figures, Mapping):
+            return json.loads(json.dumps(plain(figures)), parse_constant=lambda _: None)
+    except TypeError:
+        pass
+    raise wrong_result("method", learn, "None, or a dict of numbers to log", figures)

@@ -1,0 +1,1 @@
+"""The weights under training, and all that changes them. It knows no algorithm."""

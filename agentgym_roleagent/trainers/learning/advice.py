@@ -1,0 +1,51 @@
+"""Turns the errors of a run's libraries into messages that name the setting to change."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import safetensors
+import torch
+
+from agentgym_roleagent.llm.interfaces import ContextOverflowError
+from agentgym_roleagent.runs.config import Config, ModelConfig, RolloutConfig
+
+
+@contextlib.contextmanager
+def with_advice(config: Config, out: Path) -> Iterator[None]:
+    try:
+        yield
+    except ContextOverflowError as error:
+        raise ValueError(
+            f"{error} Lower prompt.history, rollout.max_new_tokens or wia.max_new_tokens."
+        ) from None
+    except torch.OutOfMemoryError as error:
+        raise ValueError(
+            f"Out of memory. {_for_memory(error, config.rollout, config.model)} {error}"
+        ) from None
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"Cannot read or write the weights for {out}: {error}") from None
+
+
+@contextlib.contextmanager
+def during(phase: Literal["sampling", "a pass", "an optimiser step"]) -> Iterator[None]:
+    """Note on an error where the memory ran out."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        error.add_note(f"During {phase}.")
+        raise
+
+
+def _for_memory(error: BaseException, rollout: RolloutConfig, model: ModelConfig) -> str:
+    innermost = getattr(error, "__notes__", [""])[0]
+    if innermost == "During sampling." and rollout.engine == "vllm":
+        return "Lower rollout.vllm_memory or rollout.batch_size."
+    if innermost == "During sampling.":
+        return "Lower rollout.batch_size or rollout.max_new_tokens."
+    if innermost != "During a pass.":
+        return "Set model.lora_rank, or parallel=fsdp over more GPUs."
+    if model.gradient_checkpointing:
+        return "Lower update.microbatch_tokens."
+    return "Lower update.microbatch_tokens, or set model.gradient_checkpointing."

@@ -1,0 +1,218 @@
+"""Turns training samples into optimiser steps. It knows no algorithm's name."""
+
+import math
+import random
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from agentgym_roleagent.llm.scoring import Request, Scorer, Scores, text_of
+from agentgym_roleagent.llm.tensors import send
+from agentgym_roleagent.runs.config import UpdateConfig
+from agentgym_roleagent.trainers.learning import losses
+from agentgym_roleagent.trainers.learning.advice import during
+from agentgym_roleagent.trainers.learning.optimizer import Optimizer
+from agentgym_roleagent.trainers.learning.ranks import ALONE, Ranks
+from agentgym_roleagent.types import Tokens, TrainingSample
+
+Score: TypeAlias = Callable[[Request], Scores]
+_Rows: TypeAlias = Sequence[TrainingSample]
+_Known: TypeAlias = dict[tuple[Tokens, Tokens, tuple[Tokens, ...]], list[float]]
+
+# FSDP needs every rank to make the same number of passes.
+_FILLER = [TrainingSample((0,), (0,), "ce", weight=0.0)]
+
+
+class Learner:
+    """Every rank is given all of the samples, and takes its share of each mini-batch.
+
+    Args:
+        exact_sampler: The samples' log-probs are this model's own, and so are the old policy's.
+        importance_cap: For samples from another engine: weigh each token by old policy over
+            sampler, up to this.
+    """
+
+    def __init__(
+        self,
+        scorer: Scorer,
+        config: UpdateConfig,
+        *,
+        temperature: float = 1.0,
+        reference: Score | None = None,
+        exact_sampler: bool = False,
+        importance_cap: float | None = None,
+        ranks: Ranks = ALONE,
+    ) -> None:
+        self._scorer, self._config, self._temperature = scorer, config, temperature
+        self._exact_sampler, self._importance_cap, self._ranks = (
+            exact_sampler,
+            importance_cap,
+            ranks,
+        )
+        self._token_loss = losses.policy_loss(config)
+        self.reference = reference
+        self.optimizer = Optimizer(scorer.module, config, ranks)
+
+    @during("a pass")
+    def update(
+        self,
+        samples: _Rows,
+        seed: int,
+        on_samples: Callable[[int], None] = lambda count: None,
+        ce_weight: float = 1.0,
+    ) -> dict[str, float]:
+        """Pass over `samples` once, with a step for each mini-batch. Return the means to log.
+
+        A mini-batch's loss is its policy loss + `ce_weight` times its cross-entropy.
+        """
+        minibatches, started = self._deal(samples, seed), self._now()
+        pg = [
+            [row for row in rows if row.loss == "pg" and self._counts(row)] for rows in minibatches
+        ]
+        # Over the whole batch, these passes find more to share than they would in a mini-batch.
+        reference = self._logprobs(self.reference, (row for rows in pg for row in rows))
+        # The first mini-batch meets unchanged weights, and needs no pass of its own for this.
+        later = (row for rows in pg[1:] for row in rows)
+        old = self._logprobs(None if self._exact_sampler else self._scorer, later)
+        seconds = {"log_prob_seconds": self._now() - started}
+
+        measured: defaultdict[str, list[Tensor]] = defaultdict(list)
+        norms = []
+        for number, minibatch in enumerate(minibatches):
+            for kind, scale in (("pg", 1.0), ("ce", ce_weight)):
+                if not (rows := [row for row in minibatch if row.loss == kind]):
+                    continue
+                # The weight of all such tokens, so that no split or skipped row changes it.
+                scale /= sum(row.weight * len(row.token_ids) for row in rows)
+                started = self._now()
+                for batch in self._microbatches(filter(self._counts, rows)):
+                    terms = self._learn(batch, scale, old if number else None, reference)
+                    for name, values in terms.items():
+                        measured[name].append(values.detach().float())
+                    on_samples(len(batch) * self._ranks.size)
+                if kind == "ce":
+                    key = "seconds_cross_entropy"
+                    seconds[key] = seconds.get(key, 0.0) + self._now() - started
+            with during("an optimiser step"):
+                norms.append(self.optimizer.step())
+        skipped = sum(not math.isfinite(norm) for norm in norms)
+        counts = {"updates": len(norms) - skipped, "skipped_updates": skipped}
+        grad_norm = {"grad_norm": sum(norms) / len(norms)} if norms else {}
+        return {**self._means(measured), **grad_norm, **seconds, **counts}
+
+    def _deal(self, samples: _Rows, seed: int) -> list[list[TrainingSample]]:
+        """Cross-entropy rows join the policy's mini-batches, and leave those as they would be."""
+        pg, ce = ([row for row in samples if row.loss == kind] for kind in ("pg", "ce"))
+        pg, ce = (random.Random(seed).sample(rows, len(rows)) for rows in (pg, ce))
+        # Equal mini-batches, so that a few rows left over do not get a whole step.
+        count = math.ceil(len(pg or ce) / self._config.minibatch_size)
+        return [pg[start::count] + ce[start::count] for start in range(count)]
+
+    def _counts(self, row: TrainingSample) -> bool:
+        """Whether the row has any gradient."""
+        regularised = self._config.entropy_weight or self.reference is not None
+        return bool(row.loss == "ce" or row.advantage or regularised)
+
+    def _microbatches(self, rows: Iterable[TrainingSample]) -> Iterator[_Rows]:
+        """This rank's. Rows with the same text are in the same one."""
+        config, ranks = self._config, self._ranks
+        alike = defaultdict(list)
+        for row in rows:
+            alike[text_of(row)].append(row)
+        most = min(config.microbatch_size or len(alike), math.ceil(len(alike) / ranks.size))
+        budget = config.microbatch_tokens or self._scorer.model.tokens_in_a_pass
+        batches = self._scorer.split(alike, budget, most)
+        for start in range(0, len(batches), ranks.size):
+            if start + ranks.rank < len(batches):
+                yield [row for text in batches[start + ranks.rank] for row in alike[text]]
+            elif self.optimizer.sharded:
+                yield _FILLER
+
+    @torch.no_grad()
+    def _logprobs(self, score: Score | None, rows: Iterable[TrainingSample]) -> _Known:
+        if score is None:
+            return {}
+        # All the passes are launched before any result is awaited.
+        passes = [
+            (batch, score(Request(batch, self._temperature, detail=False)).logprobs)
+            for batch in self._microbatches(rows)
+        ]
+        known: _Known = {}
+        for batch, found in passes:
+            parts = found.cpu().split([len(row.token_ids) for row in batch])
+            known |= {_key(row): part.tolist() for row, part in zip(batch, parts, strict=True)}
+        return {key: value for each in self._ranks.gather(known) for key, value in each.items()}
+
+    def _learn(
+        self, rows: _Rows, scale: float, old: _Known | None, reference: _Known
+    ) -> dict[str, Tensor]:
+        is_policy = rows[0].loss == "pg"
+        scores = self._scorer(Request(rows, self._temperature if is_policy else 1.0, detail=True))
+        if is_policy:
+            loss, terms = self._policy_loss(rows, scores, old, reference)
+        else:
+            loss = -scores.logprobs
+            terms = {"cross_entropy": loss, "accuracy": scores.logprobs == scores.likeliest}
+        weights = self._floats(row.weight for row in rows for _ in row.token_ids)
+        # FSDP averages the ranks' gradients, which are parts of one sum.
+        scale *= self._ranks.size if self.optimizer.sharded else 1
+        (scale * (weights * loss).sum()).backward()
+        return {} if rows is _FILLER else terms
+
+    def _policy_loss(
+        self, rows: _Rows, scores: Scores, known_old: _Known | None, reference: _Known
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        config, logprobs = self._config, scores.logprobs
+        advantages = self._floats(row.advantage for row in rows for _ in row.token_ids)
+        sampled = self._floats(logprob for row in rows for logprob in row.sampler_logprobs)
+        old = logprobs.detach()
+        if known_old is not None:
+            old = sampled if self._exact_sampler else self._look_up(known_old, rows)
+        ratio = (logprobs.detach() - old).exp()
+        policy_loss = self._token_loss(logprobs, old, advantages)
+        terms = {
+            "entropy": scores.entropy,
+            "ratio": ratio,
+            "clipped": (ratio < 1 - config.clip_low) | (ratio > 1 + config.clip_high),
+        }
+        if old is not sampled:
+            terms["logprob_gap"] = (old - sampled).abs()
+        if self._importance_cap is not None:
+            importance = (old - sampled).exp()
+            terms["importance_capped"] = importance > self._importance_cap
+            policy_loss = importance.clamp(max=self._importance_cap) * policy_loss
+        terms["policy_loss"] = policy_loss
+        loss = policy_loss - config.entropy_weight * scores.entropy
+        if self.reference is not None:
+            terms["kl"] = losses.kl_k3(logprobs, self._look_up(reference, rows))
+            loss = loss + config.kl_weight * terms["kl"]
+        return loss, terms
+
+    def _means(self, measured: dict[str, list[Tensor]]) -> dict[str, float]:
+        joined = {name: torch.cat(values) for name, values in measured.items()}
+        own = {name: (values.double().sum().item(), len(values)) for name, values in joined.items()}
+        totals = defaultdict[str, tuple[float, int]](lambda: (0.0, 0))
+        for each in self._ranks.gather(own):
+            for name, (total, count) in each.items():
+                totals[name] = (totals[name][0] + total, totals[name][1] + count)
+        return {name: total / count for name, (total, count) in totals.items()}
+
+    def _look_up(self, known: _Known, rows: _Rows) -> Tensor:
+        return self._floats(logprob for row in rows for logprob in known[_key(row)])
+
+    def _floats(self, values: Iterable[float]) -> Tensor:
+        return send([*values], self._scorer.model.device, np.float32)
+
+    def _now(self) -> float:
+        if self._scorer.model.device.type == "cuda":
+            torch.cuda.synchronize(self._scorer.model.device)
+        return time.perf_counter()
+
+
+def _key(row: TrainingSample) -> tuple[Tokens, Tokens, tuple[Tokens, ...]]:
+    return row.prompt_ids, row.token_ids, row.allowed

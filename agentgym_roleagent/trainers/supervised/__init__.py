@@ -1,0 +1,1 @@
+"""Learning from given text: the warm start, and the judge."""

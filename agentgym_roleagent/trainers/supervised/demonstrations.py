@@ -1,0 +1,184 @@
+"""Scripted play through the training stack: examples to imitate, and prompts to size up."""
+
+import dataclasses
+import random
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentgym_roleagent._support import derive_seed
+from agentgym_roleagent.envs.base import Expert, following
+from agentgym_roleagent.envs.tasks import random_action
+from agentgym_roleagent.episodes import gather_episodes
+from agentgym_roleagent.response import Written, tag_predictions
+from agentgym_roleagent.roles.predictor import PredictionRequest, prediction_prompt
+from agentgym_roleagent.roles.situation import admissible_actions, situation_before
+from agentgym_roleagent.rollout.agent import reply_text
+from agentgym_roleagent.rollout.players import AtRandom, Scripted, expert_of
+from agentgym_roleagent.rollout.seat import Seat, Stack
+from agentgym_roleagent.rollout.suite import Source, Suite
+from agentgym_roleagent.runs.config import PromptConfig, WarmStartConfig, WiaConfig
+from agentgym_roleagent.types import Episode, Response, Task, TextEnv
+from agentgym_roleagent.wrappers.base import inner_step_limit
+from agentgym_roleagent.wrappers.predicting import default_horizon
+
+_Script = Callable[[TextEnv, int], Expert]
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """One step. The response's predictions, if any, are the observations that followed."""
+
+    prompt: str
+    response: Response
+    admissible_actions: tuple[str, ...]
+    prediction_prompt: str | None
+
+
+class Demonstrator:
+    def __init__(
+        self, suite: Suite, stack: Stack, settings: WarmStartConfig, wia: WiaConfig, seed: int
+    ) -> None:
+        self._suite, self._prompt = suite, stack.prompt
+        self._settings, self._wia, self._seed = settings, wia, seed
+        self.seat = Seat(suite, stack, AtRandom())
+        self.close = self.seat.close
+
+    def wins(self) -> list[Example]:
+        """The steps of the episodes that an expert wins, using only what an agent sees."""
+        if not self._settings.steps:
+            return []
+        if self._settings.recorded:
+            return self._replay_wins(self._settings.recorded)
+        sources = [
+            source
+            for name, source in self._suite.sources.items()
+            if hasattr(self.seat.envs[name].unwrapped, "expert")
+        ]
+        if not sources:
+            raise ValueError(
+                f"{self._suite.name} has no expert to imitate; set warm_start.steps=0."
+            )
+        examples, total = [], sum(source.weight for source in sources)
+        for source in sources:
+            count = max(round(self._settings.episodes * source.weight / total), 1)
+            for task, seed in self._draw(source, count):
+                episode, steps = self._play(expert_of, task, seed)
+                if episode and episode.success:
+                    examples += steps
+        if not examples:
+            raise ValueError("The expert won no episode to imitate; raise env.max_episode_steps.")
+        return examples
+
+    def wander(self, episodes: int) -> list[Example]:
+        """The steps of this many episodes in each env, played at random."""
+        examples, script = [], _at_random(self._seed)
+        for source in self._suite.sources.values():
+            for task, seed in self._draw(source, episodes):
+                examples += self._play(script, task, seed)[1]
+        if not examples:
+            raise ValueError(f"Every trial episode of {self._suite.name} met an error.")
+        return examples
+
+    def trial_group(self, size: int) -> tuple[Episode, ...]:
+        """One task, played at random."""
+        script, task = _at_random(self._seed), self._suite.tasks[0]
+        played = (self._play(script, task, self._seed)[0] for _ in range(size))
+        return tuple(episode for episode in played if episode)
+
+    def _replay_wins(self, recorded: str | list[str]) -> list[Example]:
+        """The valid steps of recorded wins, each verified by winning again with its commands."""
+        wins, known = _recorded_wins(recorded), {task.id: task for task in self._suite.tasks}
+        if strangers := [episode.task.id for episode in wins if episode.task.id not in known]:
+            raise ValueError(
+                f"warm_start.recorded has {len(strangers)} wins of tasks that are not in "
+                f"{self._suite.name}, such as {strangers[0]}. Record them on the training split."
+            )
+        random.Random(derive_seed(self._seed, "recorded")).shuffle(wins)
+        examples, unverified = [], 0
+        for won in wins[: self._settings.episodes]:
+            again, steps = self._play(_repeating(won), known[won.task.id], self._seed)
+            if again and again.success and len(steps) == len(won.steps):
+                examples += [each for each, was in zip(steps, won.steps, strict=True) if was.valid]
+            else:
+                unverified += 1
+        if not examples:
+            raise ValueError(
+                f"None of the {len(wins)} wins in warm_start.recorded won when replayed."
+            )
+        if unverified:
+            warnings.warn(
+                f"{unverified} recorded wins did not replay, and are left out.", stacklevel=1
+            )
+        return examples
+
+    def _draw(self, source: Source, count: int) -> Iterator[tuple[Task, int]]:
+        rng = random.Random(derive_seed(self._seed, "scripted"))
+        order = rng.sample(source.tasks, len(source.tasks))
+        for number in range(count):
+            yield order[number % len(order)], derive_seed(self._seed, "scripted", number)
+
+    def _play(self, script: _Script, task: Task, seed: int) -> tuple[Episode | None, list[Example]]:
+        self.seat.player = Scripted(script, self._prompt.style)
+        played = self.seat.play(task, seed, seed)
+        if (episode := played.episode) is None:
+            warnings.warn(f"A scripted episode is left out: {played.error}", stacklevel=1)
+            return None, []
+        horizon, examples = self._horizon(task), []
+        results = [step.observation for step in episode.steps[1:]] + [episode.final_observation]
+        for step, turn in enumerate(played.turns):
+            assert isinstance(turn.reply, Written)
+            future, question = tuple(results[step : step + horizon]), None
+            response = dataclasses.replace(turn.reply.response, predictions=future)
+            if horizon and self._wia.mode == "separate":
+                request = PredictionRequest(
+                    situation_before(episode, step), response.command, horizon
+                )
+                compact = self._prompt.style == "compact"
+                question = prediction_prompt(request, self._prompt.history, compact)
+            examples.append(Example(turn.prompt, response, admissible_actions(turn.info), question))
+        return episode, examples
+
+    def _horizon(self, task: Task) -> int:
+        """How many observations the model is taught to predict."""
+        if self._settings.horizon is not None:
+            return self._settings.horizon
+        if not self._wia.enabled:
+            return 0
+        env = self.seat.envs[self._suite.source_of(task).name]
+        return self._wia.horizon or default_horizon(inner_step_limit(env))
+
+
+def texts(examples: Sequence[Example], prompt: PromptConfig) -> Iterator[str]:
+    """Everything that the model would read or write in these examples."""
+    for example in examples:
+        reply = reply_text(example.response, prompt.style, prompt.writer)
+        yield str(example.prompt)
+        yield reply + tag_predictions(example.response.predictions)
+        yield example.prediction_prompt or ""
+
+
+def _at_random(seed: int) -> _Script:
+    """Where the env has no actions to offer, this sends empty ones."""
+    rng = random.Random(seed)
+
+    def script(env: TextEnv, _: int) -> Expert:
+        return lambda observation, info: Response(command=random_action(env, info, rng))
+
+    return script
+
+
+def _repeating(episode: Episode) -> _Script:
+    executed = [Response(step.response.reasoning, step.response.command) for step in episode.steps]
+    return lambda env, seed: following(executed)
+
+
+def _recorded_wins(recorded: str | list[str]) -> list[Episode]:
+    paths = [Path(each) for each in ([recorded] if isinstance(recorded, str) else recorded)]
+    for path in paths:
+        if len(both := sorted(path.glob("episodes/judge-o*.jsonl"))) > 1:
+            raise ValueError(
+                f"warm_start.recorded must say which to imitate: {both[0]} or {both[1]}."
+            )
+    return [episode for episode in gather_episodes(paths) if episode.success]

@@ -1,0 +1,49 @@
+"""Fails before training if prompts or replies would not fit their limits during it."""
+
+from collections.abc import Sequence
+
+from agentgym_roleagent.llm.interfaces import messages_of
+from agentgym_roleagent.response import tag_predictions
+from agentgym_roleagent.rollout.agent import encode_reply
+from agentgym_roleagent.trainers.learning.policy import Policy
+from agentgym_roleagent.trainers.supervised.demonstrations import Example
+from agentgym_roleagent.types import Response
+
+
+def check_fits(policy: Policy, examples: Sequence[Example], wia: bool) -> None:
+    decoding = policy.decoding
+    for example in examples:
+        for prompt, reply_tokens in (
+            (example.prompt, decoding.max_new_tokens),
+            (example.prediction_prompt, decoding.max_role_tokens),
+        ):
+            if prompt is not None:
+                prompt_tokens = len(policy.sampler.encode_prompt(messages_of(prompt)))
+                policy.sampler.check_fits(prompt_tokens, reply_tokens)
+    for command in sorted({each for step in examples for each in step.admissible_actions}):
+        needed = len(encode_reply(policy.sampler, Response(command=command), decoding))
+        if needed > decoding.max_new_tokens:
+            raise ValueError(
+                f"rollout.max_new_tokens is {decoding.max_new_tokens}, but the action "
+                f"{command!r} takes {needed} tokens."
+            )
+    if wia:
+        _check_predictions_fit(policy, [each.response for each in examples])
+
+
+def _check_predictions_fit(policy: Policy, responses: Sequence[Response]) -> None:
+    """A cut-off prediction scores 0, which would favour steps with short observations."""
+    if not responses[0].predictions:
+        return
+    sampler, decoding = policy.sampler, policy.decoding
+    if decoding.inline_predictions:
+        key, limit = "rollout.max_new_tokens", decoding.max_new_tokens
+        replies = [encode_reply(sampler, each, decoding) for each in responses]
+    else:
+        key, limit = "wia.max_new_tokens", decoding.max_role_tokens
+        replies = [sampler.encode_reply(tag_predictions(each.predictions)) for each in responses]
+    usual = sorted(map(len, replies))[len(replies) * 9 // 10]
+    if usual > limit:
+        raise ValueError(
+            f"{key} is {limit}, but one correct prediction in ten takes {usual} tokens or more."
+        )
