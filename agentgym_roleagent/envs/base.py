@@ -1,7 +1,7 @@
 """What the built-in envs share: tasks by id, the info keys, and the checks on a call."""
 
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
@@ -77,13 +77,21 @@ class TaskEnv(gymnasium.Env[str, str]):
         self.observation_space = TextSpace()
         self.action_space = TextSpace()
         self.render_mode = render_mode
+        # A vector env's set_attr reaches through the wrappers only to an attribute that exists.
+        self.assigned_task: str | None = None
         self._listing = listing
         self._last: Outcome | None = None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> ResetResult:
-        """Start the task named by `options["task_id"]`, or one drawn at random."""
+        """Start an episode, and return its first observation and info.
+
+        The task is the one in `options["task_id"]`, or else the one whose id is in the attribute
+        `assigned_task`, or else one drawn with `seed`. A vector env gives all its envs the same
+        `options`, and none at an autoreset. There, `venv.set_attr("assigned_task", [id, None])`
+        gives each env its own task for every later reset, and None lets an env draw again.
+        """
         super().reset(seed=seed)
         self._last = None
         self._task, self._steps = self._choose_task(options or {}), 0
@@ -172,12 +180,20 @@ class TaskEnv(gymnasium.Env[str, str]):
             check_choice("A reset option", key, ("task_id",))
         task_id = options.get("task_id")
         if task_id is None:
+            task_id = self.assigned_task
+        if task_id is None:
             return self.tasks[int(self.np_random.integers(len(self.tasks)))]
-        if (task := self.find_task(str(task_id))) is None:
+        task = self.find_task(str(task_id))
+        if task is not None:
+            return task
+        if isinstance(task_id, Collection) and not isinstance(task_id, str | bytes):
             raise ValueError(
-                f"There is no task {task_id!r} in {self.task_set}; see env.unwrapped.tasks."
+                f"An env takes one task id; got {task_id!r:.80}. To give each env of a vector env "
+                'its own, call venv.set_attr("assigned_task", ids) with a list, and then reset.'
             )
-        return task
+        raise ValueError(
+            f"There is no task {task_id!r} in {self.task_set}; see env.unwrapped.tasks."
+        )
 
     def _info(self, outcome: Outcome) -> dict[str, Any]:
         info = Info(

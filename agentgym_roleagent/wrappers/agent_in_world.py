@@ -9,6 +9,7 @@ import numpy as np
 
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.curriculum import Curriculum
+from agentgym_roleagent.envs.base import TaskEnv
 from agentgym_roleagent.envs.tasks import listed_tasks
 from agentgym_roleagent.types import Episode, ResetResult, StepResult, Task, TextEnv
 from agentgym_roleagent.wrappers.base import (
@@ -25,8 +26,8 @@ _ABANDONED_BEFORE_WARNING = 10
 class AgentInWorld(TextWrapper):
     """Steers resets towards tasks like those that failed (Agent-In-World, arXiv 2606.10917).
 
-    When `reset` is given no `options["task_id"]`, this draws one from the curriculum and passes it
-    inward. An env that then reports another task is an error.
+    When `reset` is given no `options["task_id"]` and the env has no `assigned_task`, this draws a
+    task from the curriculum and passes it inward. An env that then reports another is an error.
 
     Args:
         curriculum: Envs in one process may share one; for subprocesses, see
@@ -89,6 +90,8 @@ class AgentInWorld(TextWrapper):
         if seed is not None and not self._evaluating:
             self._rng = np.random.default_rng(derive_seed(seed, "curriculum"))
         task_id = (options or {}).get("task_id")
+        if task_id is None and isinstance(self.unwrapped, TaskEnv):
+            task_id = self.unwrapped.assigned_task
         if task_id is None and not self._evaluating:
             task_id = self._queued_task or self.curriculum.draw(seed=self._rng)[0].id
             options = {**(options or {}), "task_id": task_id}
