@@ -31,15 +31,16 @@ SETTINGS = [
     "eval.tasks=3",
     "save_every=1",
 ]
+ROLEAGENT = (Path(sys.executable).with_name("roleagent"),)
 
 
-def launch(out, *arguments):
+def launch(out, *arguments, program=ROLEAGENT):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     command += ["--master-addr", "127.0.0.1", "--master-port", str(port), "--no-python"]
-    command += [Path(sys.executable).with_name("roleagent"), "train", *arguments, "--out", out]
+    command += [*program, "train", *arguments, "--out", out]
     paths = os.pathsep.join(map(str, (ROOT, ROOT / "envs")))
     environment = {**os.environ, "PYTHONPATH": paths, "GLOO_SOCKET_IFNAME": "lo"}
     return subprocess.Popen(
@@ -47,8 +48,8 @@ def launch(out, *arguments):
     )
 
 
-def on_two_ranks(out, *arguments):
-    job = launch(out, *arguments)
+def on_two_ranks(out, *arguments, program=ROLEAGENT):
+    job = launch(out, *arguments, program=program)
     output = job.communicate(timeout=300)[0]
     assert job.returncode == 0, output
     assert output.count("Held-out success went") == 1
@@ -97,6 +98,18 @@ def test_two_ranks_update_as_one_process_does(tmp_path, start, parallel, tasks):
     on_two_ranks(tmp_path / "two", *settings)
     assert json.loads((tmp_path / "two/summary.json").read_text())["ranks"] == 2
     assert_same_run(tmp_path / "two", tmp_path / "one", 2)
+
+
+@pytest.mark.parametrize(("parallel", "share"), [("fsdp", 0.5), ("ddp", 1.0)])
+def test_fsdp_halves_what_each_of_two_ranks_stores_and_ddp_does_not(tmp_path, parallel, share):
+    settings = [RECYCLING, "iterations=1", "warm_start.steps=0", "eval.tasks=2"]
+    settings += ["rollout.tasks=2", "rollout.group_size=2", f"parallel={parallel}"]
+    program = (sys.executable, Path(__file__).with_name("weighing_rank.py"), tmp_path)
+    on_two_ranks(tmp_path / "run", *settings, program=program)
+    for rank in (0, 1):
+        stored = json.loads((tmp_path / f"{rank}.json").read_text())
+        for part in ("weights", "gradients", "first_moments", "second_moments"):
+            assert stored[part] / stored["whole_model"] == pytest.approx(share, abs=0.02), part
 
 
 def test_a_dead_rank_ends_the_job_and_it_resumes_at_another_size(tmp_path, start):
