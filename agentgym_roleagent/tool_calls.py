@@ -46,8 +46,11 @@ def read_any_call(command: str) -> tuple[str, dict[str, Any]] | None:
     """
     if tagged := TAGGED_CALL.fullmatch(command):
         command = tagged[1].strip()
-    if (call := read_call(command)) or not (found := _CALL.fullmatch(command)):
+    if call := read_call(command):
         return call
+    found = _CALL.fullmatch(command)
+    if found is None:
+        return None
     try:
         with warnings.catch_warnings(action="ignore"):
             node = _JsonWords().visit(ast.parse(f"call({found[2]})", mode="eval")).body
@@ -73,7 +76,7 @@ def definitions(tools: Sequence[Mapping[str, Any]]) -> dict[str, Mapping[str, An
 def fits(arguments: Mapping[str, Any], definition: Mapping[str, Any]) -> bool:
     """Checks the arguments' names, top-level types and enums. The rest is up to the tool."""
     schema = definition.get("parameters") or {}
-    if not {*schema.get("required", ())} <= {*arguments}:
+    if not set(schema.get("required", ())).issubset(arguments):
         return False
     if "properties" not in schema:
         return True
@@ -82,8 +85,13 @@ def fits(arguments: Mapping[str, Any], definition: Mapping[str, Any]) -> bool:
         if not isinstance(expected, Mapping):
             if not (expected or schema.get("additionalProperties")):
                 return False
-        elif value not in expected.get("enum", [value]) or not isinstance(
-            value, _JSON_TYPES.get(str(expected.get("type")), object)
-        ):
+        elif not _value_fits(value, expected):
             return False
     return True
+
+
+def _value_fits(value: Any, schema: Mapping[str, Any]) -> bool:
+    if "enum" in schema and value not in schema["enum"]:
+        return False
+    expected_type = _JSON_TYPES.get(str(schema.get("type")))
+    return expected_type is None or isinstance(value, expected_type)

@@ -156,7 +156,7 @@ class Curriculum:
             self._distribution.record(solved, gained)
             self._library.add(failures)
             self.counts = {name: total + counts[name] for name, total in self.counts.items()}
-        if 2 * counts["analysis_fallbacks"] > counts["analyses"]:
+        if counts["analysis_fallbacks"] > counts["analyses"] / 2:
             warnings.warn(
                 "Most of the analyst's replies could not be read, so rules stood in for it. Use a "
                 "more capable model, or give it more tokens.",
@@ -230,10 +230,11 @@ class Curriculum:
             answers = self._analyst.select(shortlists)
             counts["selection_fallbacks"] = sum(answer is None for answer in answers)
         counts["selections"] = len(shortlists)
-        return [
-            [each.candidates[place] for place in (rules.select(each) if answer is None else answer)]
-            for each, answer in zip(shortlists, answers, strict=True)
-        ]
+        selected = []
+        for shortlist, answer in zip(shortlists, answers, strict=True):
+            places = rules.select(shortlist) if answer is None else answer
+            selected.append([shortlist.candidates[place] for place in places])
+        return selected
 
     def _priorities(
         self, shortlists: Sequence[Shortlist], selected: Sequence[list[Candidate]], need: Floats

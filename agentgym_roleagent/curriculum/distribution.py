@@ -28,7 +28,9 @@ class Distribution:
         """The share of its episodes that each task's latest attempt won."""
         self._floor = floor
         self._half_life = half_life
-        self._cap = (max_share or max(0.02, 4 / size)) - 1 / size
+        if max_share is None:
+            max_share = max(0.02, 4 / size)
+        self._cap = max_share - 1 / size
         # About a tenth of the total that failing every attempt would build up.
         self._inertia = half_life / 8
 

@@ -113,6 +113,10 @@ def _dominates(rows: Sequence[int], steps: Sequence[Step]) -> bool:
     return bool(rows) and len(rows) >= _DOMINANT * len(steps)
 
 
+def _share_a_word(first: Sequence[str], second: Sequence[str]) -> bool:
+    return not set(first).isdisjoint(second)
+
+
 def _bad_format(steps: Sequence[Step]) -> Iterator[_Finding]:
     rows = [row for row, step in enumerate(steps) if not _command(step)]
     if _dominates(rows, steps):
@@ -124,17 +128,18 @@ def _repeated_rejection(steps: Sequence[Step]) -> Iterator[_Finding]:
     for row, step in enumerate(steps):
         if _command(step) and not step.valid:
             rejected[_command(step)].append(row)
-    rows = max(rejected.values(), key=len, default=[])[1:]
-    if len(rows) >= _STUBBORN or _dominates(rows, steps):
-        command = _command(steps[rows[0]])
-        yield _Finding("rejected", rows[0], f"{command!r:.80} was tried again after it failed.")
+    tries = max(rejected.values(), key=len, default=[])
+    retries = tries[1:]
+    if len(retries) >= _STUBBORN or _dominates(retries, steps):
+        command = _command(steps[retries[0]])
+        yield _Finding("rejected", retries[0], f"{command!r:.80} was tried again after it failed.")
 
 
 def _mishandling(steps: Sequence[Step], asked: Sequence[str]) -> Iterator[_Finding]:
     """Faults in taking and placing things, judged by the words of the task."""
     done = [(row, _command(step)) for row, step in enumerate(steps) if step.valid]
     taken = [(row, words(found[1])) for row, text in done if (found := TAKE.fullmatch(text))]
-    if taken and not any({*name} & {*asked} for _, name in taken):
+    if taken and not any(_share_a_word(name, asked) for _, name in taken):
         row, name = taken[0][0], " ".join(taken[0][1])
         # Short words such as "in" are part of too many names.
         alike = any(
@@ -145,14 +150,14 @@ def _mishandling(steps: Sequence[Step], asked: Sequence[str]) -> Iterator[_Findi
     placed = [
         (row, found)
         for row, text in done
-        if (found := PLACE.fullmatch(text)) and {*words(found[1])} & {*asked}
+        if (found := PLACE.fullmatch(text)) and _share_a_word(words(found[1]), asked)
     ]
     if placed:
         row, found = placed[-1]
         needed = {_TREATMENTS[word] for word in asked if word in _TREATMENTS}
         for verb in sorted(needed - {text.partition(" ")[0] for _, text in done}):
             yield _Finding("precondition", row, f"It did not {verb} the {found[1]} first.")
-        if not {*words(found[2])} & {*asked}:
+        if not _share_a_word(words(found[2]), asked):
             yield _Finding("place", row, f"The task does not name {found[2]}.")
 
 
@@ -163,7 +168,7 @@ def _rejections(steps: Sequence[Step]) -> Iterator[_Finding]:
     verbs = [_command(step).partition(" ")[0] for step in steps]
     understood = _HANDLING | {verb for verb, step in zip(verbs, steps, strict=True) if step.valid}
     early = [row for row in rows if verbs[row] in understood]
-    if 2 * len(early) >= len(rows):
+    if len(early) >= len(rows) / 2:
         command = _command(steps[early[0]])
         yield _Finding("precondition", early[0], f"{command!r:.80} was not possible yet.")
     yield _Finding("format", rows[0], f"The env did not understand {len(rows)} commands.")

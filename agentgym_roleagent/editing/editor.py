@@ -78,7 +78,9 @@ class Editor:
         for name, role in (("judge", judge), ("reviser", reviser)):
             if role is not None and not callable(role):
                 raise TypeError(f"{name} must be callable, as roles.{name.title()}(chat_model) is.")
-        if (mode == "random") != (rate is not None) or not 0 <= (rate or 0) <= 1:
+        has_valid_rate = rate is not None and 0 <= rate <= 1
+        rate_suits_mode = has_valid_rate if mode == "random" else rate is None
+        if not rate_suits_mode:
             raise ValueError(
                 f"The random mode, and no other, needs a rate in [0, 1]; got {rate!r}."
             )
@@ -88,9 +90,7 @@ class Editor:
             raise ValueError(f"The {mode} mode asks the agent again; pass agent=.")
         self._judge, self._reviser = judge or rules.judge, reviser or rules.revise
         self._domain, self._mode, self._rate, self._samples = domain, mode, rate, samples
-        finish = [finish] if isinstance(finish, str) else finish
-        names = "|".join(map(re.escape, [*finish, *["done"] * (domain == "support")])) or "(?!)"
-        self._finish = re.compile(rf"(?is)<answer>.*|(?:{names})\s*(?:[(\[].*)?")
+        self._finish = _finishing_pattern(finish, domain)
         self.report = EditReport()
 
     def review(self, entrance: Entrance[Turn], proposed: Turn, seed: object) -> Result[Turn]:
@@ -113,7 +113,8 @@ class Editor:
             return None, "not_judged", proposed, None
         verdict = None
         if self._rate is not None:
-            if derive_seed(seed, entrance.situation, actions) / 2**63 >= self._rate:
+            draw = derive_seed(seed, entrance.situation, actions) / 2**63
+            if draw >= self._rate:
                 return None, "kept", proposed, None
         else:
             verdict = self._verdict(entrance, actions)
@@ -155,7 +156,9 @@ class Editor:
         ]
         if "noisy" in verdicts:
             return "noisy"
-        return None if None in verdicts else max(verdicts, key=worth)
+        if None in verdicts:
+            return None
+        return max(verdicts, key=worth)
 
     def _judge_one(self, decision: Decision) -> str | None:
         try:
@@ -193,10 +196,12 @@ class Editor:
                 break
         if not isinstance(revision, Response | None):
             raise TypeError(f"The reviser must return a Response or None; got {revision!r:.80}.")
-        if revision and revision.format_ok and (usable := self._usable(entrance, whole, revision)):
-            return usable
-        _warn("The reviser gave no action that may be executed")
-        return None
+        usable = None
+        if revision is not None and revision.format_ok:
+            usable = self._usable(entrance, whole, revision)
+        if usable is None:
+            _warn("The reviser gave no action that may be executed")
+        return usable
 
     def _usable(
         self, entrance: Entrance[Any], proposal: Response, revision: Response
@@ -211,7 +216,20 @@ class Editor:
         executable = entrance.executable(command)
         if self._domain == "shopping" and not executable:
             executable = rules.in_a_shop(command, entrance.situation)
-        return Response("" if quotes else revision.reasoning, executable) if executable else None
+        if not executable:
+            return None
+        return Response("" if quotes else revision.reasoning, executable)
+
+
+def _finishing_pattern(finish: Sequence[str], domain: str) -> re.Pattern[str]:
+    """Matches a command that ends the task: an `<answer>`, or an action that `finish` names."""
+    names = [finish] if isinstance(finish, str) else list(finish)
+    if domain == "support":
+        names.append("done")
+    forms = ["<answer>.*"]
+    if any_name := "|".join(re.escape(name) for name in names):
+        forms.append(rf"(?:{any_name})\s*(?:[(\[].*)?")
+    return re.compile("|".join(forms), re.IGNORECASE | re.DOTALL)
 
 
 def _warn(problem: str) -> None:

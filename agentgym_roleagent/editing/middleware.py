@@ -81,9 +81,8 @@ class EditActMiddleware:
         conversation = _Conversation(messages, turn, tools, self._agent, self._revisions)
         result = self._editor.review(conversation, turn, seed=0)
         if result.revision is not None:
-            self._revisions[
-                conversation.mark(len(conversation.situation.turns), result.revision)
-            ] = None
+            mark = conversation.mark(len(conversation.situation.turns), result.revision)
+            self._revisions[mark] = None
             if len(self._revisions) > _REMEMBERED_REVISIONS:
                 self._revisions.popitem(last=False)
         self.last = result.intervention
@@ -125,8 +124,11 @@ class _Conversation:
         if not self._calls_tools:
             return command
         call = tool_calls.read_call(command)
-        if call and call[0] in self._tools and tool_calls.fits(call[1], self._tools[call[0]]):
-            return tool_calls.write_call(*call)
+        if call is None:
+            return None
+        name, arguments = call
+        if name in self._tools and tool_calls.fits(arguments, self._tools[name]):
+            return tool_calls.write_call(name, arguments)
         return None
 
     def write(self, proposed: Any, reasoning: str, command: str | None) -> dict[str, Any]:
@@ -134,7 +136,10 @@ class _Conversation:
 
     def ask_agent(self, hint: str) -> Any:
         assert self._agent is not None
-        return self._agent(self._messages + ([{"role": "user", "content": hint}] if hint else []))
+        messages = list(self._messages)
+        if hint:
+            messages.append({"role": "user", "content": hint})
+        return self._agent(messages)
 
     def as_text(self, turn: Any) -> str:
         read = self._turn(turn)

@@ -29,7 +29,9 @@ def in_form_of(proposed: str, reasoning: str, command: str) -> str:
         return tagged
     reply = thought + command
     if _REACT.search(proposed):
-        reply = (f"Thought: {reasoning}\n" if reasoning else "") + f"Action: {command}"
+        reply = f"Action: {command}"
+        if reasoning:
+            reply = f"Thought: {reasoning}\n{reply}"
     return reply if parse_response(reply).command == command else tagged
 
 

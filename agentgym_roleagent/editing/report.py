@@ -29,7 +29,8 @@ class EditReport:
         return self.outcomes["edited"] / max(self.turns, 1)
 
     def add(self, intervention: Intervention, seconds: float = 0.0) -> None:
-        self.verdicts.update([intervention.verdict] if intervention.verdict else [])
+        if intervention.verdict:
+            self.verdicts[intervention.verdict] += 1
         self.outcomes[intervention.outcome] += 1
         self.tokens += intervention.tokens
         self.seconds += seconds

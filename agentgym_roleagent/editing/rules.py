@@ -27,7 +27,9 @@ def judge(decision: Decision) -> str:
         if searched or (situation.observation, usual) in done:
             return "noisy"
         return "exploratory" if usual.startswith("search[") else "critical"
-    if not command or (admissible and command not in admissible) or _repeats(situation, command):
+    if admissible and command not in admissible:
+        return "noisy"
+    if not command or _repeats(situation, command):
         return "noisy"
     if decision.domain == "household" and (verdict := _in_a_house(situation, command)):
         return verdict
@@ -52,8 +54,9 @@ def revise(decision: Decision) -> Response:
 
 def in_a_shop(command: str, situation: Situation) -> str | None:
     """The command in lower case, if it works: any search does, and a listed click in any case."""
-    works = _SHOP_SEARCH.fullmatch(command) or command.lower() in situation.admissible_actions
-    return command.lower() if works else None
+    if _SHOP_SEARCH.fullmatch(command) or command.lower() in situation.admissible_actions:
+        return command.lower()
+    return None
 
 
 def _repeats(situation: Situation, command: str) -> bool:
@@ -80,12 +83,19 @@ def _in_a_house(situation: Situation, command: str) -> str | None:
         return "noisy" if named(placing[1]) and not named(placing[2]) else "critical"
     if command.startswith(_IDLE):
         return "noisy"
-    handled = [
-        TAKE.fullmatch(each) for each in done if TAKE.fullmatch(each) or PLACE.fullmatch(each)
-    ]
-    holding = handled[-1] if handled else None
+    holding = _thing_in_hand(done)
     if command.startswith(("go to ", "open ")):
-        if holding and named(holding[1]) and named(command.split()[-2]):
+        if holding and named(holding) and named(command.split()[-2]):
             return "critical"
         return "noisy" if command in done and not holding else "exploratory"
+    return None
+
+
+def _thing_in_hand(commands: list[str]) -> str | None:
+    """What the commands took last, unless they have put something down since."""
+    for command in reversed(commands):
+        if taking := TAKE.fullmatch(command):
+            return taking[1]
+        if PLACE.fullmatch(command):
+            return None
     return None

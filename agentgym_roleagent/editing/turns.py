@@ -64,7 +64,8 @@ def write_turn(proposed: Turn, reasoning: str, command: str | None) -> dict[str,
 
     With no `command`, it has the proposed actions.
     """
-    commands, text = [command] if command else proposed.commands, text_of(proposed.message)
+    commands = [command] if command else proposed.commands
+    text = text_of(proposed.message)
     calls = list(filter(None, map(tool_calls.read_call, commands)))
     if proposed.form == "native":
         return {"role": "assistant", "content": reasoning, **_native(proposed, command)}
@@ -78,7 +79,7 @@ def write_turn(proposed: Turn, reasoning: str, command: str | None) -> dict[str,
         content = "\n".join([prose.replace("```", ""), *blocks])
     elif proposed.form == "action input":
         [(name, arguments)] = calls
-        given = arguments["input"] if [*arguments] == ["input"] else json.dumps(arguments)
+        given = arguments["input"] if list(arguments) == ["input"] else json.dumps(arguments)
         content = f"Thought: {prose}\nAction: {name}\nAction Input: {given}"
     else:
         written = (json.dumps({"name": name, "arguments": arguments}) for name, arguments in calls)

@@ -110,7 +110,8 @@ def _read_analysis(reply: str, episode: Episode, taxonomy: Taxonomy) -> FailureM
     """An analysis needs a known type and a query. A step that does not exist is dropped."""
     types = {_plain(name): name for name in taxonomy}
     type_, query = _element("type", reply), _element("query", reply)
-    if not query or (name := types.get(_plain(type_.partition(":")[0]))) is None:
+    name = types.get(_plain(type_.partition(":")[0]))
+    if name is None or not query:
         return None
     number = re.search(r"\d+", _element("step", reply))
     step = int(number[0]) - 1 if number else -1
@@ -132,14 +133,17 @@ def _read_selection(reply: str, candidates: int) -> list[int] | None:
     numbers = {int(number) for number in re.findall(r"\d{1,9}", listed)}
     for first, last in re.findall(r"(\d{1,9}) ?- ?(\d{1,9})", listed):
         numbers.update(range(int(first), min(int(last), candidates)))
-    return sorted(number - 1 for number in numbers if 1 <= number <= candidates) or None
+    positions = sorted(number - 1 for number in numbers if 1 <= number <= candidates)
+    return positions or None
 
 
 def _element(tag: str, reply: str, limit: int = _MAX_FIELD) -> str:
     """The last one counts, since a model may repeat the instructions before it answers."""
     found = re.findall(rf"<{tag}>((?:(?!<{tag}>).)*?)</{tag}>", reply, re.IGNORECASE | re.DOTALL)
     # Small models also copy an instruction in place of an answer.
-    return quoting.line(found[-1], limit) if found and found[-1] not in _ELEMENTS.values() else ""
+    if not found or found[-1] in _ELEMENTS.values():
+        return ""
+    return quoting.line(found[-1], limit)
 
 
 def _plain(name: str) -> str:

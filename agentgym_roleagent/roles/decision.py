@@ -83,7 +83,9 @@ DOMAINS = {
 
 
 def describe_decision(decision: Decision, max_characters: int) -> str:
-    situation, proposal, part = decision.situation, decision.proposal, max_characters // 7
+    situation, proposal = decision.situation, decision.proposal
+    # The task and the history get two parts each; the observation, reasoning and action get one.
+    part = max_characters // 7
     seen = [*(observation for observation, _ in situation.turns), situation.observation]
     sections = [f"Task: {quoting.block(situation.task, 2 * part)}"]
     if situation.turns:

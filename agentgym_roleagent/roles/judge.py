@@ -65,6 +65,7 @@ def write_verdict(verdict: str, compact: bool) -> str:
 def read_verdict(reply: str | None) -> str | None:
     """One label outside the reasoning, in its tags or as the whole answer. Two are none."""
     answer = quoting.without_reasoning(reply)
-    given = {text.strip(" \t\r\n.*'\"`").lower() for text in _VERDICT.findall(answer) or [answer]}
-    labels = given & {*VERDICTS}
+    candidates = _VERDICT.findall(answer) or [answer]
+    given = {text.strip(" \t\r\n.*'\"`").lower() for text in candidates}
+    labels = given.intersection(VERDICTS)
     return labels.pop() if len(labels) == 1 else None

@@ -39,7 +39,8 @@ def trace(opening: str, steps: Sequence[tuple[str, str]], max_characters: int) -
     left = room - sum(len(each) + 1 for each in actions)
     width = max(left // max(len(steps), 1), _MIN_OBSERVATION)
     lines = [action + line(step[1], width) for action, step in zip(actions, steps, strict=True)]
-    gap, excess = [], sum(len(each) + 1 for each in lines) - room
+    excess = sum(len(each) + 1 for each in lines) - room
+    gap = []
     while len(lines) > 2 and excess > 0:
         excess -= len(lines.pop(len(lines) // 2)) + 1
         gap = ["(steps left out)"]

@@ -30,9 +30,12 @@ class Reviser(ModelRole):
         text = _TOOL_CALL_TAG.sub(
             r"<\1action>", reply.removeprefix(f"<think>{reply.reasoning}</think>")
         )
-        # Without tags, a word of refusal would read as a command.
         actions = len(_ACTION_TAG.findall(quoting.without_reasoning(text)))
-        if not (actions or self._compact) or text.count("</action>") > 1 < actions:
+        # Without tags, a word of refusal would read as a command.
+        if actions == 0 and not self._compact:
+            return Response(format_ok=False)
+        # One action may hold a <search> tag, so it takes two closing tags to make two actions.
+        if actions > 1 and text.count("</action>") > 1:
             return Response(format_ok=False)
         revision = parse_response(text, cut_off=reply.cut_off)
         # A server may have moved the requested reasoning out of the text. But a reasoning model's

@@ -133,8 +133,10 @@ class AgentInWorld(TextWrapper):
         return episodes
 
     def _count_abandoned(self) -> None:
-        self._abandoned += self._under_way
-        if self._under_way and self._abandoned == _ABANDONED_BEFORE_WARNING:
+        if not self._under_way:
+            return
+        self._abandoned += 1
+        if self._abandoned == _ABANDONED_BEFORE_WARNING:
             warnings.warn(
                 "Episodes are being reset before they end, and the curriculum learns nothing from "
                 "those. If your loop has its own step limit, make it the env's max_episode_steps.",

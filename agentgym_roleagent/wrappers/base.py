@@ -87,11 +87,12 @@ def outer_step_limit(wrapper: TextWrapper) -> int | None:
     """
     limits = []
     frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
+    while frame is not None:
         if frame.f_code is TimeLimit.reset.__code__:
             limit = frame.f_locals["self"]
             if any(each is wrapper for each in layers(limit)):
                 limits.append(limit._max_episode_steps)
+        frame = frame.f_back
     return min(limits, default=None)
 
 

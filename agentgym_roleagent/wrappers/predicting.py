@@ -43,7 +43,7 @@ class PredictingWrapper(TextWrapper):
             raise ValueError(f"horizon must be a whole number of at least 1; got {horizon!r}.")
         super().__init__(env, horizon=horizon, gamma=gamma, similarity=similarity, **arguments)
         self.action_space = TextSpace()
-        self._chosen_horizon = horizon and int(horizon)
+        self._chosen_horizon = None if horizon is None else int(horizon)
         self._gamma = gamma
         self._similarity = similarity
         self._find_step_limit()

@@ -46,9 +46,8 @@ class ActionSlots(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordC
             raise TypeError(
                 f"candidates must be a function of a Situation; got {candidates!r:.80}."
             )
-        gymnasium.utils.RecordConstructorArgs.__init__(
-            self, slots=slots, candidates=candidates and Shared(candidates)
-        )
+        shared = None if candidates is None else Shared(candidates)
+        gymnasium.utils.RecordConstructorArgs.__init__(self, slots=slots, candidates=shared)
         super().__init__(env)
         size = (features.SITUATION_ROWS + slots) * features.ROW_WIDTH
         self.observation_space = gymnasium.spaces.Box(0, features.BUCKETS - 1, (size,), np.int32)
@@ -77,7 +76,8 @@ class ActionSlots(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordC
         text = raw_observation(observation, info)
         command = executed(command, info).command
         self._situation = next_situation(self._situation, command, text, info)
-        info = {**info, "raw_observation": text, "valid": bool(filled and info.get("valid", True))}
+        valid = bool(info.get("valid", True)) if filled else False
+        info = {**info, "raw_observation": text, "valid": valid}
         return self._observe(terminated or truncated), float(reward), terminated, truncated, info
 
     def _observe(self, ended: bool) -> _Observation:

@@ -31,7 +31,10 @@ class SharedCurriculum(VecEnvWrapper):
         self.curriculum: Curriculum = curriculum or venv.get_attr("curriculum", 0)[0]
         # Asking each env for its curriculum would send a whole copy down every pipe.
         task_ids = [task.id for task in self.curriculum.tasks]
-        if strangers := max(venv.env_method("_follow_outside_curriculum", task_ids)):
+        strangers_by_env = venv.env_method("_follow_outside_curriculum", task_ids)
+        # Any list of ids is greater than an empty one.
+        strangers = max(strangers_by_env)
+        if strangers:
             raise ValueError(
                 f"An env lacks {len(strangers)} of the curriculum's tasks, such as "
                 f"{strangers[0]!r}. The envs that share a curriculum must have the same tasks."

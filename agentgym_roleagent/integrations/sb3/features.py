@@ -80,7 +80,8 @@ def _places_in(task: str) -> dict[str, int]:
 
 
 def _verb(command: str) -> str:
-    return "".join(_words(command)[:1])
+    listed = _words(command)
+    return listed[0] if listed else ""
 
 
 @functools.lru_cache(maxsize=2**14)

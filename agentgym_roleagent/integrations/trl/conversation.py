@@ -1,7 +1,5 @@
 """An episode as one growing row of token ids."""
 
-import itertools
-
 from agentgym_roleagent.llm.interfaces import Sampler, user_turn
 from agentgym_roleagent.types import Completion, Tokens
 
@@ -47,6 +45,9 @@ class Conversation:
             raise ValueError(
                 "The tokenizer's chat template leaves out the model's earlier replies."
             )
-        backwards = zip(reversed(first), reversed(second), strict=False)
-        shared = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], backwards))
+        shared = 0
+        for one, other in zip(reversed(first), reversed(second), strict=False):
+            if one != other:
+                break
+            shared += 1
         return first[-shared:]

@@ -144,14 +144,20 @@ class EnvRollout:
         self, plays: list[_Play], sampler: TransformersSampler, config: Any, context: int | None
     ) -> None:
         def reply_limit(conversation: Conversation) -> int:
-            limits, used = [self._max_reply_tokens], len(conversation.context)
+            used = len(conversation.context)
+            limits = [self._max_reply_tokens]
             if config.max_completion_length is not None:
                 limits.append(len(conversation.prompt_ids) + config.max_completion_length - used)
-            return min(limits if context is None else [*limits, context - used])
+            if context is not None:
+                limits.append(context - used)
+            return min(limits)
+
+        def goes_on(play: _Play) -> bool:
+            return not play.ended and reply_limit(play.conversation) > 0
 
         for play in plays:
             sampler.check_fits(len(play.conversation.prompt_ids), 1)
-        while plays := [p for p in plays if not p.ended and reply_limit(p.conversation) > 0]:
+        while plays := [play for play in plays if goes_on(play)]:
             # The trainer seeds torch's generator for each process, and keeps it in checkpoints.
             seeds = torch.randint(2**62, (len(plays),)).tolist()
             requests = [
@@ -172,7 +178,8 @@ def _begin(env: TextEnv, task_id: str, trainer: Any) -> str:
 
 def _refuse_unsupported(trainer: Any) -> None:
     for name, neutral in _UNSUPPORTED.items():
-        if (value := getattr(trainer.args, name, None)) and value != neutral:
+        value = getattr(trainer.args, name, None)
+        if value and value != neutral:
             raise ValueError(
                 f"EnvRollout samples by temperature alone; leave out {name}={value!r}."
             )
