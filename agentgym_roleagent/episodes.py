@@ -16,7 +16,12 @@ _VERSION = 1
 
 
 def append_episodes(path: str | os.PathLike[str], episodes: Iterable[Episode]) -> None:
-    """Add episodes to a file. Each is one write, so processes can share the file."""
+    """Add episodes to a JSON Lines file. Each is one write, so processes can share the file.
+
+    Args:
+        path: The file. It is made if it is missing, with its folders.
+        episodes: The episodes to add, one a line.
+    """
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a+b", buffering=0) as file:
@@ -29,7 +34,10 @@ def append_episodes(path: str | os.PathLike[str], episodes: Iterable[Episode]) -
 
 
 def read_episodes(path: str | os.PathLike[str]) -> Iterator[Episode]:
-    """Yield the episodes of a file that `RecordEpisodes` or the trainer wrote."""
+    """Yield the episodes of the file at `path`, in order.
+
+    It is one that `append_episodes`, `RecordEpisodes` or the trainer wrote.
+    """
     with Path(path).open("rb") as file:
         for number, line in enumerate(file, start=1):
             if line.strip():

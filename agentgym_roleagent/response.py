@@ -47,10 +47,15 @@ _MAX_BARE_WORDS = 12
 
 
 def parse_response(reply: str, *, cut_off: bool = False) -> Response:
-    """Read `<action>` tags in any case, a ReAct `Action:` line, or a bare command.
+    """Take an agent's reply apart into its reasoning, its command and its predictions.
 
-    The first action outside the reasoning counts. With none, the command is "". Pass `cut_off` for
-    a reply that hit its token limit: "go to shelf 1" may be all that is left of "go to shelf 12".
+    The command may be in `<action>` tags of any case, on a ReAct `Action:` line, or bare. The first
+    outside the reasoning counts. With none, the command is "" and `format_ok` is false.
+
+    Args:
+        reply: All that the agent wrote.
+        cut_off: Whether the reply hit its token limit. A command at its very end is then dropped:
+            "go to shelf 1" may be all that is left of "go to shelf 12".
 
     >>> parse_response("<think>Desks hold pens.</think><ACTION>go to desk 1</ACTION>").command
     'go to desk 1'

@@ -20,7 +20,9 @@ _LENGTH_BYTES = 4
 
 
 class TextSpace(gymnasium.Space[str]):
-    """Every `str`, the empty one too.
+    """The Gymnasium space of every `str`, the empty one too. It works in async vector envs.
+
+    The arguments are Gymnasium's: `seed` seeds `sample`, and `shape` and `dtype` are not needed.
 
     >>> "café\\n" in TextSpace(), "" in TextSpace(), b"" in TextSpace()
     (True, True, False)

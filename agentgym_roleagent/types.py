@@ -29,6 +29,14 @@ VERDICTS = ("critical", "exploratory", "noisy")
 
 @dataclass(frozen=True, slots=True)
 class Task:
+    """One problem that an env can pose.
+
+    Attributes:
+        id: Names it within its task set, as `reset(options={"task_id": ...})` takes it.
+        description: What the agent is asked to do.
+        kind: Its type within the task set, by which results are broken down; "" if it has none.
+    """
+
     id: str
     description: str
     kind: str
@@ -36,7 +44,14 @@ class Task:
 
 @dataclass(frozen=True, slots=True)
 class Response:
-    """An agent's reply, taken apart. With no action in it, `format_ok` is false."""
+    """An agent's reply, taken apart.
+
+    Attributes:
+        reasoning: What the agent thought before it acted.
+        command: The action for the env, or "" if the reply holds none.
+        predictions: The observations that it expects, the nearest first.
+        format_ok: Whether an action could be read from the reply.
+    """
 
     reasoning: str = ""
     command: str = ""
@@ -46,16 +61,22 @@ class Response:
 
 @dataclass(frozen=True, eq=False)
 class PredictionCredit:
-    """World-In-Agent's account of an episode of T steps, with horizon H."""
+    """World-In-Agent's account of an episode of T steps, with horizon H.
+
+    Attributes:
+        scores: (T, H) similarity of each prediction to what happened; NaN past the end, or if
+            none was asked for.
+        copy_scores: (T, H) what repeating the current observation would have scored, with the same
+            NaNs.
+        prediction_returns: (T,) R_pre; 0 where no prediction was asked for.
+        returns: (T,) R_t = G_t * (1 + R_pre), where G_t is positive; elsewhere G_t.
+        predictions: For each step, the texts that were predicted.
+    """
 
     scores: Floats
-    """(T, H) similarity of each prediction to what happened; NaN past the end or if not asked."""
     copy_scores: Floats
-    """(T, H) what repeating the current observation would have scored, with the same NaNs."""
     prediction_returns: Floats
-    """(T,) R_pre; 0 where no prediction was asked for."""
     returns: Floats
-    """(T,) R_t = G_t * (1 + R_pre)."""
     predictions: tuple[tuple[str, ...], ...]
 
     def __eq__(self, other: object) -> bool:
@@ -70,22 +91,41 @@ class PredictionCredit:
 
 @dataclass(frozen=True, slots=True)
 class Intervention:
-    """What EditAct made of a proposed turn."""
+    """What EditAct made of a proposed turn.
+
+    Attributes:
+        verdict: `critical`, `exploratory` or `noisy`; None if the judge failed or was not asked.
+        proposed: The agent's turn, as text.
+        executed: The turn that was executed, as text.
+        outcome: `edited`, or why the proposal stood: `kept`, `not_judged`, `judge_failed`,
+            `revision_failed` or `revision_repeated`.
+        tokens: What the judge, the reviser and any further proposals cost, where their model says.
+    """
 
     verdict: str | None
-    """`critical`, `exploratory` or `noisy`; None if the judge failed or was not asked."""
     proposed: str
     executed: str
     outcome: str
-    """`edited`, or why the proposal stood: `kept`, `not_judged`, `judge_failed`,
-    `revision_failed` or `revision_repeated`."""
     tokens: int = 0
-    """What the judge, the reviser and any further proposals cost, where their model says."""
 
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """One executed turn. `observation` and `state_hash` describe the state before it."""
+    """One executed turn of an episode.
+
+    Attributes:
+        observation: The env's own text before the turn.
+        action: The whole reply that was executed.
+        response: That reply, taken apart.
+        reward: The reward for the turn.
+        valid: Whether the reply held an action that the env accepted.
+        state_hash: `StateHash`'s name for the state before the turn; None without that wrapper.
+        prediction_scores: The step's row of `PredictionCredit.scores`, with None for NaN.
+        copy_scores: Its row of `PredictionCredit.copy_scores`, likewise.
+        prediction_return: World-In-Agent's R_pre for the step.
+        advantage: The advantage that the trainer gave the step; None outside training.
+        intervention: What `EditAct` made of the proposal; None without that wrapper.
+    """
 
     observation: str
     action: str
@@ -101,11 +141,24 @@ class Step:
 
     @property
     def edited(self) -> bool:
+        """Whether EditAct executed another turn in place of the agent's proposal."""
         return self.intervention is not None and self.intervention.outcome == "edited"
 
 
 @dataclass(frozen=True, slots=True)
 class Episode:
+    """The record of one attempt at a task, from its reset to its end.
+
+    Attributes:
+        task: The task that was played.
+        task_set: The name of the set that the task is from.
+        steps: The turns, in order.
+        final_observation: The env's own text after the last step.
+        success: Whether the task was won.
+        score: How well it was done, from 0 to 1.
+        truncated: Whether it was cut short, as by the step limit, before the env ended it.
+    """
+
     task: Task
     task_set: str
     steps: tuple[Step, ...]
@@ -117,18 +170,26 @@ class Episode:
 
 @dataclass(frozen=True, slots=True)
 class FailureMode:
-    """Why an episode failed."""
+    """Why an episode failed.
+
+    Attributes:
+        task_id: The id of the task that was failed.
+        type: The cause, as a name from the curriculum's taxonomy. Where that has none for what the
+            rules found, they use the general taxonomy's.
+        detail: What went wrong, in a sentence.
+        step: The index of the step at which the episode was lost, if the analyst named one.
+        lesson: A short rule that would help in other tasks too.
+        query: Text to search with, for tasks that need the same skill.
+        analyst: Who found the cause: `model` or `rules`.
+    """
 
     task_id: str
     type: str
     detail: str
     step: int | None
-    """The index of the step at which the episode was lost, if the analyst named one."""
     lesson: str
     query: str
-    """Text to search with, for tasks that need the same skill."""
     analyst: str
-    """`model` or `rules`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,7 +247,23 @@ class TrainingSample:
 
 
 class Info(TypedDict):
-    """The keys of `info`. Environments give the required ones, and wrappers add the others."""
+    """The keys of `info`. Environments give the first six, and wrappers add the others.
+
+    Attributes:
+        task_id: The task's id.
+        task: The task's description.
+        admissible_actions: The commands on offer; empty where the action is free text.
+        valid: Whether the env accepted the last action.
+        success: Whether the task is won.
+        score: How well it is done, from 0 to 1.
+        response: The last action, taken apart; from `ParseReply` or a wrapper of predictions.
+        state_hash: A name for the state just reached; from `StateHash`.
+        wia: The episode's credit for predictions; from `WorldInAgent`, at the last step.
+        prediction_bonus: The part of the reward that `PredictionBonus` added.
+        raw_observation: The env's own text; from `Prompt` or `ActionSlots`, which replace it.
+        intervention: What `EditAct` made of the last action.
+        recorded_episode: The whole episode; from `RecordEpisodes`, at the last step.
+    """
 
     task_id: str
     task: str

@@ -30,7 +30,7 @@ def step_advantages(
     divide_by_std: bool = True,
     baseline: str = "episodes",
 ) -> Floats:
-    """A = episode_weight·A_E + state_weight·A_S, for each step.
+    """Return each step's advantage, A = episode_weight·A_E + state_weight·A_S.
 
     A_E normalises an episode's total reward within its group. A_S normalises the return
     G_t·(1 + R_pre) among the group's steps that start from the same state. GRPO is
@@ -43,6 +43,10 @@ def step_advantages(
         states: The state that each step started from.
         penalties: Positive costs, taken from that row alone after discounting.
         prediction_returns: World-In-Agent's R_pre.
+        gamma: The discount of the return G_t, from 0 to 1.
+        episode_weight: The weight of A_E.
+        state_weight: The weight of A_S.
+        divide_by_std: Whether to divide by the standard deviation, after taking off the mean.
         baseline: Take A_E's mean and std over `episodes`, as the papers do, or over `steps`, as
             verl-agent does, so that long episodes weigh more.
 

@@ -12,7 +12,11 @@ def check_gamma(gamma: float) -> None:
 
 
 def discounted_returns(rewards: ArrayLike, *, gamma: float = 0.95) -> Floats:
-    """G_t = r_t + gamma·G_{t+1} for one episode, with nothing after its last step.
+    """Return G_t = r_t + gamma·G_{t+1} for each step of one episode, with nothing after the last.
+
+    Args:
+        rewards: One number a step, in time order.
+        gamma: The discount, from 0 to 1.
 
     >>> discounted_returns([0, 0, 1], gamma=0.5)
     array([0.25, 0.5 , 1.  ])
@@ -39,10 +43,14 @@ def returns_by_episode(rewards: Floats, episode: NDArray[np.intp], gamma: float)
 
 
 def prediction_returns(scores: ArrayLike, *, gamma: float = 0.95, rescale: bool = True) -> Floats:
-    """R_pre = sum over h of gamma^(h-1)·scores[t, h], from (T, H) scores to (T,).
+    """Return each step's R_pre = sum over h of gamma^(h-1)·scores[t, h], with the shape (T,).
 
-    NaN marks a horizon that does not exist. The paper's sum leaves those out, which pays an agent
-    for winning later; `rescale` scales the other terms up to the full weight.
+    Args:
+        scores: (T, H) how well step t predicted the observation h steps ahead. NaN marks a horizon
+            that does not exist.
+        gamma: The discount of further horizons, from 0 to 1.
+        rescale: Scale a row with NaNs up to the full weight. The paper's sum just leaves them out,
+            which pays an agent for winning later.
 
     >>> prediction_returns([[1, 1], [1, np.nan]], gamma=0.5)
     array([1.5, 1.5])

@@ -15,10 +15,13 @@ METHODS: dict[str, Callable[[str, str], float]] = {
 
 
 def lms(prediction: str | None, state: str, *, method: str = "characters") -> float:
-    """Role-Agent's matching score, 2·LCS / (|prediction| + |state|), in [0, 1].
+    """Return Role-Agent's matching score, 2·LCS / (|prediction| + |state|), in [0, 1].
 
-    LCS is the longest common subsequence of `characters` or `words`. `difflib` is the measure in
-    the paper's released code. A missing or empty prediction scores 0.
+    Args:
+        prediction: The predicted text. A missing or empty one scores 0.
+        state: The text that was observed.
+        method: LCS is the longest common subsequence of `characters` or `words`. `difflib` is the
+            measure in the paper's released code.
 
     >>> lms("abcd", "abxd")
     0.75
@@ -47,7 +50,11 @@ class StateClusters:
 
 
 def cluster_states(states: Iterable[str], *, threshold: float = 0.9) -> list[str]:
-    """Replace each of one group's states by the first that is at least `threshold` alike.
+    """Replace each state by the first that is like it, so that near copies compare equal.
+
+    Args:
+        states: The observations of one group of episodes.
+        threshold: The least `lms` at which two are alike, above 0 and at most 1.
 
     >>> cluster_states(["Paris is in France.", "Rome", "Paris is in France!"])
     ['Paris is in France.', 'Rome', 'Paris is in France.']

@@ -52,8 +52,8 @@ class Curriculum:
             read the trace.
         encoder: Maps a list of texts to their embeddings, for a faiss index. Without one, tasks
             are found by their words.
-        taxonomy: `general`, `alfworld`, `webshop`, `search`, or a dict of your own failure types
-            and their meanings.
+        taxonomy: `general`, `alfworld`, `webshop`, `search`, `textworld`, `scienceworld`, `tau2`,
+            or a dict of your own failure types and their meanings.
         floor: The share of draws that always stays uniform.
         half_life: The number of attempts in which a priority halves. The episodes of one task
             in one `update` are one attempt.
@@ -104,7 +104,13 @@ class Curriculum:
     def for_env(
         cls, env: Any, *, tasks: Iterable[Task | str] | None = None, **settings: Any
     ) -> Self:
-        """A curriculum over an env's `tasks`, with its `failure_taxonomy` if it has one."""
+        """Make a curriculum that suits an env.
+
+        Args:
+            env: Gives its `tasks`, and its `failure_taxonomy` if it has one.
+            tasks: `Task`s or ids to use in place of the env's. Needed if it lists none.
+            **settings: Further arguments of `Curriculum`.
+        """
         base = env.unwrapped
         settings.setdefault("taxonomy", getattr(base, "failure_taxonomy", "general"))
         if tasks is None and not hasattr(base, "tasks"):
@@ -113,17 +119,22 @@ class Curriculum:
 
     @property
     def failures(self) -> tuple[FailureMode, ...]:
-        """The library, oldest first."""
+        """The library, oldest first: the latest failure of each task under each type."""
         with _LOCK:
             return tuple(self._library)
 
     def probabilities(self) -> Floats:
-        """The chance of each of `tasks` in a single draw."""
+        """Return the chance of each of `tasks` in a single draw, in their order."""
         with _LOCK:
             return self._distribution.probabilities()
 
     def draw(self, count: int = 1, *, seed: int | np.random.Generator | None = None) -> list[Task]:
-        """Draw `count` different tasks. This leaves the curriculum as it was."""
+        """Draw tasks by their `probabilities`. This leaves the curriculum as it was.
+
+        Args:
+            count: How many different tasks to draw.
+            seed: A seed, or a NumPy generator to draw from. With None, the draw is not repeatable.
+        """
         if not 0 <= count <= len(self.tasks):
             raise ValueError(f"Cannot draw {count} different tasks from {len(self.tasks)}.")
         rng = np.random.default_rng(seed)
@@ -134,6 +145,9 @@ class Curriculum:
         """Learn from finished training episodes, and return the failed ones' failure modes.
 
         The analyst gets one batch to analyse and one to select from. If it raises, nothing changes.
+
+        Args:
+            episodes: Won and lost episodes alike, all of this curriculum's tasks.
         """
         episodes = list(episodes)
         outcomes = collections.defaultdict(list)
@@ -165,7 +179,7 @@ class Curriculum:
         return failures
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write what has been learnt to a JSON file. The settings are not part of it."""
+        """Write what has been learnt to a JSON file at `path`. The settings are not part of it."""
 
         def by_id(values: Floats) -> dict[str, float]:
             return {self.tasks[row].id: float(values[row]) for row in np.flatnonzero(values)}
@@ -179,7 +193,7 @@ class Curriculum:
         write_atomically(Path(path), to_json(stored, _VERSION))
 
     def load(self, path: str | os.PathLike[str]) -> None:
-        """Take over what a curriculum with the same tasks has saved."""
+        """Replace what has been learnt by what a curriculum of the same tasks saved at `path`."""
         with reading(path, "a curriculum of these tasks"):
             stored = from_json(_Stored, Path(path).read_bytes(), _VERSION)
             if stored.task_digest != task_digest(self.tasks):

@@ -1,4 +1,8 @@
-"""EditAct: judge an agent's turn before it is executed, and replace it if it is noisy."""
+"""EditAct: judge an agent's turn before it is executed, and replace it if it is noisy.
+
+`MODES` holds the values that the `mode` of `EditActMiddleware` and `wrappers.EditAct` can take.
+docs/judge.md describes each.
+"""
 
 from agentgym_roleagent.editing.editor import MODES
 from agentgym_roleagent.editing.middleware import EditActMiddleware

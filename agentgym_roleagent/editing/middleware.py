@@ -25,10 +25,23 @@ _MAX_SYSTEM_PROMPT = 2000
 
 
 class EditActMiddleware:
-    """EditAct for an agent that owns its loop and tools. One serves many conversations.
+    """EditAct for an agent that owns its loop and tools: call it on each turn, before executing it.
 
-    Its arguments are those of `wrappers.EditAct`, except that `agent` maps a list of messages to
-    a turn.
+    One serves many conversations.
+
+    Args:
+        judge: Maps a `roles.Decision` to `critical`, `exploratory`, `noisy` or None, as
+            `roles.Judge` does. The default is a set of rules.
+        reviser: Maps a `Decision` to a `Response`, as `roles.Reviser` does. The default picks among
+            admissible actions, which a conversation lacks; so without one, nothing is revised.
+        domain: `household`, `shopping`, `search`, `science`, `support`, `terminal`, `software` or
+            `general`.
+        mode: One of `MODES`; docs/judge.md describes them.
+        rate: The share of turns that the `random` mode revises.
+        samples: The N of the `best` mode.
+        agent: Maps a list of messages to a turn, for the modes that ask again.
+        finish: The names of the actions that end a task, besides `<answer>`. Alone in a turn, they
+            are not judged.
 
     Attributes:
         report: An `EditReport` of every turn so far.
@@ -75,8 +88,11 @@ class EditActMiddleware:
     ) -> Any:
         """Return the assistant message to execute and to put in the history in place of `turn`.
 
-        That is `turn` itself, unless it was edited. Messages are dicts, or have `model_dump()`.
-        Without `tools`, a revision may call only tools that the conversation has called.
+        Args:
+            messages: The conversation before the turn. Each is a dict, or has `model_dump()`.
+            turn: The assistant message that the agent proposes. It is returned unless edited.
+            tools: The tools' definitions. Without them, a revision may call only tools that the
+                conversation has called.
         """
         conversation = _Conversation(messages, turn, tools, self._agent, self._revisions)
         result = self._editor.review(conversation, turn, seed=0)

@@ -13,7 +13,14 @@ _WORTH = {"critical": 1.0, "exploratory": 0.5, None: 0.25, "noisy": 0.0}
 
 @dataclasses.dataclass
 class EditReport:
-    """Totals over the turns seen. `seconds` and `tokens` are what editing added to the agent's."""
+    """What EditAct did over the turns that it has seen, and what that cost.
+
+    Attributes:
+        verdicts: How many turns got each verdict.
+        outcomes: How many turns had each `Intervention.outcome`.
+        tokens: The tokens that editing added to the agent's own.
+        seconds: The time that it added.
+    """
 
     verdicts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     outcomes: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
@@ -22,13 +29,16 @@ class EditReport:
 
     @property
     def turns(self) -> int:
+        """The number of turns seen, judged or not."""
         return self.outcomes.total()
 
     @property
     def edit_rate(self) -> float:
+        """The share of the turns that were edited; 0 if there were none."""
         return self.outcomes["edited"] / max(self.turns, 1)
 
     def add(self, intervention: Intervention, seconds: float = 0.0) -> None:
+        """Count one turn's `intervention`, which took `seconds`."""
         if intervention.verdict:
             self.verdicts[intervention.verdict] += 1
         self.outcomes[intervention.outcome] += 1
@@ -37,6 +47,7 @@ class EditReport:
 
     @classmethod
     def of(cls, episodes: Sequence[Episode]) -> Self:
+        """Add up the interventions in `episodes`. Records hold no times, so `seconds` is 0."""
         report = cls()
         for episode in episodes:
             for step in episode.steps:
@@ -45,6 +56,7 @@ class EditReport:
         return report
 
     def as_dict(self) -> dict[str, Any]:
+        """Return the totals, with `turns` and `edit_rate`, as plain values for JSON."""
         return {
             "turns": self.turns,
             "edit_rate": self.edit_rate,
@@ -71,9 +83,12 @@ def worth(verdict: str | None) -> float:
 
 
 def best_episode(episodes: Sequence[Episode]) -> Episode:
-    """Episode-level Best@N: the one whose steps the judge liked best. Rewards play no part.
+    """Return the episode whose steps the judge liked best on average: episode-level Best@N.
 
-    The episodes must have been recorded around `EditAct`, as a rule with `mode="observe"`.
+    Rewards play no part, and the earliest of equals wins.
+
+    Args:
+        episodes: Attempts at one task, recorded around `EditAct`, as a rule with `mode="observe"`.
     """
 
     def merit(episode: Episode) -> float:

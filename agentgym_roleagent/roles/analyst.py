@@ -24,6 +24,7 @@ class Analyst:
     """Asks a chat model about failures; pass it to `Curriculum(analyst=...)`.
 
     Args:
+        chat_model: The `llm.ChatModel` to ask.
         max_characters: The room for an episode's steps in a prompt. In a longer one the
             observations are shortened, and then the middle steps are left out.
     """
@@ -35,6 +36,12 @@ class Analyst:
         self._max_characters = max_characters
 
     def analyse(self, episodes: Sequence[Episode], taxonomy: Taxonomy) -> list[FailureMode | None]:
+        """Return why each episode failed, or None where the model's reply cannot be read.
+
+        Args:
+            episodes: Failed episodes.
+            taxonomy: The failure types to choose from, each with its meaning.
+        """
         prompts = [_analysis_prompt(each, taxonomy, self._max_characters) for each in episodes]
         return [
             _read_analysis(reply, episode, taxonomy)
@@ -42,6 +49,11 @@ class Analyst:
         ]
 
     def select(self, shortlists: Sequence[Shortlist]) -> list[list[int] | None]:
+        """Return the positions of the candidates worth practising, or None for an unreadable reply.
+
+        Args:
+            shortlists: Each holds a failed task, its failure, and the candidates to choose from.
+        """
         replies = iter(
             self._ask([_selection_prompt(each) for each in shortlists if each.candidates])
         )

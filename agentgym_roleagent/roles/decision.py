@@ -11,15 +11,21 @@ from agentgym_roleagent.types import Response
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """A turn that has been proposed and not yet executed, with all that the agent had seen."""
+    """A turn that has been proposed and not yet executed, as a judge or a reviser is shown it.
+
+    Attributes:
+        situation: All that the agent had seen.
+        proposal: Its reasoning, and the command that it wants to execute.
+        domain: The kind of work, such as `household`, which chooses the prompt and the rules.
+        tools: For an agent that calls tools: their definitions, one a line.
+        guide: The env's account of how actions are written.
+    """
 
     situation: Situation
     proposal: Response
     domain: str = "general"
     tools: str = ""
-    """For an agent that calls tools: their definitions, one a line."""
     guide: str = ""
-    """The env's account of how actions are written."""
 
 
 @dataclass(frozen=True, slots=True)

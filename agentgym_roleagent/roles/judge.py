@@ -20,11 +20,13 @@ class Judge(ModelRole):
     """Asks a chat model whether a `Decision` is critical, exploratory or noisy.
 
     Args:
+        chat_model: The `llm.ChatModel` to ask.
         compact: Use one line with no instructions, for a model fine-tuned on that form.
         max_characters: About how long a prompt may be. Long histories are shortened.
     """
 
     def __call__(self, decision: Decision) -> str | None:
+        """Return the verdict on `decision`, or None if the reply does not give exactly one."""
         reply = self._ask(judge_prompt(decision, self._compact, self._max_characters))
         verdict = read_verdict(reply)
         if verdict is None and reply.cut_off:

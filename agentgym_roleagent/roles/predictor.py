@@ -10,7 +10,13 @@ from agentgym_roleagent.roles.situation import Situation, describe
 
 @dataclass(frozen=True, slots=True)
 class PredictionRequest:
-    """What was visible at a step, the command taken, and how many observations to predict."""
+    """Asks a predictor what will be observed after one step.
+
+    Attributes:
+        situation: All that the agent had seen before the step.
+        command: The command that it then executed.
+        horizon: How many observations to predict.
+    """
 
     situation: Situation
     command: str
@@ -18,7 +24,13 @@ class PredictionRequest:
 
 
 class Predictor:
-    """Asks a chat model for predictions; pass it to `WorldInAgent(predictor=...)`."""
+    """Asks a chat model for predictions; pass it to `WorldInAgent(predictor=...)`.
+
+    Args:
+        chat_model: The `llm.ChatModel` to ask.
+        history: How many of the latest turns a prompt shows.
+        compact: Use one line with no instructions, for a model fine-tuned on that form.
+    """
 
     def __init__(self, chat_model: ChatModel, *, history: int = 2, compact: bool = False) -> None:
         self._chat_model = chat_model
@@ -26,6 +38,7 @@ class Predictor:
         self._compact = compact
 
     def __call__(self, requests: Sequence[PredictionRequest]) -> list[tuple[str, ...]]:
+        """Return the predicted observations for each of `requests`, the nearest first."""
         prompts = [prediction_prompt(each, self._history, self._compact) for each in requests]
         replies = self._chat_model.chat([user_turn(prompt) for prompt in prompts])
         return [split_predictions(reply)[1] for reply in replies]

@@ -20,10 +20,19 @@ _TOOL_CALL_TAG = re.compile(r"<(/?)tool_call>")
 
 
 class Reviser(ModelRole):
-    """Asks a chat model for a better turn than a `Decision`'s. Its arguments are `Judge`'s."""
+    """Asks a chat model for reasoning and one action, to replace the proposal of a `Decision`.
+
+    Args:
+        chat_model: The `llm.ChatModel` to ask.
+        compact: Use one line with no instructions, for a model fine-tuned on that form.
+        max_characters: About how long a prompt may be. Long histories are shortened.
+    """
 
     def __call__(self, decision: Decision) -> Response | None:
-        """None stands for an empty reply, and a response without `format_ok` for a bad one."""
+        """Return the turn to take in place of the one that `decision` proposes.
+
+        None stands for an empty reply, and a response without `format_ok` for a bad one.
+        """
         reply = self._ask(reviser_prompt(decision, self._compact, self._max_characters))
         if not reply.strip():
             return None

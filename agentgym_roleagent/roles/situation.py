@@ -9,9 +9,17 @@ from agentgym_roleagent.types import Episode
 
 @dataclass(frozen=True, slots=True)
 class Situation:
+    """All that an agent has seen when it has to choose an action.
+
+    Attributes:
+        task: The task's description.
+        turns: Each earlier observation, with the command executed after it.
+        observation: The current observation.
+        admissible_actions: The commands on offer; empty where none are listed.
+    """
+
     task: str
     turns: tuple[tuple[str, str], ...]
-    """Each earlier observation, with the command executed after it."""
     observation: str
     admissible_actions: tuple[str, ...] = ()
 
@@ -34,7 +42,7 @@ def next_situation(
 
 
 def situation_before(episode: Episode, step: int) -> Situation:
-    """Records hold no admissible actions."""
+    """What the agent had seen before a recorded step, less the admissible actions."""
     turns = tuple((each.observation, each.response.command) for each in episode.steps[:step])
     return Situation(episode.task.description, turns, episode.steps[step].observation)
 

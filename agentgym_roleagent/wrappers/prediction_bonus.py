@@ -17,6 +17,12 @@ class PredictionBonus(PredictingWrapper):
     This is not Role-Agent's objective, which `WorldInAgent` computes: an additive bonus pays in
     failed episodes too, so an agent can farm it by repeating a predictable action.
 
+    Args:
+        horizon: How many steps ahead to predict. The default is 5% of the step limit.
+        gamma: The discount of predictions further ahead.
+        weight: What a perfect prediction of the next observation earns.
+        similarity: The `method` of `credit.lms`.
+
     >>> import gymnasium
     >>> env = gymnasium.make("RoleAgent-ALFWorld-v0", split="generated/test")
     >>> env = PredictionBonus(env, weight=0.1)

@@ -16,6 +16,7 @@ class StateHash(TextWrapper):
             "Nothing happens." is not one state. `similarity` hashes the first observation of this
             task that was at least `threshold` alike, among those this wrapper has seen; for a
             group spread over several envs, use `credit.cluster_states`.
+        threshold: For the `similarity` key, the least `credit.lms` at which two texts are alike.
 
     >>> import gymnasium
     >>> env = StateHash(gymnasium.make("RoleAgent-ALFWorld-v0", split="generated/test"), "state")

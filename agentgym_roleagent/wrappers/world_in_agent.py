@@ -52,6 +52,7 @@ class WorldInAgent(PredictingWrapper):
 
     Args:
         horizon: How many steps ahead to predict. The default is 5% of the step limit.
+        gamma: The discount, both of rewards and of predictions further ahead.
         predictor: Maps `PredictionRequest`s to lists of predictions. It is called once, after the
             episode, about the steps whose return it can change. Without one, the h-th `<predict>`
             tag of an action predicts h steps ahead.

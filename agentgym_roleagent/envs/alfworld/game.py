@@ -13,7 +13,12 @@ _GRAMMAR_SYNTAX = re.compile(r'[;|"<>\[\]#{}\\\t\n]')
 
 
 class UnsupportedGameError(ValueError):
-    """The native engine cannot promise to play this game as the official engine does."""
+    """The native engine cannot promise to play this game as the official engine does.
+
+    Args:
+        game: The game's name.
+        reason: What in it the native engine does not know.
+    """
 
     def __init__(self, game: str, reason: str) -> None:
         super().__init__(game, reason)

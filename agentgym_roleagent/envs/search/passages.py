@@ -8,14 +8,24 @@ from agentgym_roleagent.envs.files.rows import Row, read_rows
 
 
 class Passage(NamedTuple):
+    """A piece of a corpus, as a search returns it.
+
+    Attributes:
+        id: Its id in the corpus.
+        title: The title of its document; may be "".
+        text: The passage itself, without the title.
+    """
+
     id: str
     title: str
     text: str
 
 
 class Retriever(Protocol):
+    """What `SearchQAEnv(retriever=...)` needs of a search engine of your own."""
+
     def retrieve(self, queries: Sequence[str], count: int) -> Sequence[Sequence[Passage]]:
-        """Up to `count` passages for each query, the best first."""
+        """Return up to `count` passages for each of `queries`, the best first."""
 
 
 def read_passages(path: Path) -> Iterator[Passage]:

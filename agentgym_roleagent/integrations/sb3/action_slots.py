@@ -57,6 +57,7 @@ class ActionSlots(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordC
         self._candidates = candidates
 
     def action_masks(self) -> NDArray[np.bool_]:
+        """Return whether each slot holds a command, as `MaskablePPO` asks."""
         return np.arange(self._slots) < len(self.commands)
 
     def reset(

@@ -17,7 +17,9 @@ class SharedCurriculum(VecEnvWrapper):
     A vector env resets by itself, so each env is handed its task one episode ahead.
 
     Args:
-        curriculum: The default is the first env's, or a copy if that is in a subprocess.
+        venv: An SB3 vector env, with an `AgentInWorld` in each of its envs.
+        curriculum: The one to follow. The default is the first env's, or a copy if that is in a
+            subprocess.
     """
 
     def __init__(self, venv: VecEnv, curriculum: Curriculum | None = None) -> None:

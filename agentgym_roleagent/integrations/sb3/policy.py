@@ -13,9 +13,11 @@ _EMPTY_SLOT_LOGIT = -1e8
 
 
 class ActionScoringPolicy(MaskableActorCriticPolicy):
-    """For `MaskablePPO` on `ActionSlots`: one network scores each command, whatever its slot.
+    """A policy for `MaskablePPO` on `ActionSlots`: one network scores each command, in any slot.
 
-    `policy_kwargs={"width": 64}` sets the size of its embeddings and hidden layers.
+    Args:
+        width: The size of its embeddings and hidden layers. Set it with
+            `policy_kwargs={"width": 64}`. SB3 passes the other arguments.
     """
 
     def __init__(self, *arguments: Any, width: int = 64, **keywords: Any) -> None:

@@ -18,6 +18,9 @@ class WorldInAgentReturns(BaseCallback):
     The rewards of each finished episode become r_t = R_t - gamma·R_{t+1}, whose discounted sum
     from step t is R_t. Steps of an episode that outlasts the rollout keep the env's rewards and
     bootstrap from the critic. `wia/credited_share` logs the share of steps that were rewritten.
+
+    Args:
+        verbose: SB3's argument of every callback. This one prints nothing at any level.
     """
 
     model: OnPolicyAlgorithm

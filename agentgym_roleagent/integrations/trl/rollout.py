@@ -33,7 +33,7 @@ _UNSUPPORTED = {
 
 
 def task_dataset(env: TextEnv) -> Any:
-    """A `datasets.Dataset` with a row for each of the env's tasks, whose `prompt` is its id."""
+    """Return a `datasets.Dataset` with a row for each task of `env`, whose `prompt` is its id."""
     return datasets.Dataset.from_dict({"prompt": [task.id for task in tasks_of(env)]})
 
 
@@ -45,7 +45,16 @@ def episode_reward(
     log_metric: Callable[[str, float], None] = lambda name, value: None,
     **_: Any,
 ) -> list[float]:
-    """The sum of each episode's rewards. Also logs `env/success` and `env/out_of_tokens`."""
+    """Return each episode's total reward; pass it to `GRPOTrainer(reward_funcs=...)`.
+
+    The trainer gives the arguments, the first three from what `EnvRollout` returns.
+
+    Args:
+        env_reward: The sum of each episode's rewards.
+        success: Whether each was won. The mean is logged as `env/success`.
+        out_of_tokens: Whether each ran out of tokens. The mean is logged as `env/out_of_tokens`.
+        log_metric: The trainer's function that logs a value under a name.
+    """
     if env_reward is None:
         raise ValueError("episode_reward needs GRPOTrainer(rollout_func=EnvRollout(...)).")
     log_metric("env/success", statistics.fmean(success))
@@ -96,6 +105,12 @@ class EnvRollout:
         self._envs: list[TextEnv] = []
 
     def __call__(self, prompts: Sequence[str], trainer: Any) -> dict[str, list[Any]]:
+        """Play the episodes, and return their tokens, with what `episode_reward` needs.
+
+        Args:
+            prompts: A task id for each episode, from `task_dataset`.
+            trainer: The `GRPOTrainer`, whose model plays.
+        """
         _refuse_unsupported(trainer)
         if not all(isinstance(prompt, str) for prompt in prompts):
             raise TypeError("The dataset's prompts must be task ids; make it with task_dataset.")
@@ -125,6 +140,7 @@ class EnvRollout:
         }
 
     def close(self) -> None:
+        """Close the envs that were made. A later call makes new ones."""
         while self._envs:
             self._envs.pop().close()
 
