@@ -66,6 +66,7 @@ class Reply(str):
 
     @classmethod
     def of(cls, completion: Completion, text: str | None = None) -> Self:
+        """The reply that a local model's `completion` is, with other `text` if given."""
         return cls(
             completion.text if text is None else text,
             cut_off=completion.finish_reason == "length",

@@ -86,7 +86,7 @@ class ALFWorldEnv(TaskEnv):
     def expert(self, *, omniscient: bool = False, seed: int = 0) -> Expert:
         """Return a scripted player, `(observation, info) -> Response`, for the episode just begun.
 
-        It uses only what an agent could see, unless `omniscient`.
+        It uses only what an agent could see, unless `omniscient`. `seed` orders its search.
         """
         self._check_just_reset()
         game = self._game

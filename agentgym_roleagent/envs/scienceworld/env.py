@@ -83,7 +83,10 @@ class ScienceWorldEnv(TaskEnv):
         self._session.close()
 
     def expert(self, *, seed: int = 0) -> Expert:
-        """A player for the episode just begun, which follows ScienceWorld's gold path."""
+        """A player for the episode just begun, which follows ScienceWorld's gold path.
+
+        It leaves nothing to chance, so `seed` has no effect.
+        """
         self._check_just_reset()
         path = self._session.call("gold_path")
         return following(Response("This is the next step.", command) for command in path)

@@ -91,7 +91,10 @@ class SearchQAEnv(TaskEnv):
         return f"{self._task.id} {sorted(self._seen)}"
 
     def expert(self, *, seed: int = 0) -> Expert:
-        """A player for the generated question just begun, which looks up each name in turn."""
+        """A player for the generated question just begun, which looks up each name in turn.
+
+        It leaves nothing to chance, so `seed` has no effect.
+        """
         self._check_just_reset()
         if not self._generated:
             raise ValueError("Only the generated questions have an expert.")

@@ -104,7 +104,10 @@ class Tau2Env(TaskEnv):
             self._chat.close()
 
     def expert(self, *, seed: int = 0) -> Expert:
-        """A player for the episode just begun, which makes the agent's gold calls."""
+        """A player for the episode just begun, which makes the agent's gold calls.
+
+        It leaves nothing to chance, so `seed` has no effect.
+        """
         self._check_just_reset()
         commands = [tool_calls.write_call(*call) for call in self._secrets["gold_calls"]]
         if self._chat and self._secrets["gold_words"]:

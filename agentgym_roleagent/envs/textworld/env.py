@@ -69,7 +69,10 @@ class TextWorldEnv(TaskEnv):
         self._session.close()
 
     def expert(self, *, seed: int = 0) -> Expert:
-        """A player for the episode just begun, which follows the game's walkthrough."""
+        """A player for the episode just begun, which follows the game's walkthrough.
+
+        It leaves nothing to chance, so `seed` has no effect.
+        """
         self._check_just_reset()
         if not self._walkthrough:
             raise ValueError(f"{self._task.id} has no walkthrough.")

@@ -89,7 +89,10 @@ class WebShopEnv(TaskEnv):
         return f"{self._task.id} {place.view} {place.hits} {place.page} {place.row} {chosen}"
 
     def expert(self, *, seed: int = 0) -> Expert:
-        """A player for the episode just begun. It knows which product the goal was made from."""
+        """A player for the episode just begun. It knows which product the goal was made from.
+
+        It leaves nothing to chance, so `seed` has no effect.
+        """
         self._check_just_reset()
         return following(expert.plan(self._catalogue, self._goal))
 
