@@ -88,11 +88,13 @@ def _name_of(function: Callable[..., Any]) -> str:
     """The name is in <> unless importing it would give this very function."""
     inner = getattr(function, "func", function)
     named: Any = inner if hasattr(inner, "__qualname__") else type(inner)
-    found: object = sys.modules.get(named.__module__)
-    for part in named.__qualname__.split("."):
+    module, name = getattr(named, "__module__", None) or "builtins", named.__qualname__
+    found: object = sys.modules.get(module)
+    for part in name.split("."):
         found = getattr(found, part, None)
-    name = named.__qualname__
-    return f"{named.__module__}:{name if found is function or '<' in name else f'<{name}>'}"
+    if found is function or "<" in name:
+        return f"{module}:{name}"
+    return f"{module}:<{name}>"
 
 
 def _import(name: str) -> Callable[..., Any]:
@@ -104,7 +106,9 @@ def _import(name: str) -> Callable[..., Any]:
     try:
         function: object = pkgutil.resolve_name(name)
     except (ImportError, AttributeError) as error:
-        raise FunctionError(f"Cannot import {name}: {error}.") from error
+        of_a_script = name.startswith("__main__:")
+        cause = "it is a script's own, so pass it from Python" if of_a_script else error
+        raise FunctionError(f"Cannot import {name}: {cause}.") from error
     except Exception as error:
         raise FunctionError(f"Importing {name} raised {_with_place(error)}") from error
     if not callable(function):

@@ -34,7 +34,7 @@ if __name__ == "__main__":
     ra.train(
         None,
         "runs/own-algorithm",
-        settings={"iterations": 3, "eval.tasks": 50},
+        settings={"iterations": 3, "rollout.tasks": 8, "eval.tasks": 50},
         reward=reward,
         advantage=advantage,
         keep_group=has_a_win,
