@@ -9,7 +9,16 @@ from agentgym_roleagent.llm.openai_chat import check_base_url
 from agentgym_roleagent.roles.decision import DOMAINS
 from agentgym_roleagent.roles.template import check_template
 from agentgym_roleagent.runs.settings import (
-    Count, Env, Fraction, Name, NonNegative, OneOrMany, OwnFunction, Positive, Section, Whole,
+    Count,
+    Env,
+    Fraction,
+    Name,
+    NonNegative,
+    OneOrMany,
+    OwnFunction,
+    Positive,
+    Section,
+    Whole,
 )
 
 ALGORITHMS = {

@@ -1,7 +1,6 @@
 """Writes and reads a run's folder. docs/training.md describes its files."""
 
 import dataclasses
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,7 +20,7 @@ from agentgym_roleagent.episodes import episode_line, read_episodes
 from agentgym_roleagent.runs.checkpoints import Checkpoints, read_progress
 from agentgym_roleagent.runs.config import Config
 from agentgym_roleagent.runs.folder import VERSION, Folder, read_log, to_text
-from agentgym_roleagent.types import Episode, FailureMode, Task
+from agentgym_roleagent.types import Episode, FailureMode
 
 _T = TypeVar("_T")
 

@@ -1,0 +1,1 @@
+"""Settings, recipes, and the folders of runs and evaluations. Nothing here needs torch."""
