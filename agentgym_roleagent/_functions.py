@@ -4,12 +4,18 @@ import inspect
 import pkgutil
 import re
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
 _NAME = re.compile(r"[\w.]+:[\w.]+")
+_LIBRARIES = (
+    *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
+    str(Path(__file__).parent),
+    "<frozen",
+)
 
 
 class FunctionError(ValueError):
@@ -48,7 +54,7 @@ class Function:
         except FunctionError:
             raise
         except Exception as error:
-            raise FunctionError(f"{self.name} raised {_with_place(error)}") from error
+            raise FunctionError(f"{self.name} raised {with_place(error)}") from error
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Function) and self.name == other.name
@@ -84,6 +90,18 @@ def wrong_result(role: str, function: object, wanted: str, result: object) -> Fu
     return FunctionError(f"The {role} {name} must return {wanted}; it returned {result!r:.200}.")
 
 
+def with_place(error: Exception) -> str:
+    place = users_line(traceback.extract_tb(error.__traceback__))
+    return f"{type(error).__name__}: {error} (in {place})"
+
+
+def users_line(stack: traceback.StackSummary) -> str:
+    """The innermost line that is in no library, or else the innermost."""
+    own = [frame for frame in stack if not frame.filename.startswith(_LIBRARIES)]
+    frame = (own or stack)[-1]
+    return f"{frame.filename}, line {frame.lineno}"
+
+
 def _name_of(function: Callable[..., Any]) -> str:
     """The name is in <> unless importing it would give this very function."""
     inner = getattr(function, "func", function)
@@ -110,12 +128,7 @@ def _import(name: str) -> Callable[..., Any]:
         cause = "it is a script's own, so pass it from Python" if of_a_script else error
         raise FunctionError(f"Cannot import {name}: {cause}.") from error
     except Exception as error:
-        raise FunctionError(f"Importing {name} raised {_with_place(error)}") from error
+        raise FunctionError(f"Importing {name} raised {with_place(error)}") from error
     if not callable(function):
         raise FunctionError(f"{name} is a {type(function).__name__}, and not a function.")
     return function
-
-
-def _with_place(error: Exception) -> str:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {error} (in {frame.filename}, line {frame.lineno})"

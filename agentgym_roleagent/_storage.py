@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 import json
 import os
 import tomllib
@@ -40,9 +41,26 @@ def write_atomically(path: Path, text: str) -> None:
     """Even after a crash, `path` holds either all of `text` or what it held before."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.partial")
-    partial.write_text(text, encoding="utf-8", newline="")
-    flush_to_disk(partial)
-    partial.replace(path)
+    try:
+        partial.write_text(text, encoding="utf-8", newline="")
+        flush_to_disk(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def naming_a_full_disk(folder: Path) -> Iterator[None]:
+    """Some libraries report it only in the text of an error of their own."""
+    try:
+        yield
+    except Exception as error:
+        if not any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
+            raise
+        raise OSError(
+            f"The disk is full, so {folder} cannot be written. What was saved is whole: make "
+            "room, and go on with --resume."
+        ) from error
 
 
 def flush_to_disk(path: Path) -> None:

@@ -1,8 +1,11 @@
 """Threads that, unlike a `ThreadPoolExecutor`'s, cannot hold up the exit after Ctrl-C."""
 
 import collections
+import ctypes
 import queue
+import sys
 import threading
+import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -28,6 +31,14 @@ class OwnThread:
         self._latest = future = Future[_R]()
         self._jobs.put((job, future))
         return future
+
+    def stack(self) -> traceback.StackSummary:
+        return traceback.extract_stack(sys._current_frames()[self._thread.ident or 0])
+
+    def interrupt(self, error: type[BaseException]) -> None:
+        """Raise `error` in the thread, as soon as it runs any Python. A busy loop ends so."""
+        thread = ctypes.c_ulong(self._thread.ident or 0)
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(error))
 
     def close(self) -> None:
         """A job under way is not waited for."""

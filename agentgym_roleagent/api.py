@@ -115,10 +115,17 @@ def run_training(
         f"Held-out success went from {summary['success_before']:.1%} to "
         f"{summary['success_after']:.1%} in {summary['seconds']:.0f} s. The run is in {out}."
     )
+    if summary["eval_errors"]:
+        low, high = summary["success_after_range"]
+        display.say(
+            f"That leaves out {summary['eval_errors']} tasks that met an error. Over all of them, "
+            f"it ended between {low:.1%} and {high:.1%}."
+        )
     if "success_after_judged" in summary:
         display.say(
             f"With the judge on, it went from {summary['success_before_judged']:.1%} to "
-            f"{summary['success_after_judged']:.1%}."
+            f"{summary['success_after_judged']:.1%}, with a verdict on "
+            f"{summary['share_after_judged']:.0%} of the turns."
         )
     try:
         write_report(out, display)

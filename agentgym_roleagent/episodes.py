@@ -30,7 +30,10 @@ def append_episodes(path: str | os.PathLike[str], episodes: Iterable[Episode]) -
             if file.read(1) != b"\n":
                 file.write(b"\n")
         for episode in episodes:
-            file.write(episode_line(episode).encode())
+            line = episode_line(episode).encode()
+            # On a full disk a write stops short without an error, and only the next one has it.
+            while line:
+                line = line[file.write(line) :]
 
 
 def read_episodes(path: str | os.PathLike[str]) -> Iterator[Episode]:

@@ -84,7 +84,9 @@ def evaluate(
         int | None, Option(min=1, help="Episodes at once. Default: 64, or 8 with a server.")
     ] = None,
     device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
-    timeout: Annotated[float, Option(help="Seconds to wait for a server.")] = 120,
+    timeout: Annotated[
+        float, Option(help="Seconds to wait for a server, or an env of your own.")
+    ] = 120,
     retries: Annotated[int, Option(min=0, help="Further tries after its passing faults.")] = 4,
 ) -> None:
     """Play the tasks of a split, and report success by kind of task."""

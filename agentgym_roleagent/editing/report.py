@@ -37,6 +37,12 @@ class EditReport:
         """The share of the turns that were edited; 0 if there were none."""
         return self.outcomes["edited"] / max(self.turns, 1)
 
+    @property
+    def judged_share(self) -> float:
+        """The share of the turns put to the judge that got a verdict; 1 if there were none."""
+        asked = self.turns - self.outcomes["not_judged"]
+        return 1 - self.outcomes["judge_failed"] / max(asked, 1)
+
     def add(self, intervention: Intervention, seconds: float = 0.0) -> None:
         """Count one turn's `intervention`, which took `seconds`."""
         if intervention.verdict:

@@ -5,6 +5,7 @@ The settings are the arguments of `gymnasium.make`, and these:
     function   makes the env, in place of an id
     wrappers   each is a function of the env, or a table with `function` and its arguments
     mix        a table of several envs' settings, each with a `weight`
+    step_timeout, full_reward   set those attributes of the env, for its `Profile`
 """
 
 import inspect
@@ -23,6 +24,8 @@ from agentgym_roleagent.envs.profile import DEFAULT_ID
 from agentgym_roleagent.types import TextEnv
 
 EnvSettings: TypeAlias = dict[str, Any]
+
+_ATTRIBUTES = ("step_timeout", "full_reward")
 
 
 def with_functions(settings: Mapping[str, Any]) -> EnvSettings:
@@ -68,10 +71,15 @@ def make_env(settings: Mapping[str, Any], section: str = "env") -> TextEnv:
     """One env, and not a mix. `section` is where errors say that its settings are."""
     arguments = with_functions(settings)
     wrappers = arguments.pop("wrappers", [])
+    attributes = {key: arguments.pop(key) for key in _ATTRIBUTES if key in arguments}
+    for key, value in attributes.items():
+        _check_positive(f"{section}.{key}", value)
     if isinstance(arguments.get("function"), Function):
         env = _from_function(arguments)
     else:
         env = _from_id(arguments, section)
+    for key, value in attributes.items():
+        setattr(env.unwrapped, key, value)
     for wrapper in wrappers:
         keywords = {key: value for key, value in wrapper.items() if key != "function"}
         function = wrapper["function"].check("wrapper", "env", **keywords)
@@ -116,7 +124,7 @@ def _refuse_unknown_arguments(env_id: str, section: str, arguments: Mapping[str,
     parameters = inspect.signature(entry if callable(entry) else load_env_creator(entry)).parameters
     if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         return
-    known = ["id", "max_episode_steps", "wrappers", *parameters]
+    known = ["id", "max_episode_steps", "wrappers", *_ATTRIBUTES, *parameters]
     for key in arguments:
         if key not in known:
             raise ValueError(f"Unknown setting {section}.{key}.{did_you_mean(key, known)}")
@@ -132,10 +140,13 @@ def _is_mix(settings: Mapping[str, Any]) -> bool:
 def _member(name: str, settings: Mapping[str, Any]) -> EnvSettings:
     if not re.fullmatch(r"[\w-]+", name):
         raise ValueError(f"A name in a mix has only letters, digits, - and _; got {name!r}")
-    weight = settings.get("weight", 1)
-    if type(weight) not in (int, float) or not 0 < weight < math.inf:
-        raise ValueError(f"The weight of {name} must be a number above 0; got {weight!r}")
+    _check_positive(f"The weight of {name}", settings.get("weight", 1))
     return with_functions(settings)
+
+
+def _check_positive(name: str, value: Any) -> None:
+    if type(value) not in (int, float) or not 0 < value < math.inf:
+        raise ValueError(f"{name} must be a number above 0; got {value!r}.")
 
 
 def _wrapper(entry: object) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """All that generic code may ask about a kind of env, so that it need name none."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -25,19 +26,26 @@ BUILT_IN = {
 
 @dataclass(frozen=True, slots=True)
 class Profile:
-    """Each field is an optional attribute of an env. `TaskEnv` describes them."""
+    """Each field is an optional attribute of an env. `TaskEnv` describes the first three."""
 
     domain: str = TaskEnv.domain
     failure_taxonomy: Any = TaskEnv.failure_taxonomy
     measures: tuple[str, ...] = ()
+    step_timeout: float | None = None
+    """Seconds. A built-in env has no limit here, since its workers and servers have theirs."""
+    full_reward: float | None = None
+    """The reward that a win earns, for an env whose `info` has no `success`."""
 
     @classmethod
     def of(cls, env: Any) -> Self:
-        base = env.unwrapped
+        base, built_in = env.unwrapped, isinstance(env.unwrapped, TaskEnv)
+        threshold = base.spec.reward_threshold if base.spec else None
         return cls(
             str(getattr(base, "domain", TaskEnv.domain)),
             getattr(base, "failure_taxonomy", TaskEnv.failure_taxonomy),
-            base.measures if isinstance(base, TaskEnv) else (),
+            base.measures if built_in else (),
+            getattr(base, "step_timeout", math.inf if built_in else None),
+            getattr(base, "full_reward", threshold),
         )
 
 

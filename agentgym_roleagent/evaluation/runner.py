@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agentgym_roleagent._storage import locked
+from agentgym_roleagent._storage import locked, naming_a_full_disk
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.display import Display
 from agentgym_roleagent.editing import EditReport, best_episode
@@ -20,7 +20,8 @@ from agentgym_roleagent.llm.batcher import Batcher
 from agentgym_roleagent.llm.interfaces import Reply
 from agentgym_roleagent.llm.openai_chat import ChatError
 from agentgym_roleagent.rollout.collector import Collector
-from agentgym_roleagent.rollout.seat import Seat, Stack
+from agentgym_roleagent.rollout.seat import Seat
+from agentgym_roleagent.rollout.stack import Stack
 from agentgym_roleagent.rollout.suite import Suite
 from agentgym_roleagent.runs.evaluation_folder import EvaluationFolder, Result
 from agentgym_roleagent.runs.evaluation_settings import Resources, Settings
@@ -40,7 +41,7 @@ def evaluate(
     settings.stored()
     settings.prompting.check_functions()
     settings.warn_of_equal_answers()
-    with contextlib.ExitStack() as opened:
+    with naming_a_full_disk(out), contextlib.ExitStack() as opened:
         suite = Suite.open(settings.env, opened, held_out=True, count=settings.tasks)
         tasks, concurrency = suite.tasks, resources.concurrency or _usual_concurrency(settings)
         make_player, sampler = load_players(settings, resources, concurrency)
@@ -49,7 +50,7 @@ def evaluate(
         _warn_if_trained_on(settings, suite)
 
         def collector(condition: str) -> Collector:
-            stack = _stack(settings, judge if condition == "judge-on" else None)
+            stack = _stack(settings, judge if condition == "judge-on" else None, resources.timeout)
             seats = min(concurrency, len(tasks) * settings.repeats)
             made = Collector(lambda: Seat(suite, stack, make_player()), seats)
             return opened.enter_context(contextlib.closing(made))
@@ -57,6 +58,7 @@ def evaluate(
         collectors = {condition: collector(condition) for condition in settings.conditions}
         opened.enter_context(locked(out))
         (folder.resume if resume else folder.begin)(settings, tasks)
+        opened.enter_context(folder.keeping_advice())
         display.say(f"Evaluating {settings.agent} on {len(tasks)} tasks of {suite.name}.")
         for condition in settings.conditions:
             left = _left_to_play(folder, condition, tasks, settings.repeats)
@@ -88,13 +90,14 @@ def _load_judge(settings: Settings, resources: Resources, concurrency: int) -> W
     )
 
 
-def _stack(settings: Settings, judge: WorldModel | None) -> Stack:
+def _stack(settings: Settings, judge: WorldModel | None, timeout: float) -> Stack:
     inline = settings.inline_horizon
     return Stack(
         settings.prompting,
         wia=None if inline is None else {"horizon": inline or None},
         judge=judge,
         editact=settings.model_dump(include={"mode", "rate", "samples"}),
+        step_timeout=timeout,
     )
 
 
@@ -140,10 +143,12 @@ class _Scoring:
             return
         self.folder.add(result, episode)
         self.advance()
-        of_this_task = isinstance(error, ChatError) and error.of_this_request
+        refused = isinstance(error, ChatError) and error.of_this_request
+        # On resuming, all the tasks that always fail come in a row.
+        of_this_task = refused or result.task_id in self.folder.met_errors
         self._recent_faults.append(error is not None and not of_this_task)
         if self._recent_faults.count(True) == _PATIENCE:
-            raise ChatError(f"{_PATIENCE} tasks running met an error: {error}")
+            raise ChatError(f"{_PATIENCE} tasks running met an error: {result.error}")
 
     def _attempt(
         self, seat: Seat, task: Task, repeat: int
@@ -156,7 +161,9 @@ class _Scoring:
         for number in range(repeat * count, (repeat + 1) * count):
             played = seat.play(task, seed, derive_seed(seed, number))
             if played.episode is None:
-                failed = Result(*names, error=str(played.error), repeat=repeat, env=source.name)
+                failed = Result(
+                    *names, error=f"{task.id}: {played.error}", repeat=repeat, env=source.name
+                )
                 return failed, None, played.error
             tries.append(played)
             episodes.append(played.episode)
@@ -185,5 +192,6 @@ class _Scoring:
             reward=sum(step.reward for step in episode.steps),
             numbers=chosen.numbers,
             outgrown=chosen.outgrown,
+            full_reward=(source.profile.full_reward or 1.0) if chosen.success_is_assumed else None,
         )
         return result, episode, None

@@ -31,6 +31,8 @@ def _condition(results: Sequence[Result], repeats: int) -> dict[str, Any]:
     if results[0].env:
         summary["by_env"] = {env: _success(part) for env, part in _split(results, "env").items()}
     summary["first_error"] = next((each.error for each in results if each.error), None)
+    if assumed := {each.full_reward for each in results if each.full_reward is not None}:
+        summary["assumed_full_reward"] = sorted(assumed)
     if repeats > 1:
         summary["repeats"] = repeats
         summary["pass@k"] = _passes(pass_at, results, repeats)
@@ -50,6 +52,12 @@ def _success(results: Sequence[Result]) -> dict[str, Any]:
     """Each task weighs the same in success, however many of its tries were scored."""
     scored, tasks = [each for each in results if each.error is None], tries_by_task(results)
     summary: dict[str, Any] = {"tasks": len(tasks), "errors": len(results) - len(scored)}
+    if summary["errors"]:
+        everything = _split(results, "task_id").values()
+        summary["range"] = [
+            statistics.fmean(_share(tries, errors_as=won) for tries in everything)
+            for won in (False, True)
+        ]
     if not scored:
         return {**summary, "success": None}
     shares = [_share(tries) for tries in tasks.values()]
@@ -89,8 +97,8 @@ def _passes(
     return found
 
 
-def _share(tries: Sequence[Result]) -> float:
-    return statistics.fmean(each.success for each in tries)
+def _share(tries: Sequence[Result], errors_as: bool = False) -> float:
+    return statistics.fmean(each.success if each.error is None else errors_as for each in tries)
 
 
 def _split(results: Sequence[Result], field: str) -> dict[str, list[Result]]:

@@ -1,9 +1,11 @@
 """An evaluation's summary as tables and sentences."""
 
+import collections
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from agentgym_roleagent.editing import EditReport
 from agentgym_roleagent.report.table import markdown, points, printable
 
 
@@ -42,14 +44,20 @@ def _condition(whole: Mapping[str, Any]) -> Iterator[str]:
         yield printable(f"Means from the env's info: {listed}.")
     if "editing" in whole:
         yield whole["editing"]["text"]
+        judged = EditReport(outcomes=collections.Counter(whole["editing"]["outcomes"])).judged_share
+        yield f"The judge gave a verdict on {judged:.1%} of the turns that it was asked about."
+    for full in whole.get("assumed_full_reward", ()):
+        yield f"The env gives no success, so ending with a reward of {full:g} was taken for a win."
     if whole.get("cut_off"):
         yield f"{whole['cut_off']:.1f} replies a task were cut off; see --max-new-tokens."
     if whole.get("outgrown"):
         yield f"{whole['outgrown']} episodes outgrew the model's context, and count as lost."
     if whole["errors"]:
         unit = "tries" if "repeats" in whole else "tasks"
+        low, high = whole["range"]
         yield printable(
-            f"{whole['errors']} {unit} met an error, and count as neither won nor lost. "
+            f"{whole['errors']} {unit} met an error, and count as neither won nor lost. With them, "
+            f"success would be from {low:.1%} to {high:.1%}. "
             f"--resume plays them again. The first: {whole['first_error']}"
         )
 

@@ -1,16 +1,14 @@
 """Lets many synchronous episodes share one model."""
 
-import concurrent.futures
 import contextlib
-import functools
 import itertools
 import queue
+import threading
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from agentgym_roleagent._threads import OwnThread
 from agentgym_roleagent.llm.interfaces import Sampler, SampleRequest, Stream
 from agentgym_roleagent.types import Completion
 
@@ -98,23 +96,20 @@ class Batcher:
         self._unbilled_seconds = 0.0
 
     def run(
-        self,
-        workers: Sequence[Callable[[Line], None]],
-        threads: Sequence[OwnThread] = (),
-        on_stop: Callable[[], None] = lambda: None,
+        self, workers: Sequence[Callable[[Line], None]], on_stop: Callable[[], None] = lambda: None
     ) -> None:
-        """Run each worker in its one of `threads`, or in a new one, and the models in this thread.
+        """Give each worker a thread, and run the models on this one. Call it once.
 
-        The first error, the model's or a worker's, stops every worker and is raised here. Call it
-        once.
+        The first error, the model's or a worker's, stops every worker and is raised here.
         """
         lines = [Line(number, self._calls) for number in range(len(workers))]
         self._working = len(lines)
-        new = [OwnThread() for _ in workers[len(threads) :]]
-        jobs = [
-            thread.submit(functools.partial(line.work, worker))
-            for line, worker, thread in zip(lines, workers, [*threads, *new], strict=False)
+        threads = [
+            threading.Thread(target=line.work, args=(worker,), daemon=True)
+            for line, worker in zip(lines, workers, strict=True)
         ]
+        for thread in threads:
+            thread.start()
         try:
             with self._sessions:
                 self._serve()
@@ -123,9 +118,9 @@ class Batcher:
             for line in lines:
                 line.answers.put(None)
             # A worker that is waiting for a server would hold up Ctrl-C.
-            concurrent.futures.wait(jobs, _SECONDS_TO_UNWIND)
-            for thread in new:
-                thread.close()
+            deadline = time.monotonic() + _SECONDS_TO_UNWIND
+            for thread in threads:
+                thread.join(max(deadline - time.monotonic(), 0))
 
     def _serve(self) -> None:
         while self._working or self._held or self._tickets:

@@ -30,6 +30,7 @@ LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 class ChatError(OSError):
     """The server gave no usable answer."""
 
+    lasting = False
     of_this_request = False
     """Whether it refused this request in particular, for example as too long."""
 
@@ -187,6 +188,7 @@ class OpenAIChat:
             if answer.status_code in _BAD_REQUEST and _TOO_LONG.search(answer.text):
                 raise TooLongError(cause)
             refusal = ChatError(cause)
+            refusal.lasting = answer.status_code in (401, 403, 404)
             refusal.of_this_request = answer.status_code in _BAD_REQUEST
             raise refusal
         try:

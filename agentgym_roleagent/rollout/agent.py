@@ -91,9 +91,12 @@ class Agent:
         return reply
 
     def chat(self, conversations: Sequence[Messages]) -> list[str]:
+        """A conversation that is too long for the model gets an empty reply."""
         limit = self._decoding.max_role_tokens
         requests = [self._request(messages, limit) for messages in conversations]
-        return [completion.text for completion in self._line.sample(requests, deferred=True)]
+        fitting = [each for each in requests if self._sampler.fits(len(each.prompt_ids), limit)]
+        answers = dict(zip(fitting, self._line.sample(fitting, deferred=True), strict=True))
+        return [answers[each].text if each in answers else "" for each in requests]
 
     def _request(
         self, messages: Messages, max_new_tokens: int, choices: tuple[Tokens, ...] = ()

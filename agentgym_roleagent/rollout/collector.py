@@ -1,4 +1,4 @@
-"""Plays episodes side by side. Each seat has a thread of its own for as long as it lives."""
+"""Plays episodes side by side."""
 
 import collections
 import contextlib
@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from agentgym_roleagent._support import derive_seed
-from agentgym_roleagent._threads import OwnThread
 from agentgym_roleagent.llm.batcher import Batcher, Line
 from agentgym_roleagent.rollout.agent import Sampled
 from agentgym_roleagent.rollout.loop import Played
@@ -21,15 +20,10 @@ _Job = TypeVar("_Job")
 
 class Collector:
     def __init__(self, make_seat: Callable[[], Seat], count: int) -> None:
-        self._seats: list[Seat] = []
-        self._threads: list[OwnThread] = []
         with contextlib.ExitStack() as opened:
-            for _ in range(count):
-                thread = opened.enter_context(contextlib.closing(OwnThread()))
-                seat = thread.submit(make_seat).result()
-                opened.callback(_close, seat, thread)
-                self._seats.append(seat)
-                self._threads.append(thread)
+            self._seats = [
+                opened.enter_context(contextlib.closing(make_seat())) for _ in range(count)
+            ]
             envs = [env.unwrapped for seat in self._seats for env in seat.envs.values()]
             if len({id(env) for env in envs}) < len(envs):
                 raise ValueError("The function that makes the env must return a new one each time.")
@@ -66,7 +60,7 @@ class Collector:
         for seat in seats:
             seat.stopped = False
         workers = [functools.partial(work, number) for number in range(len(seats))]
-        batcher.run(workers, self._threads, stop)
+        batcher.run(workers, stop)
 
     def collect(
         self,
@@ -76,10 +70,11 @@ class Collector:
         seed: int,
         on_episode: Callable[[], None] = lambda: None,
         first: int = 0,
-    ) -> list[Group]:
+    ) -> tuple[list[Group], list[str]]:
         """A local model plays each task `group_size` times. The result depends on `seed` alone.
 
-        An episode that met an error is left out, and so is a group that has no other.
+        An episode that met an error is left out, and so is a group that has no other. Those
+        errors are returned too.
         `first` is the number of the first task, where other ranks play those before it.
         """
         played = [Played()] * (len(tasks) * group_size)
@@ -93,17 +88,22 @@ class Collector:
             on_episode()
 
         self.run(batcher, range(len(played)), play, dealt=True)
-        if errors := [each.error for each in played if each.error]:
+        errors = [
+            f"{tasks[n // group_size].id}: {each.error}"
+            for n, each in enumerate(played)
+            if each.error
+        ]
+        if errors:
             warnings.warn(
                 f"{len(errors)} of {len(played)} episodes met an error, and are left out. The "
-                f"first: {errors[0]}",
+                f"first was of {errors[0]}",
                 stacklevel=1,
             )
         groups = [
             _group(task, played[number * group_size : (number + 1) * group_size])
             for number, task in enumerate(tasks)
         ]
-        return [group for group in groups if group.episodes]
+        return [group for group in groups if group.episodes], errors
 
 
 def _group(task: Task, members: Sequence[Played]) -> Group:
@@ -124,11 +124,3 @@ def _group(task: Task, members: Sequence[Played]) -> Group:
         numbers.append(played.numbers)
     outgrown = sum(played.outgrown for played in members)
     return Group(task, tuple(episodes), tuple(completions), tuple(numbers), outgrown)
-
-
-def _close(seat: Seat, thread: OwnThread) -> None:
-    """A thread that still waits for a server closes its envs later, and holds up nothing."""
-    stuck = thread.busy
-    closed = thread.submit(seat.close)
-    if not stuck:
-        closed.result()

@@ -18,6 +18,7 @@ from agentgym_roleagent.llm.openai_chat import ChatError, TooLongError
 from agentgym_roleagent.types import Episode, Info, TextEnv
 from agentgym_roleagent.wrappers.base import check_task_began, inner_step_limit
 from agentgym_roleagent.wrappers.record_episodes import cut_short
+from agentgym_roleagent.wrappers.recorder import stated_success
 
 _MOST_STEPS_WITHOUT_A_LIMIT = 1000
 
@@ -43,6 +44,8 @@ class Played:
     episode: Episode | None = None
     error: Exception | None = None
     outgrown: bool = False
+    success_is_assumed: bool = False
+    """Whether it was read from the reward, since the env did not say."""
     turns: list[Turn] = field(default_factory=list)
     numbers: dict[str, float] = field(default_factory=dict)
     """The last value of each number in `info` that is the env's own."""
@@ -83,6 +86,7 @@ def play_episode(
     except (EpisodeError, ChatError) as error:
         return Played(error=error)
     played.episode = info["recorded_episode"]
+    played.success_is_assumed = stated_success(info) is None
     played.numbers |= _own_numbers(info)
     return played
 

@@ -202,7 +202,7 @@ class Config(Section):
     algorithm: Literal["grpo", "gigpo", "role-agent", "cope", "all"] = "gigpo"
     save_every: Count = 10
     parallel: Literal["ddp", "fsdp", "auto"] = "ddp"
-    log_to: list[Literal["tensorboard", "wandb"]] = []
+    log_to: list[Literal["tensorboard", "wandb"]] = Field(default_factory=list)
     model: ModelConfig
     env: Env = Field(default_factory=dict)
     prompt: PromptConfig = PromptConfig()

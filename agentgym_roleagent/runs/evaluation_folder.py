@@ -45,6 +45,8 @@ class Result:
     """The env's own, from `info`."""
     outgrown: bool = False
     """Whether it was lost because its prompt no longer fitted the model."""
+    full_reward: float | None = None
+    """What was taken for a win, if the env did not say whether it was one."""
 
 
 class EvaluationFolder(Folder):
@@ -54,6 +56,7 @@ class EvaluationFolder(Folder):
         self.met_errors: set[str] = set()
         self.results_file = path / "results.jsonl"
         self._lock = threading.Lock()
+        self._failure: OSError | None = None
 
     def stored_settings(self) -> dict[str, Any]:
         return {**self._stored("settings", dict)}
@@ -72,15 +75,16 @@ class EvaluationFolder(Folder):
 
     def resume(self, settings: Settings, tasks: Sequence[Task]) -> None:
         """Keep the tries that were scored. Those that met an error are played again."""
-        if changes := self.settings().differences(settings):
-            raise ValueError(f"Cannot resume with other settings: {changes}.")
-        if self._stored("tasks", str) != task_digest(tasks):
-            raise ValueError("Cannot resume: the env's tasks are not those of this evaluation.")
-        stored = self.stored_results()
+        then, stored = self.settings(), self.stored_results()
         self.results = [result for result in stored if result.error is None]
+        # With nothing scored yet, there is nothing that other settings could contradict.
+        if self.results and (changes := then.differences(settings, but=self.advised())):
+            raise ValueError(f"Cannot resume with other settings: {changes}.")
+        if self.results and self._stored("tasks", str) != task_digest(tasks):
+            raise ValueError("Cannot resume: the env's tasks are not those of this evaluation.")
         self.met_errors = {result.task_id for result in stored if result.error}
         self.begin(settings, tasks)
-        self.summary_file.unlink(missing_ok=True)
+        self.reopen()
         write_atomically(self.results_file, "".join(map(_line, self.results)))
         for condition in settings.conditions:
             self._drop_unscored_episodes(condition)
@@ -88,11 +92,21 @@ class EvaluationFolder(Folder):
     def add(self, result: Result, episode: Episode | None) -> None:
         """The result goes last: an episode without one is dropped on resuming."""
         with self._lock:
-            if episode is not None:
-                append_episodes(self._episodes(result.condition), [episode])
-            with self.results_file.open("a") as file:
-                file.write(_line(result))
+            if self._failure:
+                # A line may have been torn, and only the last one can be mended.
+                raise self._failure
+            try:
+                self._write(result, episode)
+            except OSError as error:
+                self._failure = error
+                raise
             self.results.append(result)
+
+    def _write(self, result: Result, episode: Episode | None) -> None:
+        if episode is not None:
+            append_episodes(self._episodes(result.condition), [episode])
+        with self.results_file.open("a") as file:
+            file.write(_line(result))
 
     def _stored(self, key: str, kind: type) -> Any:
         if not self.exists():

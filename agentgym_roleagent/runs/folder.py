@@ -1,9 +1,10 @@
 """What the folders of runs and evaluations share: episodes, logs and a summary."""
 
+import contextlib
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,6 +23,14 @@ _T = TypeVar("_T")
 VERSION = 1
 STAGES = ("train", "eval", "judged", "judge-off", "judge-on")
 """What the names of episode files begin with: three in a run, and two in an evaluation."""
+_ADVISABLE = (
+    "update.learning_rate",
+    "warm_start.learning_rate",
+    "prompt.history",
+    "rollout.max_new_tokens",
+    "wia.max_new_tokens",
+    "env.max_episode_steps",
+)
 _EPISODE_FILE = re.compile(r"(train|eval|judged)-([0-9]+)|(judge-off|judge-on)")
 
 
@@ -39,6 +48,7 @@ class Folder:
         self.path = path
         self.settings_file = path / settings_file
         self.summary_file = path / "summary.json"
+        self._advice = path / "advice.json"
 
     def exists(self) -> bool:
         return self.settings_file.is_file()
@@ -72,6 +82,25 @@ class Folder:
                     rest = line.decode().partition('"task":')[2].lstrip()
                     tasks.add(build(Task, decoder.raw_decode(rest)[0], "task"))
         return tasks
+
+    def reopen(self) -> None:
+        """Take out what was written when the work last ended."""
+        self.summary_file.unlink(missing_ok=True)
+        self._advice.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def keeping_advice(self) -> Iterator[None]:
+        """If an error here advises changing settings, resuming will accept those changes."""
+        try:
+            yield
+        except Exception as error:
+            if keys := [key for key in _ADVISABLE if key in str(error)]:
+                write_atomically(self._advice, to_text({"settings": keys}))
+            raise
+
+    def advised(self) -> list[str]:
+        found = read_log(self._advice, "advice", lambda record: list(record["settings"]))
+        return found[0] if found else []
 
     def summarise(self, summary: Mapping[str, Any]) -> None:
         write_atomically(self.summary_file, to_text(summary, indent=2))

@@ -50,7 +50,7 @@ class RunFolder(Folder):
     def start_from(self, iteration: int, config: Config) -> None:
         """Take out whatever is about to be done again, and this iteration's line of the log."""
         write_atomically(self.settings_file, tomli_w.dumps(config.stored()))
-        self.summary_file.unlink(missing_ok=True)
+        self.reopen()
         lines = [line.decode() for _, line in whole_lines(self._metrics)]
         write_atomically(self._metrics, "".join(lines[: max(iteration - 1, 0)]))
         for pattern in (

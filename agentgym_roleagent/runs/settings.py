@@ -3,7 +3,7 @@
 import datetime
 import os
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -44,7 +44,15 @@ _INCIDENTAL = {
     "judge_key",
     "editact.base_url",
 }
-_INCIDENTAL_TO_AN_ENV = {"data_dir", "workers", "timeout", "device", "user_url", "user_key"}
+_INCIDENTAL_TO_AN_ENV = {
+    "step_timeout",
+    "data_dir",
+    "workers",
+    "timeout",
+    "device",
+    "user_url",
+    "user_key",
+}
 
 
 class Section(BaseModel):
@@ -73,13 +81,13 @@ class Section(BaseModel):
         """As a file holds it: each function by its name."""
         return {**_storable(self.model_dump(exclude_none=not with_unset), "")}
 
-    def differences(self, now: Self) -> str:
-        """In words. "" if there are none that matter."""
+    def differences(self, now: Self, but: Collection[str] = ()) -> str:
+        """In words. "" if there are none that matter, `but` those keys."""
         old, new = flatten(self.stored()), flatten(now.stored())
         return "; ".join(
             f"{key} was {old.get(key, 'not set')!r}, and is now {new.get(key, 'not set')!r}"
             for key in {**old, **new}
-            if old.get(key) != new.get(key) and not is_incidental(key)
+            if old.get(key) != new.get(key) and not (is_incidental(key) or key in but)
         )
 
     def refuse_imports(self, source: object, trusted: object) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from agentgym_roleagent.editing.judge.loading import WorldModel, load_world_model
 from agentgym_roleagent.envs.making import changed
 from agentgym_roleagent.llm.interfaces import Sampler
-from agentgym_roleagent.rollout.seat import Stack
+from agentgym_roleagent.rollout.stack import Stack
 from agentgym_roleagent.rollout.suite import Source, Suite
 from agentgym_roleagent.runs.config import Config, EditActConfig
 from agentgym_roleagent.runs.run_folder import RunFolder

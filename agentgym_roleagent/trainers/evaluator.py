@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from agentgym_roleagent.display import Display
+from agentgym_roleagent.editing import EditReport
 from agentgym_roleagent.rollout.suite import Suite
 from agentgym_roleagent.runs.run_folder import RunFolder
 from agentgym_roleagent.trainers import metrics
@@ -71,6 +72,10 @@ class Evaluator:
             summary[f"success_{name}"] = metrics.success_rate(episodes)
             summary[f"success_{name}_by_kind"] = metrics.success_by_kind(episodes)
             summary[f"score_{name}"] = statistics.fmean(episode.score for episode in episodes)
+            if summary["eval_errors"]:
+                summary[f"success_{name}_range"] = metrics.success_range(some, len(self._tasks))
+            if name.endswith("_judged"):
+                summary[f"share_{name}"] = EditReport.of(episodes).judged_share
             summary[f"reward_{name}"] = metrics.mean_reward(episodes)
             if self._suite.is_mix:
                 summary[f"{name}_by_env"] = metrics.by_env(episodes, self._suite)
@@ -88,6 +93,12 @@ class Evaluator:
             f"{success:.1%} of {len(episodes)} tasks in "
             f"{self._suite.name}.{graded}"
         )
+        if errors := len(self._tasks) - len(episodes):
+            low, high = metrics.success_range(episodes, len(self._tasks))
+            self._display.say(f"  With the {errors} that met an error: {low:.1%} to {high:.1%}.")
+        if stage == "judged":
+            share = EditReport.of(episodes).judged_share
+            self._display.say(f"  The judge gave a verdict on {share:.1%} of the turns.")
         for name, own in metrics.by_env(episodes, self._suite).items():
             self._display.say(f"  {name}: {own['success']:.1%} of {own['episodes']}")
         return episodes

@@ -70,9 +70,10 @@ def rollout_metrics(
 
 
 def edit_metrics(episodes: Sequence[Episode]) -> dict[str, Any]:
-    report = EditReport.of(episodes).as_dict()
+    whole = EditReport.of(episodes)
+    report = whole.as_dict()
     counts = {f"edit_{name}": report[name] for name in ("verdicts", "outcomes", "tokens")}
-    return {"edit_rate": report["edit_rate"], **counts}
+    return {"edit_rate": whole.edit_rate, "edit_judged": whole.judged_share, **counts}
 
 
 def warn_of_silent_failure(row: Mapping[str, Any]) -> None:
@@ -82,6 +83,8 @@ def warn_of_silent_failure(row: Mapping[str, Any]) -> None:
             "teaches the model to write them; also check that max_new_tokens leaves room.",
             stacklevel=1,
         )
+    if row.get("edit_judged", 1) < 0.5:
+        warnings.warn("The judge gave no verdict on most turns (edit_judged).", stacklevel=1)
     if row["episodes_outgrown"]:
         warnings.warn(
             "Some episodes outgrew the model's context, and count as lost (episodes_outgrown). "
@@ -147,6 +150,12 @@ def by_env(episodes: Sequence[Episode], suite: Suite) -> dict[str, dict[str, flo
                 "reward": mean_reward(own),
             }
     return figures
+
+
+def success_range(episodes: Sequence[Episode], tasks: int) -> tuple[float, float]:
+    """Over all the tasks, if those that met an error were all lost, or all won."""
+    wins = sum(episode.success for episode in episodes)
+    return wins / tasks, (wins + tasks - len(episodes)) / tasks
 
 
 def success_by_kind(episodes: Sequence[Episode]) -> dict[str, float]:

@@ -9,8 +9,10 @@ from agentgym_roleagent.llm.batcher import Batcher
 from agentgym_roleagent.llm.interfaces import Sampler
 from agentgym_roleagent.rollout.agent import Agent, Decoding
 from agentgym_roleagent.rollout.collector import Collector
-from agentgym_roleagent.rollout.seat import Seat, Stack
+from agentgym_roleagent.rollout.seat import Seat
+from agentgym_roleagent.rollout.stack import Stack
 from agentgym_roleagent.rollout.suite import Suite
+from agentgym_roleagent.trainers import interrupts
 from agentgym_roleagent.trainers.learning.advice import during
 from agentgym_roleagent.trainers.learning.ranks import Ranks
 from agentgym_roleagent.types import Group, Task
@@ -38,8 +40,11 @@ class Players:
         """Return every rank's groups, with the tokens of all and the seconds of the slowest."""
         share, batcher = self._ranks.share(len(tasks)), Batcher(self._sampler)
         started, own = time.perf_counter(), [tasks[number] for number in share]
-        with self._display.bar(title, len(own) * group_size) as advance:
-            groups = self._collector.collect(batcher, own, group_size, seed, advance, share.start)
+        interrupts.stop_if_asked()
+        with interrupts.alone(), self._display.bar(title, len(own) * group_size) as advance:
+            groups, errors = self._collector.collect(
+                batcher, own, group_size, seed, advance, share.start
+            )
         acting, predicting, editing = batcher.usage, batcher.deferred_usage, batcher.role_usage
         tokens = {
             "prompt_tokens": acting.prompt_tokens,
@@ -54,6 +59,6 @@ class Players:
         seconds["seconds_env"] = time.perf_counter() - started - sum(seconds.values())
         parts = self._ranks.gather((groups, tokens, seconds))
         if not (groups := [group for part, _, _ in parts for group in part]):
-            raise EpisodeError("Every episode met an error; see the warning above.")
+            raise EpisodeError(f"Every episode met an error. {''.join(errors[:1])}")
         slowest = max((part for _, _, part in parts), key=lambda part: sum(part.values()))
         return groups, {key: sum(part[key] for _, part, _ in parts) for key in tokens} | slowest

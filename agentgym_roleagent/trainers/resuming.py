@@ -1,13 +1,13 @@
 """Refuses to go on with a run as anything but the run that it was."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from agentgym_roleagent.runs.checkpoints import Progress, TaskSet
 from agentgym_roleagent.runs.config import Config
 
 
-def check_config(then: Config, now: Config) -> None:
-    if changes := then.differences(now):
+def check_config(then: Config, now: Config, advised: Collection[str]) -> None:
+    if changes := then.differences(now, but=advised):
         raise ValueError(
             f"Cannot resume with other settings: {changes}. To change them, start a new run whose "
             "model.name is this run's model folder."

@@ -1,6 +1,7 @@
 """From played groups and an objective's targets to the learner's rows."""
 
 import statistics
+import warnings
 from collections.abc import Sequence
 
 from agentgym_roleagent.llm.interfaces import Sampler, messages_of
@@ -38,6 +39,14 @@ def target_samples(targets: Sequence[Target], sampler: Sampler) -> list[Training
             messages_of(prompt) if isinstance(prompt, str) else prompt
         )
         ids = sampler.encode_reply(target.reply)
-        sampler.check_fits(len(prompt_ids), len(ids))
         samples.append(TrainingSample(prompt_ids, ids, "ce", target.weight / mean / len(ids)))
-    return samples
+    return that_fit(samples, sampler, "targets")
+
+
+def that_fit(
+    samples: Sequence[TrainingSample], sampler: Sampler, what: str
+) -> list[TrainingSample]:
+    fitting = [row for row in samples if sampler.fits(len(row.prompt_ids), len(row.token_ids))]
+    if len(fitting) < len(samples):
+        warnings.warn(f"Some {what} are too long for the model, and are left out.", stacklevel=1)
+    return fitting

@@ -6,15 +6,15 @@ import functools
 import json
 import shlex
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-import torch
 from rich.console import Console
 
-from agentgym_roleagent._storage import locked, task_digest
+from agentgym_roleagent._storage import holds_anything, locked, naming_a_full_disk, task_digest
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.display import Display
 from agentgym_roleagent.editing.judge.loading import WorldModel
@@ -69,20 +69,26 @@ def train(
         if not ranks.first:
             display = Display(Console(quiet=True, force_terminal=False))
 
+        # A full disk may have stopped the run before it could write anything at all.
+        resume = resume and ranks.from_first(lambda: holds_anything(out) or not out.exists())
         if ranks.first and resume:
             folder.refuse_missing()
             resources.enter_context(locked(out))
-            resuming.check_config(folder.config(), config)
+            resuming.check_config(folder.config(), config, folder.advised())
         elif ranks.first:
             folder.refuse_existing()
         ranks.wait()
+        resources.enter_context(naming_a_full_disk(out))
         with with_advice(config, out):
             trainer = _Trainer(config, folder, display, resources, ranks)
-            # The first rank must not write until the others have read.
-            ranks.wait()
-            if ranks.first and not resume:
-                resources.enter_context(locked(out))
-                folder.refuse_existing()
+        # The first rank must not write until the others have read.
+        ranks.wait()
+        if ranks.first and not resume:
+            resources.enter_context(locked(out))
+            folder.refuse_existing()
+        if ranks.first:
+            resources.enter_context(folder.keeping_advice())
+        with with_advice(config, out):
             return trainer.run(on_iteration)
 
 
@@ -169,6 +175,8 @@ class _Trainer:
         self._track = self._resources.enter_context(
             open_trackers(names, self._folder.path, settings, self._progress.iteration)
         )
+        if self._policy.sharded:
+            self._resources.enter_context(interrupts.stopping_together(self._ranks))
         try:
             if not self._resumed:
                 self._start()
@@ -179,14 +187,19 @@ class _Trainer:
                 self._track({"iteration": 0, **before})
             self._reinforce(on_iteration)
         except FloatingPointError as error:
+            stage = "update" if self._checkpoints.latest() else "warm_start"
             raise FloatingPointError(
-                f"{error} Any earlier save is kept. Try a lower learning rate."
+                f"{error} Any earlier save is kept. Try a lower learning rate: set "
+                f"{stage}.learning_rate, and pass --resume."
             ) from None
-        except BaseException:
+        except BaseException as error:
             # Sharded weights can be gathered only while every rank is well.
-            if not self._policy.sharded:
-                with contextlib.suppress(torch.OutOfMemoryError):
-                    self._save()
+            agreed = isinstance(error, interrupts.AgreedStop)
+            if agreed or not self._policy.sharded:
+                self._try_to_save()
+            if agreed:
+                # torchrun would take the first exit for a failure, and end the rank that writes.
+                self._ranks.wait()
             latest = self._checkpoints.latest()
             self._display.say(
                 f"Stopped. The last saved model is in {self._folder.model}. To go on from "
@@ -323,6 +336,13 @@ class _Trainer:
         if self._ranks.first:
             self._folder.log(self._progress.metrics)
             self._track(self._progress.metrics)
+
+    def _try_to_save(self) -> None:
+        """What stopped the run may stop this too, and is the error to report."""
+        try:
+            self._save()
+        except Exception as error:
+            warnings.warn(f"The latest state could not be saved: {error}", stacklevel=1)
 
     def _save(self) -> None:
         """In mid-update there is no state to resume from, but the weights are worth having."""

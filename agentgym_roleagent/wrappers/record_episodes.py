@@ -14,7 +14,7 @@ class RecordEpisodes(TextWrapper):
 
     With a `path` it also appends it there, for `episodes.read_episodes`. It records what the
     wrappers inside it add, so put it outermost. An env that reports no `success` is taken to have
-    succeeded when it terminates with a positive reward.
+    succeeded when it terminates with its `full_reward`, which is 1 unless it has that attribute.
 
     >>> import gymnasium
     >>> env = gymnasium.make("RoleAgent-ALFWorld-v0", split="generated/test", max_episode_steps=1)

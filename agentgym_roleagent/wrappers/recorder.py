@@ -2,10 +2,12 @@
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from agentgym_roleagent.envs.base import ListedTasks, TaskEnv
+from agentgym_roleagent.envs.profile import Profile
 from agentgym_roleagent.envs.tasks import listed_tasks, task_set_of
 from agentgym_roleagent.types import (
     Episode,
@@ -19,10 +21,13 @@ from agentgym_roleagent.types import (
 )
 from agentgym_roleagent.wrappers.base import executed, raw_observation
 
+_ROUNDING = 1e-6
+
 
 class Recorder:
     def __init__(self, env: TextEnv) -> None:
         self._task_set = task_set_of(env)
+        self._full_reward = Profile.of(env).full_reward
         base = env.unwrapped
         # A built-in env may have millions of tasks, and finds one without listing them.
         self._find = (
@@ -33,6 +38,7 @@ class Recorder:
         """`step_limit` is that of a `TimeLimit` further out, which ends episodes unseen."""
         self._step_limit = step_limit
         self._steps: list[Step] = []
+        self._rewards: list[float] = []
         self._see(observation, info)
         task_id = str(info.get("task_id", ""))
         description = str(info.get("task", self._observation))
@@ -58,6 +64,7 @@ class Recorder:
                 intervention=intervention,
             )
         )
+        self._rewards.append(reward - info.get("prediction_bonus", 0.0))
         self._see(observation, info)
         if terminated or truncated or len(self._steps) == self._step_limit:
             return self.episode(info, bool(terminated))
@@ -72,8 +79,9 @@ class Recorder:
         steps = self._steps
         if "wia" in info:
             steps = [_with_credit(step, info["wia"], row) for row, step in enumerate(steps)]
-        last_reward = steps[-1].reward - info.get("prediction_bonus", 0.0)
-        success = bool(info.get("success", terminated and last_reward > 0))
+        success = stated_success(info)
+        if success is None:
+            success = terminated and self._earned_the_full_reward()
         return Episode(
             task=self._task,
             task_set=self._task_set,
@@ -83,6 +91,26 @@ class Recorder:
             score=float(info.get("score", success)),
             truncated=not terminated,
         )
+
+    def _earned_the_full_reward(self) -> bool:
+        """In the last step, or in all of them together."""
+        last, total = self._rewards[-1], math.fsum(self._rewards)
+        if self._full_reward is not None:
+            return max(last, total) >= self._full_reward - _ROUNDING
+        if last > 0 and abs(last - 1) > _ROUNDING:
+            warnings.warn(
+                f"{self._task_set} gives no info['success'], so only a reward of 1 or more is "
+                "taken for a win. If its full reward is not 1, set the env's full_reward.",
+                stacklevel=1,
+            )
+        # A total above 1 shows that 1 is not the full reward, and says nothing of what is.
+        return last >= 1 - _ROUNDING or (last > 0 and abs(total - 1) <= _ROUNDING)
+
+
+def stated_success(info: Mapping[str, Any]) -> bool | None:
+    """Stable-Baselines3 and robotics envs say `is_success`."""
+    stated = info.get("success", info.get("is_success"))
+    return None if stated is None else bool(stated)
 
 
 def _with_credit(step: Step, credit: PredictionCredit, row: int) -> Step:

@@ -22,8 +22,8 @@ from agentgym_roleagent.types import Group, TrainingSample
 class Letters:
     """A tokenizer with a token for each character, and "$" to end a reply."""
 
-    def check_fits(self, *lengths):
-        pass
+    def fits(self, *lengths):
+        return True
 
     def encode_prompt(self, messages):
         return tuple(messages[0]["content"])

@@ -112,6 +112,25 @@ def test_fsdp_halves_what_each_of_two_ranks_stores_and_ddp_does_not(tmp_path, pa
             assert stored[part] / stored["whole_model"] == pytest.approx(share, abs=0.02), part
 
 
+def test_sigterm_to_one_sharded_rank_saves_the_last_iteration(tmp_path, start):
+    settings = [*start, "rollout.tasks=3", "parallel=fsdp", "save_every=1000"]
+    job = launch(run := tmp_path / "run", *settings, "iterations=1000")
+    try:
+        while not (run / "episodes/train-00002.jsonl").exists():
+            assert job.poll() is None, job.communicate()[0]
+            time.sleep(0.02)
+        ranks = psutil.Process(job.pid).children()
+        next(each for each in ranks if each.environ()["RANK"] == "1").terminate()
+        output = job.communicate(timeout=300)[0]
+    finally:
+        job.terminate()
+    [done] = [int(each.name) for each in run.glob("checkpoints/0????")]
+    assert done == len((run / "metrics.jsonl").read_text().splitlines()) >= 2, output
+    train(run, "--resume", f"iterations={done + 1}")
+    train(tmp_path / "unbroken", *settings, f"iterations={done + 1}")
+    assert_same_run(run, tmp_path / "unbroken", done + 1)
+
+
 def test_a_dead_rank_ends_the_job_and_it_resumes_at_another_size(tmp_path, start):
     settings = [*start, "rollout.tasks=3", "parallel=fsdp", "model.gradient_checkpointing=true"]
     run = tmp_path / "run"

@@ -4,7 +4,6 @@ import collections
 import functools
 import json
 import sys
-import threading
 import warnings
 
 import outside
@@ -171,18 +170,17 @@ def test_a_prompt_parser_and_writer_reach_the_model_and_the_warm_start(tmp_path)
 
 
 def test_outgrowing_the_context_loses_an_episode_and_not_the_run(tmp_path, untrained):
-    class Late(Parity):
+    class Wordy(Parity):
         def reset(self, *, seed=None, options=None):
-            # Not in the trial episodes before the run, which would refuse it.
-            in_the_run = threading.current_thread() is not threading.main_thread()
-            self.padding = 3000 if in_the_run else 0
+            self.padding = 3000 if seed % 10 < 5 else 0
             return super().reset(seed=seed)
 
+    settings = {"model.name": untrained / "model", "rollout.tasks": 8, "iterations": 1}
+    settings |= {"algorithm": "all", "aiw.analyst": "rules", "wia.audit_rate": 1}
     with pytest.warns(UserWarning, match="outgrew"):
-        settings = {"model.name": untrained / "model", "iterations": 1}
-        _, [row] = train(tmp_path, settings, env=Late)
+        _, [row] = train(tmp_path, {**settings, "wia.max_new_tokens": 24}, env=Wordy)
     short = [each for each in episodes(tmp_path) if len(each.steps) == 1]
-    assert row["episodes"] == 16 and row["episodes_outgrown"] == len(short) > 0
+    assert row["episodes"] == 32 and row["episodes_outgrown"] == len(short) > 0
     assert all(each.truncated and not each.success for each in short)
 
 

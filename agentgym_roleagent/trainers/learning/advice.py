@@ -45,7 +45,7 @@ def _for_memory(error: BaseException, rollout: RolloutConfig, model: ModelConfig
     if innermost == "During sampling.":
         return "Lower rollout.batch_size or rollout.max_new_tokens."
     if innermost != "During a pass.":
-        return "Set model.lora_rank, or parallel=fsdp over more GPUs."
+        return "Set model.lora_rank in a new run, or parallel=fsdp over more GPUs."
     if model.gradient_checkpointing:
         return "Lower update.microbatch_tokens."
     return "Lower update.microbatch_tokens, or set model.gradient_checkpointing."

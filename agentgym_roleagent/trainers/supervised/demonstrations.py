@@ -16,7 +16,8 @@ from agentgym_roleagent.roles.predictor import PredictionRequest, prediction_pro
 from agentgym_roleagent.roles.situation import admissible_actions, situation_before
 from agentgym_roleagent.rollout.agent import reply_text
 from agentgym_roleagent.rollout.players import AtRandom, Scripted, expert_of
-from agentgym_roleagent.rollout.seat import Seat, Stack
+from agentgym_roleagent.rollout.seat import Seat
+from agentgym_roleagent.rollout.stack import Stack
 from agentgym_roleagent.rollout.suite import Source, Suite
 from agentgym_roleagent.runs.config import PromptConfig, WarmStartConfig, WiaConfig
 from agentgym_roleagent.types import Episode, Response, Task, TextEnv
@@ -78,7 +79,9 @@ class Demonstrator:
             for task, seed in self._draw(source, episodes):
                 examples += self._play(script, task, seed)[1]
         if not examples:
-            raise ValueError(f"Every trial episode of {self._suite.name} met an error.")
+            raise ValueError(
+                f"Every trial episode of {self._suite.name} met an error; see the warnings."
+            )
         return examples
 
     def trial_group(self, size: int) -> tuple[Episode, ...]:
@@ -123,7 +126,9 @@ class Demonstrator:
         self.seat.player = Scripted(script, self._prompt.style)
         played = self.seat.play(task, seed, seed)
         if (episode := played.episode) is None:
-            warnings.warn(f"A scripted episode is left out: {played.error}", stacklevel=1)
+            warnings.warn(
+                f"A scripted episode is left out. {task.id}: {played.error}", stacklevel=1
+            )
             return None, []
         horizon, examples = self._horizon(task), []
         results = [step.observation for step in episode.steps[1:]] + [episode.final_observation]

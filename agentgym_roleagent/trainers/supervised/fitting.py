@@ -1,5 +1,6 @@
 """Fails before training if prompts or replies would not fit their limits during it."""
 
+import statistics
 from collections.abc import Sequence
 
 from agentgym_roleagent.llm.interfaces import messages_of
@@ -11,15 +12,15 @@ from agentgym_roleagent.types import Response
 
 
 def check_fits(policy: Policy, examples: Sequence[Example], wia: bool) -> None:
-    decoding = policy.decoding
-    for example in examples:
-        for prompt, reply_tokens in (
-            (example.prompt, decoding.max_new_tokens),
-            (example.prediction_prompt, decoding.max_role_tokens),
-        ):
-            if prompt is not None:
-                prompt_tokens = len(policy.sampler.encode_prompt(messages_of(prompt)))
-                policy.sampler.check_fits(prompt_tokens, reply_tokens)
+    """A few prompts that are too long will cost only their own episodes."""
+    decoding, sampler = policy.decoding, policy.sampler
+    for prompts, reply_tokens in (
+        ([each.prompt for each in examples], decoding.max_new_tokens),
+        ([each.prediction_prompt for each in examples], decoding.max_role_tokens),
+    ):
+        lengths = [len(sampler.encode_prompt(messages_of(each))) for each in prompts if each]
+        if lengths:
+            sampler.check_fits(statistics.median_high(lengths), reply_tokens)
     for command in sorted({each for step in examples for each in step.admissible_actions}):
         needed = len(encode_reply(policy.sampler, Response(command=command), decoding))
         if needed > decoding.max_new_tokens:
@@ -42,7 +43,9 @@ def _check_predictions_fit(policy: Policy, responses: Sequence[Response]) -> Non
     else:
         key, limit = "wia.max_new_tokens", decoding.max_role_tokens
         replies = [sampler.encode_reply(tag_predictions(each.predictions)) for each in responses]
-    usual = sorted(map(len, replies))[len(replies) * 9 // 10]
+    # An observation that the model could not even read says nothing about this limit.
+    lengths = sorted(len(reply) for reply in replies if sampler.fits(0, len(reply)))
+    usual = lengths[len(lengths) * 9 // 10] if lengths else 0
     if usual > limit:
         raise ValueError(
             f"{key} is {limit}, but one correct prediction in ten takes {usual} tokens or more."

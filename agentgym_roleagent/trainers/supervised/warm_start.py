@@ -9,7 +9,9 @@ from agentgym_roleagent.llm.interfaces import Sampler, messages_of
 from agentgym_roleagent.response import tag_predictions
 from agentgym_roleagent.rollout.agent import Decoding, encode_reply
 from agentgym_roleagent.runs.config import WarmStartConfig
+from agentgym_roleagent.trainers import interrupts
 from agentgym_roleagent.trainers.learning.policy import Policy
+from agentgym_roleagent.trainers.samples import that_fit
 from agentgym_roleagent.trainers.supervised.demonstrations import Example
 from agentgym_roleagent.types import TrainingSample
 
@@ -22,6 +24,9 @@ def warm_start(
     display: Display,
 ) -> None:
     samples = imitation_samples(examples, policy.sampler, policy.decoding)
+    samples = that_fit(samples, policy.sampler, "examples to imitate")
+    if not samples:
+        raise ValueError("No example to imitate fits the model. Lower prompt.history.")
     learner = policy.learner(
         learning_rate=settings.learning_rate, minibatch_size=settings.batch_size
     )
@@ -30,6 +35,7 @@ def warm_start(
         for step in range(settings.steps):
             result = learner.update(list(itertools.islice(stream, settings.batch_size)), step)
             advance()
+            interrupts.stop_if_asked()
     display.say(
         f"Warm start: {settings.steps} batches from {len(examples)} steps of play, "
         f"last loss {result['cross_entropy']:.3f}."

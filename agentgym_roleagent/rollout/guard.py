@@ -1,0 +1,97 @@
+"""Keeps a fault in an env to the episode that met it."""
+
+import inspect
+import math
+import threading
+import time
+from typing import Any
+
+import gymnasium
+
+from agentgym_roleagent._functions import FunctionError, with_place
+from agentgym_roleagent.envs.base import EpisodeError
+from agentgym_roleagent.types import ResetResult, StepResult, TextEnv
+
+MAX_OBSERVATION_CHARACTERS = 10_000_000
+
+
+class AbandonedError(BaseException):
+    """Unwinds a call that took too long. Nothing may catch it."""
+
+
+class Watch:
+    """Lets one thread give up on another's call to an env."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._started: float | None = None
+        self._abandoned = False
+
+    def __enter__(self) -> None:
+        self._started = time.monotonic()
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._started = None
+            if self._abandoned:
+                raise AbandonedError
+
+    def abandon_after(self, seconds: float) -> bool:
+        with self._lock:
+            started = self._started
+            self._abandoned = started is not None and time.monotonic() - started > seconds
+            return self._abandoned
+
+
+class Guard(gymnasium.Wrapper[str, str, str, str]):
+    """Whatever goes wrong inside becomes an `EpisodeError` that says where."""
+
+    def __init__(self, env: TextEnv, watch: Watch) -> None:
+        super().__init__(env)
+        self._watch = watch
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> ResetResult:
+        result: ResetResult = self._call("reset", 2, seed=seed, options=options)
+        return result
+
+    def step(self, action: str) -> StepResult:
+        result: StepResult = self._call("step", 5, action)
+        if not _is_finite(result[1]):
+            raise self._gave("step", f"the reward {result[1]!r:.80}")
+        return result
+
+    def _call(self, method: str, length: int, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            with self._watch:
+                result = getattr(self.env, method)(*arguments, **keywords)
+        except (EpisodeError, FunctionError):
+            raise
+        except Exception as error:
+            raise EpisodeError(f"The env's {method} raised {with_place(error)}") from error
+        if not isinstance(result, tuple) or len(result) != length:
+            raise self._gave(method, f"{result!r:.80} in place of Gymnasium's {length} values")
+        observation, info = result[0], result[-1]
+        if not isinstance(observation, str):
+            raise self._gave(method, f"an observation that is not text, {observation!r:.80}")
+        if len(observation) > MAX_OBSERVATION_CHARACTERS:
+            limit = f"{MAX_OBSERVATION_CHARACTERS:,}"
+            raise self._gave(method, f"an observation of over {limit} characters")
+        if not isinstance(info, dict):
+            raise self._gave(method, f"an info that is not a dict, {info!r:.80}")
+        if not _is_finite(info.get("score", 0.0)):
+            raise self._gave(method, f"the score {info['score']!r:.80}")
+        return result
+
+    def _gave(self, method: str, what: str) -> EpisodeError:
+        code = inspect.unwrap(getattr(type(self.env.unwrapped), method)).__code__
+        place = f"{code.co_filename}, line {code.co_firstlineno}"
+        return EpisodeError(f"The env's {method} gave {what} (see {place})")
+
+
+def _is_finite(number: Any) -> bool:
+    try:
+        return math.isfinite(number)
+    except (TypeError, ValueError):
+        return False

@@ -1,0 +1,60 @@
+"""The wrappers that a run or an evaluation puts around an env."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from agentgym_roleagent import wrappers
+from agentgym_roleagent.editing.judge.loading import WorldModel
+from agentgym_roleagent.roles.predictor import Predictor
+from agentgym_roleagent.rollout.agent import Agent
+from agentgym_roleagent.rollout.loop import Player
+from agentgym_roleagent.runs.config import PromptConfig
+from agentgym_roleagent.types import TextEnv
+from agentgym_roleagent.wrappers.base import layers
+
+
+@dataclass(frozen=True, slots=True)
+class Stack:
+    """`wia` and `editact` hold arguments of theirs."""
+
+    prompt: PromptConfig
+    state_key: str = "observation"
+    wia: Mapping[str, Any] | None = None
+    asks_for_predictions: bool = False
+    """Whether WIA asks the player after the episode, or reads predictions from its replies."""
+    judge: WorldModel | None = None
+    editact: Mapping[str, Any] = field(default_factory=dict)
+    step_timeout: float = 120.0
+    """Seconds, for an env that has no limit of its own."""
+
+    def around(self, env: TextEnv, player: Player, roles: Mapping[str, Any]) -> TextEnv:
+        """In the order of `wrappers.wrap`. What the env has already is kept, unless overruled."""
+        prompt = self.prompt
+        own = {type(layer) for layer in layers(env)}
+        if prompt.parser or wrappers.ParseReply not in own:
+            env = wrappers.ParseReply(env, prompt.parser)
+        if self.state_key != "observation" or wrappers.StateHash not in own:
+            env = wrappers.StateHash(env, self.state_key)
+        if self.wia is not None:
+            env = wrappers.WorldInAgent(env, predictor=self._predictor(player), **self.wia)
+        overruled = prompt.function or prompt.template
+        keeps_its_own = wrappers.Prompt in own and not overruled
+        if not keeps_its_own or prompt.system or prompt.examples:
+            # The raw style passes on whatever the env gives, and so its own prompt.
+            style = "raw" if keeps_its_own else prompt.function or prompt.style
+            options = prompt.model_dump(
+                include={"system", "examples", "template"}, exclude_none=True
+            )
+            env = wrappers.Prompt(env, style, history=prompt.history, **options)
+        if self.judge is not None:
+            options = {"agent": player.act, **roles, **self.editact}
+            env = wrappers.EditAct(env, **options)
+        return env if wrappers.RecordEpisodes in own else wrappers.RecordEpisodes(env)
+
+    def _predictor(self, player: Player) -> Predictor | None:
+        if not self.asks_for_predictions:
+            return None
+        assert isinstance(player, Agent)
+        prompt = self.prompt
+        return Predictor(player, history=prompt.history, compact=prompt.style == "compact")
