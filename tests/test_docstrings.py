@@ -79,6 +79,12 @@ def test_the_public_modules_are_found():
     assert {"types", "wrappers", "integrations.trl"} <= set(MODULES)
 
 
+@pytest.mark.parametrize("name", ["train", "evaluate"])
+def test_the_functions_of_the_package_itself_describe_their_arguments(name):
+    function = getattr(importlib.import_module(PACKAGE), name)
+    assert list(gaps(name, function)) == []
+
+
 @pytest.mark.parametrize("module_name", MODULES)
 def test_public_names_describe_themselves_and_their_arguments(module_name):
     module = importlib.import_module(f"{PACKAGE}.{module_name}")

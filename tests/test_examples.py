@@ -7,10 +7,19 @@ import pytest
 from helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# The blocks of these pages build on each other. Any other block must run alone.
+READ_IN_ORDER = ("tutorial.md", "extending.md")
+
+
+def programs(page):
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    return ["\n".join(blocks)] if page.name in READ_IN_ORDER else blocks
+
+
 SNIPPETS = [
     pytest.param(code, id=f"{page.name}-{number}")
     for page in PAGES
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    for number, code in enumerate(programs(page))
 ]
 
 
@@ -18,7 +27,7 @@ SNIPPETS = [
 @pytest.mark.parametrize("code", SNIPPETS)
 def test_python_in_the_docs_runs(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(code, {})
+    exec(code, {"__name__": "__main__"})
 
 
 def test_credit_for_any_agent():

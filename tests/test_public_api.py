@@ -110,6 +110,12 @@ PUBLIC = {
         "check_conformance": "make_env * solution secrets tasks",
     },
 }
+TOP_LEVEL = {
+    "train": "recipe out * settings resume env eval_env prompt parser writer reward advantage"
+    " keep_group policy_loss objectives schedule on_iteration allow_import quiet",
+    # `options` stands for **options.
+    "evaluate": "agent out options * env resume allow_import quiet",
+}
 
 
 def arguments(function):
@@ -134,3 +140,12 @@ def test_the_api_page_lists_exactly_the_public_names():
     )
     listed = {module: {*re.findall(r"\w+", names)} for module, names in rows}
     assert listed == {module: {*names} for module, names in PUBLIC.items()}
+
+
+def test_the_api_page_lists_the_functions_of_the_package_itself():
+    package = importlib.import_module("agentgym_roleagent")
+    functions = {name for name in package.__all__ if callable(getattr(package, name))}
+    page = (ROOT / "docs/api.md").read_text()
+    [names] = re.findall(r"^\| The package itself \| (.*?) \|", page, re.M)
+    assert {*re.findall(r"\w+", names)} == functions == {*TOP_LEVEL}
+    assert {name: arguments(getattr(package, name)) for name in functions} == TOP_LEVEL

@@ -1,7 +1,7 @@
 """EditAct: judge an agent's turn before it is executed, and replace it if it is noisy.
 
 `MODES` holds the values that the `mode` of `EditActMiddleware` and `wrappers.EditAct` can take.
-docs/judge.md describes each.
+docs/wrappers.md describes each.
 """
 
 from agentgym_roleagent.editing.editor import MODES

@@ -36,7 +36,7 @@ class EditActMiddleware:
             admissible actions, which a conversation lacks; so without one, nothing is revised.
         domain: `household`, `shopping`, `search`, `science`, `support`, `terminal`, `software` or
             `general`.
-        mode: One of `MODES`; docs/judge.md describes them.
+        mode: One of `MODES`; docs/wrappers.md describes them.
         rate: The share of turns that the `random` mode revises.
         samples: The N of the `best` mode.
         agent: Maps a list of messages to a turn, for the modes that ask again.

@@ -42,7 +42,7 @@ class EditAct(TextWrapper):
             admissible action by those rules.
         domain: `household`, `shopping`, `search`, `science`, `support`, `terminal`,
             `software` or `general`. The default is the env's `domain`, or `general`.
-        mode: One of `editing.MODES`; docs/judge.md describes them.
+        mode: One of `editing.MODES`; docs/wrappers.md describes them.
         rate: The share of turns that the `random` mode revises.
         samples: The N of the `best` mode.
         agent: Maps an observation and its info to an action, for the modes that ask again.

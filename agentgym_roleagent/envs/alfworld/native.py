@@ -1,6 +1,6 @@
 """The native engine: ALFWorld's PDDL domain and grammar, written out as Python.
 
-Where it looks odd, it follows the official engine; docs/alfworld.md lists those quirks.
+Where it looks odd, it follows the official engine; docs/envs.md lists those quirks.
 """
 
 import functools

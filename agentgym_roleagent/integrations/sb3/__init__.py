@@ -1,4 +1,4 @@
-"""Stable-Baselines3 on text envs. docs/integrations.md shows how the parts fit."""
+"""Stable-Baselines3 on text envs. docs/wrappers.md shows how the parts fit."""
 
 from agentgym_roleagent._support import require_extra
 

@@ -1,4 +1,4 @@
-"""TRL's `GRPOTrainer` on text envs. docs/integrations.md shows how the parts fit."""
+"""TRL's `GRPOTrainer` on text envs. docs/wrappers.md shows how the parts fit."""
 
 from agentgym_roleagent._support import require_extra
 

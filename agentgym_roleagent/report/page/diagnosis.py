@@ -1,4 +1,4 @@
-"""Looks for what flattens a learning curve. docs/report.md lists the checks."""
+"""Looks for what flattens a learning curve. docs/evaluation.md lists the checks."""
 
 import collections
 import heapq
