@@ -1,5 +1,6 @@
 """A user's own functions, given as objects or as "module:name"."""
 
+import functools
 import inspect
 import pkgutil
 import re
@@ -104,15 +105,20 @@ def users_line(stack: traceback.StackSummary) -> str:
 
 def _name_of(function: Callable[..., Any]) -> str:
     """The name is in <> unless importing it would give this very function."""
-    inner = getattr(function, "func", function)
+    inner = function.func if isinstance(function, functools.partial) else function
     named: Any = inner if hasattr(inner, "__qualname__") else type(inner)
     module, name = getattr(named, "__module__", None) or "builtins", named.__qualname__
     found: object = sys.modules.get(module)
     for part in name.split("."):
         found = getattr(found, part, None)
-    if found is function or "<" in name:
+    if found is function or ("<" in name and inner is function):
         return f"{module}:{name}"
-    return f"{module}:<{name}>"
+    # A partial's numbers tell runs apart. Its other arguments may be large, or secret.
+    given = []
+    if isinstance(function, functools.partial):
+        given = [*enumerate(function.args), *function.keywords.items()]
+    numbers = [f" {key}={value}" for key, value in given if isinstance(value, int | float)]
+    return f"{module}:<{name}{''.join(numbers)}>"
 
 
 def _import(name: str) -> Callable[..., Any]:

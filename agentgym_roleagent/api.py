@@ -12,7 +12,7 @@ from rich.console import Console
 
 from agentgym_roleagent._functions import Function
 from agentgym_roleagent.display import Display
-from agentgym_roleagent.envs.making import changed
+from agentgym_roleagent.envs.making import changed, with_functions
 from agentgym_roleagent.evaluation import runner
 from agentgym_roleagent.evaluation.text import as_text
 from agentgym_roleagent.llm.interfaces import ChatModel
@@ -171,7 +171,7 @@ def evaluate(
             given.setdefault("tasks", stored.tasks)
         settings = resolve(plain(agent), _env_settings(env), given, allow_import)
     elif stored:
-        changed_env = changed(stored.env, _env_settings(env))
+        changed_env = changed(stored.env, with_functions(_env_settings(env)))
         settings = Settings.read({**stored.model_dump(), "env": changed_env, **given})
         if not allow_import:
             settings.refuse_imports(folder.settings_file, trusted=[given, _env_settings(env)])

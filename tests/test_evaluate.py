@@ -119,7 +119,7 @@ def test_an_env_keeps_its_own_prompt_unless_it_is_overruled(evaluate, server, wr
 
     assert asked() == ["Mine.", "digit 0"]
     if wrap is ra.wrappers.Prompt:
-        assert asked(system="First.") == ["First.", "Mine.", "digit 0"]
+        assert asked(system="First.") == ["First.\n\nMine.", "digit 0"]
         assert asked(template="<{observation}>") == ["<digit 0>"]
 
 
@@ -133,6 +133,21 @@ def test_the_judge_and_the_expert_work_under_a_parser_of_another_form(evaluate):
     assert (
         evaluate("expert", {**TINY, "max_episode_steps": 50}, parser=outside.parser)["success"] == 1
     )
+
+
+def test_a_parser_overrules_the_envs_own(evaluate):
+    own = {"id": "Parity-v0", "wrappers": lambda env: ra.wrappers.ParseReply(env, outside.parser)}
+    assert evaluate(lambda text, info: "DO odd", own)["success"] == 0.5
+    backwards = lambda reply: Response(command=reply[::-1])  # noqa: E731
+    assert evaluate(lambda text, info: "ddo", own, parser=backwards)["success"] == 0.5
+
+
+def test_a_partials_numbers_are_part_of_its_name(evaluate):
+    def agent(observation, info, level, key):
+        return "odd"
+
+    evaluate(functools.partial(agent, level=2, key="secret"))
+    assert evaluate.summary["agent"].endswith("agent level=2>")
 
 
 def test_passes_worked_on_paper(evaluate):
@@ -260,13 +275,14 @@ ONE_ENV = Parity()
         ({"agent": lambda observation, info: None}, "agent .* must return text; it returned None"),
         ({"agent": 3}, "a name, a ChatModel or a function"),
         ({"taks": 3}, "Did you mean 'tasks'"),
+        ({"max_new_tokens": 5}, "chooses them itself"),
         ({"top_p": 0.5}, "are for a server"),
         ({"samples": 4}, "use --repeats"),
         ({"env": ONE_ENV}, "a function that makes a new env"),
         ({"env": lambda: ONE_ENV, "concurrency": 2}, "a new one each time"),
         ({"env": lambda: None}, "must return a gymnasium.Env"),
         ({"env": {"function": Parity, "size": 1}}, r"outside:Parity must take \(size=\)"),
-        ({"env": {"id": "Parity-v0", "log": set()}}, "env.log is a set, which cannot be stored"),
+        ({"env": {"id": "Parity-v0", "log": set()}}, "env.log is set.., which cannot be stored"),
         ({"env": {"mix": {"a": {"weight": 0}}}}, "weight of a must be a number above 0"),
         ({"env": Endless}, "has not ended in 1,000 steps"),
     ],

@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
-from agentgym_roleagent._functions import Function, wrong_result
+from agentgym_roleagent._functions import Function, is_function_name, wrong_result
 from agentgym_roleagent._support import check_choice, did_you_mean
 from agentgym_roleagent.envs.base import TaskEnv, check_count
 from agentgym_roleagent.envs.profile import DEFAULT_ID
@@ -31,9 +31,12 @@ _ATTRIBUTES = ("step_timeout", "full_reward")
 def with_functions(settings: Mapping[str, Any]) -> EnvSettings:
     """Check the settings that are ours, and mark those that name functions. Nothing is imported."""
     marked = dict(settings)
-    # Beside an id, a text called `function` is one of that env's own arguments.
-    if "function" in marked and not ("id" in marked and isinstance(marked["function"], str)):
-        marked["function"] = Function.of(marked["function"])
+    function = marked.get("function")
+    # Beside an id, other text called `function` is one of that env's own arguments.
+    its_own = "id" in marked and isinstance(function, str) and not is_function_name(function)
+    if function is not None and not its_own:
+        marked["function"] = Function.of(function)
+        marked.pop("id", None)
     if "wrappers" in marked:
         listed = marked["wrappers"]
         listed = listed if isinstance(listed, list | tuple) else [listed]
@@ -48,7 +51,12 @@ def members(settings: Mapping[str, Any]) -> dict[str, EnvSettings]:
     if not _is_mix(settings):
         return {"": dict(settings)}
     shared = {key: value for key, value in settings.items() if key != "mix"}
-    return {name: {**shared, **own} for name, own in settings["mix"].items()}
+    named = {}
+    for name, own in settings["mix"].items():
+        named[name] = _over(shared, own)
+        if "wrappers" in own and "wrappers" in shared:
+            named[name]["wrappers"] = [*own["wrappers"], *shared["wrappers"]]
+    return named
 
 
 def from_members(named: Mapping[str, EnvSettings]) -> EnvSettings:
@@ -64,7 +72,9 @@ def changed(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> EnvSetti
     named = members(settings)
     for name in own:
         check_choice("The name of an env in the mix", name, named)
-    return from_members({name: {**named[name], **shared, **own.get(name, {})} for name in named})
+    return from_members(
+        {name: _over(_over(named[name], shared), own.get(name, {})) for name in named}
+    )
 
 
 def make_env(settings: Mapping[str, Any], section: str = "env") -> TextEnv:
@@ -90,9 +100,18 @@ def make_env(settings: Mapping[str, Any], section: str = "env") -> TextEnv:
     return env
 
 
+def _over(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> EnvSettings:
+    """An id and a function each take the other's place."""
+    kept = dict(settings)
+    if "id" in changes and isinstance(kept.get("function"), Function):
+        del kept["function"]
+    if isinstance(changes.get("function"), Function):
+        kept.pop("id", None)
+    return {**kept, **changes}
+
+
 def _from_function(arguments: EnvSettings) -> TextEnv:
     function, limit = arguments.pop("function"), arguments.pop("max_episode_steps", None)
-    arguments.pop("id", None)
     function.check("env function", **arguments)
     env = _check_is_env("env function", function, function(**arguments))
     if limit is None:

@@ -38,7 +38,7 @@ def evaluate(
     folder = EvaluationFolder(out)
     if not resume:
         folder.refuse_existing()
-    settings.stored()
+    settings.stored(with_unset=True)
     settings.prompting.check_functions()
     settings.warn_of_equal_answers()
     with naming_a_full_disk(out), contextlib.ExitStack() as opened:
@@ -110,7 +110,7 @@ def _warn_if_trained_on(settings: Settings, suite: Suite) -> None:
     trained = {(task.id, task.description) for task in run.tasks_played("train")}
     if count := sum((task.id, task.description) in trained for task in suite.tasks):
         cause = f"trained on {count} of these tasks"
-    elif run.trained_on_split(suite.name):
+    elif any(run.trained_on_split(source.task_set) for source in suite.sources.values()):
         cause = f"trained on tasks of {suite.name}"
     else:
         return

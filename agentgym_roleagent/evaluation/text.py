@@ -48,6 +48,9 @@ def _condition(whole: Mapping[str, Any]) -> Iterator[str]:
         yield f"The judge gave a verdict on {judged:.1%} of the turns that it was asked about."
     for full in whole.get("assumed_full_reward", ()):
         yield f"The env gives no success, so ending with a reward of {full:g} was taken for a win."
+    if whole["tasks"] and whole["invalid"] > whole["steps"] / 5:
+        share = whole["invalid"] / whole["steps"]
+        yield f"{share:.0%} of the steps had no action or were rejected; see `roleagent report`."
     if whole.get("cut_off"):
         yield f"{whole['cut_off']:.1f} replies a task were cut off; see --max-new-tokens."
     if whole.get("outgrown"):

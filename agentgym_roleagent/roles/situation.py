@@ -31,7 +31,7 @@ def admissible_actions(info: Mapping[str, Any]) -> tuple[str, ...]:
 
 def first_situation(observation: str, info: Mapping[str, Any]) -> Situation:
     """Where an env names no task, its first observation stands for one."""
-    return Situation(info.get("task", observation), (), observation, admissible_actions(info))
+    return Situation(str(info.get("task", observation)), (), observation, admissible_actions(info))
 
 
 def next_situation(

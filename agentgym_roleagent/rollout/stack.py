@@ -31,7 +31,7 @@ class Stack:
     def around(self, env: TextEnv, player: Player, roles: Mapping[str, Any]) -> TextEnv:
         """In the order of `wrappers.wrap`. What the env has already is kept, unless overruled."""
         prompt = self.prompt
-        own = {type(layer) for layer in layers(env)}
+        own = {kind for layer in layers(env) for kind in type(layer).__mro__}
         if prompt.parser or wrappers.ParseReply not in own:
             env = wrappers.ParseReply(env, prompt.parser)
         if self.state_key != "observation" or wrappers.StateHash not in own:

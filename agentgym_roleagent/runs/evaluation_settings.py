@@ -32,6 +32,8 @@ from agentgym_roleagent.runs.settings import (
     is_incidental,
 )
 
+_MAX_NEW_TOKENS = 512
+
 
 class Resources(Section):
     """What is not stored, and so may change when an evaluation is resumed."""
@@ -66,7 +68,7 @@ class Settings(Section):
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
     stop: Annotated[list[str], OneOrMany] | None = None
     extra_body: dict[str, Any] | None = None
-    max_new_tokens: Count = 512
+    max_new_tokens: Count = _MAX_NEW_TOKENS
     restrict_actions: bool = False
     inline_horizon: Whole | None = None
     """For a model that was trained to predict inline: its WIA horizon, or 0 for the default."""
@@ -128,8 +130,13 @@ class Settings(Section):
             )
         if self.base_url is None and (self.top_p or self.stop or self.extra_body):
             raise ValueError("--top-p, --stop and --extra-body are for a server: give --base-url.")
-        if self.function and (self.base_url or self.temperature):
-            raise ValueError("base_url and temperature are for a named model, and not your own.")
+        if self.function and (
+            self.base_url or self.temperature or self.max_new_tokens != _MAX_NEW_TOKENS
+        ):
+            raise ValueError(
+                "base_url, temperature and max_new_tokens are for a model that is given by name. "
+                "Your own agent chooses them itself."
+            )
         return self
 
 
@@ -152,12 +159,12 @@ def resolve(
         return found
     classes = [built_in_class(each) or TaskEnv for each in making.members(env).values()]
     defaults = {"env": _held_out(env), "history": max(each.history for each in classes)}
-    return Settings.read(defaults | _agent(agent, served="base_url" in given) | settings)
+    return Settings.read(defaults | _agent(agent, given) | settings)
 
 
-def _agent(agent: Any, served: bool) -> dict[str, Any]:
+def _agent(agent: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(agent, str):
-        if served or not is_function_name(agent) or Path(agent).exists():
+        if "base_url" in given or not is_function_name(agent) or Path(agent).exists():
             return {"agent": agent}
     elif callable(getattr(agent, "chat", None)):
         chat = Function(agent.chat)
@@ -166,7 +173,8 @@ def _agent(agent: Any, served: bool) -> dict[str, Any]:
     elif not callable(agent):
         raise ValueError(f"The agent must be a name, a ChatModel or a function; got {agent!r:.80}.")
     function = Function(agent)
-    return {"agent": function.name, "function": function, "style": "raw"}
+    style = "think" if "history" in given else "raw"
+    return {"agent": function.name, "function": function, "style": style}
 
 
 def _held_out(env: Mapping[str, Any]) -> dict[str, Any]:
@@ -184,7 +192,7 @@ def _as_trained(run: Config, changes: Mapping[str, Any]) -> dict[str, Any]:
     own_env = making.changed(run.env, run.eval.env)
     env = _with_changes(own_env, changes)
     then, now = flatten(own_env, "env."), flatten(env, "env.")
-    same_tasks = all(then.get(key) == now.get(key) or is_incidental(key) for key in then | now)
+    same_tasks = all(then.get(key) == now.get(key) or _keeps_the_tasks(key) for key in then | now)
     inline = run.wia.enabled and run.wia.mode == "inline"
     return {
         **prompt,
@@ -197,12 +205,18 @@ def _as_trained(run: Config, changes: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def _keeps_the_tasks(key: str) -> bool:
+    return is_incidental(key) or key.endswith((".max_episode_steps", ".wrappers", ".full_reward"))
+
+
 def _with_changes(env: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """A run's arguments do not carry over to an env of another kind."""
     kind = None if "mix" in env else built_in_class(env)
     other_built_in = "id" in changes and built_in_class(changes) not in (None, kind)
     other_function = "function" in changes and changes["function"] != env.get("function")
-    other_envs = ("id" in changes and "mix" in env) or ("mix" in changes and "mix" not in env)
+    other_envs = ("id" in changes and ("mix" in env or "function" in env)) or (
+        "mix" in changes and "mix" not in env
+    )
     if other_built_in or other_function or other_envs:
         return _held_out(changes)
     return kind.with_changes(env, **changes) if kind else making.changed(env, changes)

@@ -1,6 +1,7 @@
 """Reads a recipe, and the settings that override it, into a `Config`."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -79,11 +80,16 @@ def _extended(
 def _change(settings: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """A section that is given as a dict adds to what is there."""
     for key, value in plain(changes).items():
-        if isinstance(value, dict) and value and not key.endswith("taxonomy"):
+        if isinstance(value, dict) and value and _is_a_section(key):
             _change(settings, {f"{key}.{name}": each for name, each in value.items()})
         else:
             put(key, value, settings)
     return settings
+
+
+def _is_a_section(key: str) -> bool:
+    """Any other dict is one value, such as an argument of an env, and stays as it is."""
+    return "." not in key or re.fullmatch(r"(eval\.)?env(\.mix(\.[^.]+)?)?", key) is not None
 
 
 def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

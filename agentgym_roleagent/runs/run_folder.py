@@ -96,11 +96,11 @@ class RunFolder(Folder):
         if (checkpoint := self.checkpoints.latest()) is None:
             return False
         sets = read_progress(checkpoint).task_sets
-        training, held_out, asked = (
-            name.partition("[")[0]
-            for name in (sets["training"].name, sets["evaluation"].name, task_set)
+        training, held_out = (
+            {name.partition("[")[0] for name in sets[purpose].name.split(" + ")}
+            for purpose in ("training", "evaluation")
         )
-        return asked == training and asked != held_out
+        return task_set.partition("[")[0] in training - held_out
 
     def _file(self, folder: str, stage: str, iteration: int) -> Path:
         return self.path / folder / f"{stage}-{iteration:05}.jsonl"

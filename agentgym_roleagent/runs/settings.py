@@ -79,13 +79,13 @@ class Section(BaseModel):
 
     def stored(self, *, with_unset: bool = False) -> dict[str, Any]:
         """As a file holds it: each function by its name."""
-        return {**_storable(self.model_dump(exclude_none=not with_unset), "")}
+        return {**_storable(self.model_dump(exclude_none=not with_unset), "", with_unset)}
 
     def differences(self, now: Self, but: Collection[str] = ()) -> str:
         """In words. "" if there are none that matter, `but` those keys."""
-        old, new = flatten(self.stored()), flatten(now.stored())
+        old, new = (flatten(each.stored(with_unset=True)) for each in (self, now))
         return "; ".join(
-            f"{key} was {old.get(key, 'not set')!r}, and is now {new.get(key, 'not set')!r}"
+            f"{key} was {_shown(old.get(key))}, and is now {_shown(new.get(key))}"
             for key in {**old, **new}
             if old.get(key) != new.get(key) and not (is_incidental(key) or key in but)
         )
@@ -94,9 +94,8 @@ class Section(BaseModel):
         """For settings from a stored folder. `trusted` holds whatever the user gave besides."""
         asked = {each.name if isinstance(each, Function) else each for each in _leaves(trusted)}
         named = [
-            f"{key} = {each.name!r}"
-            for key, value in flatten(self.model_dump()).items()
-            for each in _leaves(value)
+            each.name
+            for each in _leaves(self.model_dump())
             if isinstance(each, Function) and each.loaded is None and each.name not in asked
         ]
         if named:
@@ -148,7 +147,7 @@ def plain(value: Any) -> Any:
 
 
 def put(key: str, value: Any, settings: dict[str, Any]) -> None:
-    """Set a dotted key. None takes it out, which leaves the default."""
+    """Set a dotted key. None takes it out, which leaves the default. An id replaces a function."""
     *sections, name = key.strip().split(".")
     for section in sections:
         settings = settings.setdefault(section, {})
@@ -158,6 +157,8 @@ def put(key: str, value: Any, settings: dict[str, Any]) -> None:
         settings.pop(name, None)
     else:
         settings[name] = value
+        if name == "id":
+            settings.pop("function", None)
 
 
 def assign(assignment: str, settings: dict[str, Any]) -> None:
@@ -185,17 +186,23 @@ def _value(text: str) -> Any:
         return text
 
 
-def _storable(value: Any, key: str) -> Any:
-    if isinstance(value, Mapping):
-        return {name: _storable(each, f"{key}.{name}") for name, each in value.items()}
+def _shown(value: object) -> str:
+    return "not set" if value is None else repr(value)
+
+
+def _storable(value: Any, key: str, with_unset: bool) -> Any:
+    if isinstance(value, Mapping) and all(isinstance(name, str) for name in value):
+        return {name: _storable(each, f"{key}.{name}", with_unset) for name, each in value.items()}
     if isinstance(value, list):
-        return [_storable(each, key) for each in value]
+        return [_storable(each, key, with_unset) for each in value]
     if isinstance(value, Function):
         return value.name
-    if isinstance(value, str | int | float | datetime.date | datetime.time | None):
+    if isinstance(value, str | int | float | datetime.date | datetime.time) or (
+        value is None and with_unset
+    ):
         return value
     raise ValueError(
-        f"{key[1:]} is a {type(value).__name__}, which cannot be stored with the settings. Give it "
+        f"{key[1:]} is {value!r:.80}, which cannot be stored with the settings. Give it "
         "to the env inside a function that makes the env."
     )
 

@@ -81,6 +81,19 @@ class Evaluator:
                 summary[f"{name}_by_env"] = metrics.by_env(episodes, self._suite)
         return summary
 
+    def note_repeated_starts(self) -> None:
+        """Other seeds need not give other tasks."""
+        seeded = {task.id for task in self._tasks if self._suite.source_of(task).seeded}
+        if not seeded:
+            return
+        trained = {task.description for task in self._folder.tasks_played("train")}
+        held_out = [task for task in self._folder.tasks_played("eval") if task.id in seeded]
+        if count := sum(task.description in trained for task in held_out):
+            self._display.say(
+                f"{count} of the {len(held_out)} held-out seeds begin as a training episode did. "
+                "If the beginning is the whole task, they test nothing new."
+            )
+
     def _play(self, stage: str, iteration: int) -> list[Episode]:
         groups, _ = self._players[stage].play("Evaluation", self._tasks, 1, self._seed)
         episodes = [group.episodes[0] for group in groups]

@@ -210,6 +210,7 @@ class _Trainer:
         self._save()
         if not self._ranks.first:
             return None
+        self._evaluator.note_repeated_starts()
         summary = {
             **self._evaluator.summary(config.iterations),
             "task_set": self._held_out.name,

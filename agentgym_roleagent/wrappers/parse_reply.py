@@ -38,6 +38,7 @@ class ParseReply(TextWrapper):
         refuse_outside_edits("ParseReply", env)
         super().__init__(env, parser=parser)
         self._parser = parser
+        self._overrules = own_reader(env) is not None
         self.action_space = TextSpace()
         self._admissible: tuple[str, ...] = ()
 
@@ -50,7 +51,9 @@ class ParseReply(TextWrapper):
 
     def step(self, action: str) -> StepResult:
         response = self._read(action)
-        observation, reward, terminated, truncated, info = self.env.step(response.command)
+        # A parser further in must not read the command as another reply.
+        command = Written.of(response.command, response) if self._overrules else response.command
+        observation, reward, terminated, truncated, info = self.env.step(command)
         self._admissible = admissible_actions(info)
         valid = response.format_ok and bool(info.get("valid", True))
         info = {**info, "response": response, "valid": valid}

@@ -86,7 +86,13 @@ class Prompt(TextWrapper):
 
     def _prompt(self, observation: str) -> str:
         body = self._body(observation)
-        return Conversation([*self._opening, *messages_of(body)]) if self._opening else body
+        if not self._opening:
+            return body
+        # Chat templates take one system message, and only at the start.
+        messages = [*self._opening, *messages_of(body)]
+        system = "\n\n".join(each["content"] for each in messages if each["role"] == "system")
+        turns = [each for each in messages if each["role"] != "system"]
+        return Conversation([{"role": "system", "content": system}, *turns] if system else turns)
 
     def _body(self, observation: str) -> str:
         style, situation, guide = self._style, self._situation, Guide.of(self.env)

@@ -3,6 +3,7 @@
 import collections
 import functools
 import json
+import shutil
 import sys
 import warnings
 
@@ -140,7 +141,7 @@ def test_a_schedule_draws_learns_and_resumes(tmp_path):
 @pytest.mark.parametrize("steered", [False, True])
 def test_a_mix_keeps_to_its_weights_and_resumes(tmp_path, steered):
     mix = {"digits": {"id": "Parity-v0", "weight": 3}, "bins": {"id": "recycling:Recycling-v0"}}
-    own = {"env": {"mix": mix}, "eval_env": {"mix.bins.split": "test"}}
+    own = {"env": {"mix": mix}, "eval_env": {"mix": {"bins": {"split": "test"}}}}
     settings = {"rollout.tasks": 6, "warm_start.steps": 1, "warm_start.episodes": 4}
     settings |= {"aiw": {"enabled": steered, "analyst": "rules"}, "iterations": 6}
     summary, rows = train(tmp_path / "whole", settings, **own)
@@ -153,6 +154,9 @@ def test_a_mix_keeps_to_its_weights_and_resumes(tmp_path, steered):
     assert weights(tmp_path / "cut") == weights(tmp_path / "whole")
     again = ra.evaluate(tmp_path / "cut", tmp_path / "again", quiet=True)["conditions"]["judge-off"]
     assert again["success"] == pytest.approx(summary["success_after"])
+    with pytest.warns(UserWarning, match="was trained on"):
+        seen = {"mix": {"bins": {"split": "train"}}}
+        ra.evaluate(tmp_path / "cut", tmp_path / "seen", env=seen, tasks=1)
 
 
 def test_a_prompt_parser_and_writer_reach_the_model_and_the_warm_start(tmp_path):
@@ -205,7 +209,7 @@ def test_a_runs_functions_are_imported_only_when_asked(tmp_path, monkeypatch):
         assert "of_the_run:scaled" in refusal and "--allow-import" in refusal
     assert "of_the_run" not in sys.modules
     roleagent(*resume, "--allow-import")
-    assert "on 3 tasks" in roleagent("eval", "run", "--allow-import")
+    assert "on 3 tasks" in roleagent("eval", "run", "max_episode_steps=2", "--allow-import")
     assert sys.modules.pop("of_the_run")
 
 
@@ -221,6 +225,41 @@ def test_evaluating_on_trained_tasks_gives_a_warning(tmp_path):
         warnings.simplefilter("always")
         ra.evaluate(run, tmp_path / "unseen")
     assert not [each for each in caught if "trained on" in str(each.message)]
+
+
+def test_no_spelling_of_a_key_hides_a_function(tmp_path, untrained):
+    shutil.copytree(untrained, run := tmp_path / "run")
+    hidden = '[env.mix.a]\nfunction = "absent:f"\n[env."mix.a"]\nfunction = 1\n'
+    (run / "config.toml").write_text((run / "config.toml").read_text() + hidden)
+    assert "--allow-import" in roleagent("train", "--out", run, "--resume", code=1)
+
+
+def test_an_env_gets_its_arguments_as_they_were_given(tmp_path, capsys):
+    tables = []
+
+    def make(table):
+        tables.append(table)
+        return Parity()
+
+    own = {"env": {"function": make, "table": {"a.txt": "b"}}, "settings": {"iterations": 1}}
+    ra.train(RECIPE, tmp_path / "run", **own)
+    assert tables[0] == {"a.txt": "b"} and "begin as a training episode" in capsys.readouterr().out
+    assert ra.evaluate(tmp_path / "run", tmp_path / "e", env="Parity-v0")["task_set"].startswith(
+        "Parity-v0"
+    )
+    with pytest.raises(ValueError, match="cannot be stored"):
+        ra.train(RECIPE, tmp_path / "other", env={"function": make, "table": {1: "a"}})
+    summary, _ = train(tmp_path / "id", {"iterations": 0}, env=Parity, eval_env="Parity-v0")
+    assert summary["task_set"].startswith("Parity-v0")
+
+
+def test_a_schedule_may_draw_the_tasks_of_its_episodes(tmp_path):
+    class Again(InOrder):
+        def learn(self, iteration, episodes):
+            self.tasks = [each.task for each in episodes]
+
+    train(tmp_path, schedule=Again)
+    assert {each.task.id for each in episodes(tmp_path, "train-00002")} == {"seed-0"}
 
 
 class Greedy(InOrder):

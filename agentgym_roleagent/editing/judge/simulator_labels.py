@@ -16,7 +16,8 @@ def label_by_simulator(episode: Episode, env: Any) -> Iterator[Example]:
     A noisy one gets a revision if the simulator finds progress in one: first the revision that
     was executed, if any, and then the move of an expert who has seen only what the agent saw.
     """
-    observation, info = env.reset(options={"task_id": episode.task.id})
+    # In a mix, an id begins with its env's name and a colon.
+    observation, info = env.reset(options={"task_id": episode.task.id.rpartition(":")[2]})
     hindsight = env.hindsight()
     try:
         expert = env.expert()

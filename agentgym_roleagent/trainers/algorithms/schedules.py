@@ -62,7 +62,7 @@ class Schedules:
     def __init__(self, suite: Suite, make: Callable[[Source], Any], count: int, seed: int) -> None:
         self._suite, self._count, self._seed = suite, count, seed
         self._schedules = {name: make(source) for name, source in suite.sources.items()}
-        self._known = {name: set(source.tasks) for name, source in suite.sources.items()}
+        self._known = {task.id: task for task in suite.tasks}
 
     def draw(self, iteration: int) -> list[Task]:
         """A schedule is asked for the same count every time, and the last may go unused."""
@@ -71,7 +71,9 @@ class Schedules:
             draw = self._schedules[name].draw
             drawn = draw(iteration, most[name])
             listed = list(drawn) if isinstance(drawn, Iterable) else []
-            own = [each for each in listed if isinstance(each, Task) and each in self._known[name]]
+            # By id, since an episode's task may have a fuller description than the list's.
+            found = (self._known.get(each.id) for each in listed if isinstance(each, Task))
+            own = [each for each in found if each and self._suite.source_of(each).name == name]
             if not len(own) == len(listed) == most[name]:
                 raise wrong_result("method", draw, f"{most[name]} of the schedule's tasks", drawn)
             tasks += own[:count]
