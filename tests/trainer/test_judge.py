@@ -130,8 +130,8 @@ def test_a_served_judge_that_overrides_everything_or_is_down(server, tmp_path, m
     _, [row] = train(tmp_path / "all", *common)
     assert (row["edit_rate"], row["updates"], row["entropy"]) == (1, 0, None)
     server.answer = lambda asked: (401, "sk-secret", {})
-    _, [row] = train(tmp_path / "down", *common)
-    assert row["edit_outcomes"] == {"judge_failed": 6} and row["updates"] == 1
+    result = invoke(tmp_path / "down", *common)
+    assert result.exit_code == 1 and "401" in result.output and "secret" not in result.output
     assert not any(b"secret" in path.read_bytes() for path in tmp_path.rglob("*.*"))
 
 

@@ -113,7 +113,7 @@ def test_the_activations_are_those_that_a_pass_keeps(bfloat16, lora):
 
 def test_a_run_that_cannot_fit_is_refused_before_loading(tmp_path, monkeypatch, no_weights):
     monkeypatch.setattr(planning, "find_hardware", lambda *_, **__: Hardware("cuda", 80e9))
-    monkeypatch.delattr("agentgym_roleagent.trainers.trainer.make_stack")
+    monkeypatch.delattr("agentgym_roleagent.trainers.environments.open_suites")
     result = invoke(tmp_path / "run", str(LARGE))
     assert result.exit_code == 1 and not (tmp_path / "run").exists()
     assert "takes at least 139.3 GB" in result.output and "model.lora_rank=32" in result.output
