@@ -167,3 +167,24 @@ def test_clustering_follows_the_threshold():
     states = ["The cabinet 1 is closed.", "The cabinet 2 is closed."]
     assert len(set(cluster_states(states))) == 1
     assert cluster_states(states, threshold=0.99) == states
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+@pytest.mark.parametrize(
+    "written",
+    [
+        lambda array, ids: array(ids),
+        lambda array, ids: array([[each, 7] for each in ids]),
+        lambda array, ids: map(array, ids),
+        lambda array, ids: [ids[0], *map(array, ids[1:])],
+        lambda array, ids: [array([each, 7]) for each in ids],
+        lambda array, ids: [("task", (array(each),)) for each in ids],
+        lambda array, ids: [frozenset([array([each])[0]]) for each in ids],
+    ],
+    ids=["whole", "rows", "scalars", "mixed", "vectors", "tuples", "sets"],
+)
+def test_equal_ids_are_equal_in_tensors_and_arrays(library, written):
+    array = pytest.importorskip(library).asarray
+    episodes, groups, states = (written(array, ids) for ids in ([0, 0, 1], [5, 5, 5], [3, 4, 3]))
+    found = step_advantages([0, 1, 0], episodes, groups, states)
+    assert_allclose(found, [2 * HALF_ROOT, HALF_ROOT, -2 * HALF_ROOT], atol=1e-5)

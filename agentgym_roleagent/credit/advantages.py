@@ -40,7 +40,8 @@ def step_advantages(
         rewards: One row a step. An episode's rows are in time order; episodes may interleave.
         episodes: Each row's episode. Ids need only be unique within a group.
         groups: Each row's group: the episodes of one task.
-        states: The state that each step started from.
+        states: The state that each step started from. Here, as in `episodes` and `groups`,
+            tensors and arrays are compared by their values.
         penalties: Positive costs, taken from that row alone after discounting.
         prediction_returns: World-In-Agent's R_pre.
         gamma: The discount of the return G_t, from 0 to 1.
@@ -105,13 +106,26 @@ def _numbers(name: str, values: ArrayLike | None, rows: int) -> Floats:
 
 
 def _codes(name: str, ids: Iterable[Hashable], rows: int) -> NDArray[np.intp]:
-    # A tensor's elements hash by identity, and an array's are slow.
-    plain = ids.tolist() if hasattr(ids, "tolist") else ids
+    plain = ids.tolist() if hasattr(ids, "tolist") else list(ids)
+    # The usual ids need no call each, which would take longer than all the arithmetic.
+    if not set(map(type, plain)) <= {int, str}:
+        plain = map(_by_value, plain)
     numbers = defaultdict[Hashable, int](itertools.count().__next__)
     codes = np.fromiter(map(numbers.__getitem__, plain), dtype=np.intp)
     if len(codes) != rows:
         raise ValueError(f"{name} must hold {rows} ids, one a step; got {len(codes)}.")
     return codes
+
+
+def _by_value(key: Any) -> Any:
+    """Turn tensors, which hash by identity, and arrays, which do not hash, into plain values."""
+    if hasattr(key, "tolist"):
+        key = key.tolist()
+    if isinstance(key, list | tuple):
+        return tuple(map(_by_value, key))
+    if isinstance(key, frozenset):
+        return frozenset(map(_by_value, key))
+    return key
 
 
 def _within(group: NDArray[np.intp], codes: NDArray[np.intp]) -> NDArray[np.intp]:
