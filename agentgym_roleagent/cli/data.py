@@ -9,6 +9,7 @@ from rich.progress import DownloadColumn, Progress
 from agentgym_roleagent._storage import holds_anything
 from agentgym_roleagent._support import check_choice
 from agentgym_roleagent.cli.errors import plain_errors
+from agentgym_roleagent.display import for_terminal
 from agentgym_roleagent.envs.alfworld import dataset
 from agentgym_roleagent.envs.alfworld.download import RELEASE_URL, download_games
 from agentgym_roleagent.envs.files.opening import as_path
@@ -32,7 +33,7 @@ def index(
             raise FileExistsError(f"{out} is not an empty folder. Choose another with --out.")
         method = indexes.Method.of(retriever, encoder, None)
         indexes.index_corpus(as_path(corpus, "the corpus"), method, out, device)
-        typer.echo(f"{indexes.read_manifest(out).passages:,} passages are indexed in {out}.")
+        _say(f"{indexes.read_manifest(out).passages:,} passages are indexed in {out}.")
 
 
 @app.command()
@@ -48,13 +49,17 @@ def download(
         check_choice("The benchmark", name, ("alfworld",))
         folder = (data_dir or dataset.default_data_dir()).expanduser()
         if dataset.installed_splits(folder) == dataset.SPLITS:
-            typer.echo(f"{folder} already holds ALFWorld games; nothing was changed.")
+            _say(f"{folder} already holds ALFWorld games; nothing was changed.")
             return
         with Progress(*Progress.get_default_columns(), DownloadColumn()) as progress:
             bar = progress.add_task("ALFWorld", total=None)
             download_games(
                 folder, url, lambda done, total: progress.update(bar, completed=done, total=total)
             )
-        typer.echo(f"ALFWorld is in {folder}.")
+        _say(f"ALFWorld is in {folder}.")
         if folder != dataset.default_data_dir():
-            typer.echo("To use it, pass that folder as data_dir, or set ALFWORLD_DATA to it.")
+            _say("To use it, pass that folder as data_dir, or set ALFWORLD_DATA to it.")
+
+
+def _say(text: str) -> None:
+    typer.echo(for_terminal(text))

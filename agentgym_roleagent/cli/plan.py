@@ -9,6 +9,7 @@ from rich.table import Table
 
 from agentgym_roleagent.cli.errors import plain_errors
 from agentgym_roleagent.cli.train import RecipeAndSettings, split_recipe
+from agentgym_roleagent.display import for_terminal
 from agentgym_roleagent.report.table import printable
 from agentgym_roleagent.runs.recipe import load_config
 
@@ -48,7 +49,7 @@ def plan(
     needed, given = map(planning.gigabytes, (estimate.peak()[1], hardware.memory))
     typer.echo(f"It needs {needed}, so it {verdict} {gpus} {device}{'s' * (gpus > 1)} of {given}.")
     if not estimate.fits():
-        typer.echo(planning.advice(estimate))
+        typer.echo(for_terminal(planning.advice(estimate)))
         raise typer.Exit(1)
 
 

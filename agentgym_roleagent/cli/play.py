@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from agentgym_roleagent.cli.errors import plain_errors
+from agentgym_roleagent.display import for_terminal
 from agentgym_roleagent.envs.making import make_env
-from agentgym_roleagent.report.table import printable
 from agentgym_roleagent.roles.actor import Guide
 from agentgym_roleagent.roles.situation import admissible_actions
 from agentgym_roleagent.rollout.loop import play_episode
@@ -65,4 +65,4 @@ class _Person:
 
 
 def _show(text: str) -> None:
-    typer.echo("\n".join(printable(line.expandtabs()) for line in text.split("\n")))
+    typer.echo(for_terminal(text))

@@ -48,7 +48,7 @@ def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def printable(text: str) -> str:
-    """Text from files, envs and servers must not act on a terminal."""
+    """For a cell or a label: as `display.for_terminal`, but on one line, with nothing unseen."""
     return "".join(each if each.isprintable() else "?" for each in text)
 
 
