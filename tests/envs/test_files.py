@@ -1,8 +1,15 @@
 """Questions and corpora, as people save them."""
 
+import bz2
 import collections
+import errno
 import gzip
+import io
 import json
+import lzma
+import pickle
+import tarfile
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -17,7 +24,35 @@ CLEAN = (
     '{"id": "2", "question": "Who; é?", "golden_answers": ["Ann", "A. Lee"]}\n'
 )
 TABLE = "ID,Question,Answer\n1,\"When, roughly?\",1990\n2,Who; é?,\"['Ann', 'A. Lee']\"\n"
+LFS = "version https://git-lfs.github.com/spec/v1\noid sha256:0123\nsize 5123307260\n"
+
+
+def tar(members, layout=tarfile.GNU_FORMAT):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w", format=layout) as archive:
+        archive.add(Path(__file__).parent, "data", recursive=False)
+        for name, content in members.items():
+            content = content if isinstance(content, bytes) else content.encode()
+            member = tarfile.TarInfo(f"data/{name}")
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return packed.getvalue()
+
+
+def spoilt(content, old, new):
+    """Gzip that unpacks to wrong bytes, which only its checksum shows."""
+    return gzip.compress(content, compresslevel=0).replace(old, new, 1)
+
+
+ARCHIVE = tar({"dump.jsonl": CLEAN})
 SAME = {
+    "tar.jsonl.gz": gzip.compress(ARCHIVE),
+    "tar.jsonl": ARCHIVE,
+    "mac.tgz": gzip.compress(
+        tar({"._a.csv": b"\0\5", "README": "Hi", "a.csv": TABLE, "LICENSE": ""}, tarfile.PAX_FORMAT)
+    ),
+    "nested.tar": tar({"a.jsonl.gz": gzip.compress(CLEAN.encode())}),
+    "unpacked.jsonl.gz": CLEAN,
     "windows.jsonl": "\ufeff\r\n" + CLEAN.replace("\n", "\r\n \r\n"),
     "wide.jsonl": CLEAN.encode("utf-16"),
     "packed.JSONL.gz": gzip.compress(CLEAN.encode()),
@@ -55,6 +90,24 @@ BROKEN = {
     "huge.csv": (TABLE + "x" * 17_000_000, "line 4: the record is over the limit"),
     "deep.json": ("[" * 100_000, "line 1: the record is nested too deeply"),
     "short.jsonl.gz": (gzip.compress(CLEAN.encode())[:-9], "is damaged or cut short"),
+    "spoilt.jsonl.gz": (spoilt(CLEAN.encode() * 20_000, b"{", b"?"), "is damaged or cut short"),
+    "spoilt-tar.jsonl.gz": (spoilt(ARCHIVE, b"1990", b"1991"), "is damaged or cut short"),
+    "short-tar.jsonl": (ARCHIVE[:1100], "is damaged or cut short"),
+    "shards.jsonl": (tar({"a.jsonl": CLEAN, "b.jsonl": CLEAN}), "is a tar archive of several"),
+    "nothing.jsonl": (tar({"README": "Hi"}), "is a tar archive with no .jsonl"),
+    "zip.csv": (b"PK\3\4\x14\0", "is a zip archive"),
+    "bz2.jsonl": (bz2.compress(CLEAN.encode()), "is compressed with bzip2"),
+    "rows.jsonl.xz": (lzma.compress(CLEAN.encode()), "is compressed with xz"),
+    "zstd.jsonl.gz": (b"\x28\xb5\x2f\xfd\x04\x58", "is compressed with zstd"),
+    "parquet.jsonl": (b"PAR1\x15\x04", "is a Parquet file"),
+    "pickle.json": (pickle.dumps([CLEAN]), "holds binary data"),
+    "zeros.csv": (bytes(2000), "holds binary data"),
+    "unmarked.csv": (TABLE.encode("utf-16-le"), "holds binary data, or text that must be saved"),
+    "lfs.jsonl.gz": (LFS, "is a Git LFS pointer"),
+    "lfs.parquet": (LFS, "is a Git LFS pointer"),
+    "page.csv": ("\n<!DOCTYPE html>\n<title>403</title>", "is a web page"),
+    "refusal.jsonl": ("Entry not found", "line 1: .* at 'Entry not found'"),
+    "fence.json": (f"```json\n{CLEAN}```", "line 1: .* at '```json'"),
     "empty.json": ("[]", "holds no questions"),
     "text.parquet": (CLEAN, "is not a readable Parquet file"),
     "book.xlsx": ("", "must end in"),
@@ -82,6 +135,25 @@ def test_a_broken_file_is_named_with_its_line_and_cause(tmp_path, name):
     content, cause = BROKEN[name]
     with pytest.raises(ValueError, match=f"{name},? {cause}"):
         read(write(tmp_path / name, content))
+
+
+def test_a_file_that_cannot_be_opened_is_named_with_the_cause(tmp_path, monkeypatch):
+    (tmp_path / "test.jsonl").mkdir()
+    with pytest.raises(OSError, match=r"test\.jsonl cannot be read: it is a folder"):
+        read(tmp_path)
+    (tmp_path / "link.jsonl").symlink_to("blob")
+    with pytest.raises(FileNotFoundError, match=r"link\.jsonl .* links to blob, which is missing"):
+        read(tmp_path / "link.jsonl")
+
+    def refuse(*_):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    # A file's mode would not stop root.
+    private = write(tmp_path / "private.jsonl", CLEAN)
+    with monkeypatch.context() as patch, pytest.raises(PermissionError) as raised:
+        patch.setattr(Path, "open", refuse)
+        read(private)
+    assert str(raised.value) == f"{private} cannot be read: Permission denied."
 
 
 def test_a_whole_number_saved_with_a_point_counts_either_way(tmp_path):

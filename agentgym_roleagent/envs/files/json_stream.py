@@ -11,8 +11,8 @@ from agentgym_roleagent.envs.files.opening import (
     TOO_LARGE,
     FileError,
     check_decoded,
+    data_suffix,
     open_text,
-    plain_name,
 )
 
 _CHUNK = 1 << 20
@@ -23,9 +23,10 @@ _WRAPPER = re.compile(r'\{\s*"(?:data|questions|passages|rows|items)"\s*:\s*(?=\
 
 def json_records(path: Path) -> Iterator[tuple[int, Any]]:
     """The items of a list, of a list under a first key such as "data", or of JSON Lines."""
+    may_be_wrapped = data_suffix(path) == ".json"
     with open_text(path) as file:
         scanner = _Scanner(path, file)
-        wrapped = plain_name(path).suffix == ".json" and scanner.skip(_WRAPPER)
+        wrapped = may_be_wrapped and scanner.skip(_WRAPPER)
         if scanner.peek() != "[":
             while scanner.peek():
                 yield scanner.value()
@@ -80,7 +81,7 @@ class _Scanner:
         found = self.peek()
         if not found or found not in expected:
             wanted = " or ".join(map(repr, expected))
-            got = repr(found) if found else "the end of the file"
+            got = repr(self._excerpt(self._at)) if found else "the end of the file"
             raise FileError(self._path, self._line, f"expected {wanted}, and found {got}")
         self._at += 1
         return found
@@ -131,8 +132,13 @@ class _Scanner:
     def _explain(self, error: json.JSONDecodeError) -> FileError:
         later = self._text.count("\n", self._at, error.pos)
         where = f" on line {self._line + later}" if later else ""
+        if found := self._excerpt(error.pos):
+            where += f", at {found!r}"
         cause = f"the record is not valid JSON ({error.msg.removesuffix(' at')}{where})"
         return FileError(self._path, self._line, cause)
+
+    def _excerpt(self, position: int) -> str:
+        return self._text[position : position + 30].partition("\n")[0]
 
     def _move(self, position: int) -> None:
         self._line += self._text.count("\n", self._at, position)

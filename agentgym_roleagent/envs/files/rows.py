@@ -12,14 +12,13 @@ from agentgym_roleagent._support import require_extra
 from agentgym_roleagent.envs.files.json_stream import json_records
 from agentgym_roleagent.envs.files.opening import (
     MAX_RECORD_CHARACTERS,
+    SUFFIXES,
     TOO_LARGE,
     FileError,
     check_decoded,
+    data_suffix,
     open_text,
-    plain_name,
 )
-
-SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 
 _DELIMITERS = ",;\t|"
 # Tab-separated files often have no quoting, so `"Hello" is by whom?` is a cell as it stands.
@@ -88,7 +87,7 @@ def field_name(key: object) -> str:
 
 
 def read_rows(path: Path) -> Iterator[Row]:
-    suffix = plain_name(path).suffix
+    suffix = data_suffix(path)
     if suffix not in SUFFIXES:
         raise ValueError(f"{path} must end in {', '.join(SUFFIXES)}, with or without .gz.")
     records: Iterable[tuple[int | str, Any]]

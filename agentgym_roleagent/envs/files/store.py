@@ -85,6 +85,9 @@ def load_array(path: Path) -> NDArray[Any]:
     try:
         # Slicing a plain array is several times as fast as slicing a memmap.
         return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+    except PermissionError:
+        # The file may be sound, so there must be no advice to delete it.
+        raise
     except (OSError, ValueError, EOFError) as error:
         raise damaged(path, error) from None
 

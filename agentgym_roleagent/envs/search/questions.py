@@ -11,8 +11,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from agentgym_roleagent.envs.base import ListedTasks
-from agentgym_roleagent.envs.files.opening import FileError, as_path, plain_name
-from agentgym_roleagent.envs.files.rows import SUFFIXES, Row, read_rows
+from agentgym_roleagent.envs.files.opening import (
+    SUFFIXES,
+    FileError,
+    as_path,
+    data_suffix,
+    plain_name,
+)
+from agentgym_roleagent.envs.files.rows import Row, read_rows
 from agentgym_roleagent.envs.files.store import stamp
 from agentgym_roleagent.envs.search.scoring import normalised
 from agentgym_roleagent.types import Task
@@ -105,10 +111,11 @@ def _read(name: str, paths: tuple[Path, ...], _stamp: str) -> Questions:
 
 def _entries(path: Path) -> Iterator[_Entry]:
     data_set, number = _name(path).partition("/")[0], -1
+    is_table = data_suffix(path) in (".csv", ".tsv")
     for number, row in enumerate(read_rows(path)):
         own_id = row.text("id", "_id", "question_id", "questionid", "qid")
         task_id = (own_id or row.inner("extra_info").text("index")).strip() or str(number)
-        if plain_name(path).suffix in (".csv", ".tsv") and _WITH_A_POINT.fullmatch(task_id):
+        if is_table and _WITH_A_POINT.fullmatch(task_id):
             task_id = task_id[:-2]
         kind = row.text("data_source", "dataset").strip() or data_set
         yield _Entry(Task(task_id, _question(row), kind), _answers(row), path, row.place)

@@ -88,8 +88,8 @@ def _some(products: Iterator[Product], source: Path) -> Iterator[Product]:
 def _find(folder: Path, names: list[str]) -> Path:
     for name in names:
         for path in (folder / name, folder / f"{name}.gz"):
-            if path.is_file():
-                return path
+            if path.exists() or path.is_symlink():
+                return as_path(path, "in data_dir")
     raise FileNotFoundError(
         f"{folder} has no {' or '.join(dict.fromkeys(names))}. data_dir is the folder with "
         "WebShop's items_*.json files."
