@@ -120,6 +120,20 @@ def test_a_broken_product_is_placed(tmp_path, change, cause):
         make("WebShop", data_dir=tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("items_ins_v2.json", "<html><title>Virus scan warning", " is a web page"),
+        ("items_ins_v2.json", "// mugs\n{}", ", line 1: expected '{', and found '// mugs'"),
+        ("items_human_ins.json", '{"B1": [{"text": "A mug"}]}', ", line 1: it has no instruction"),
+    ],
+)
+def test_a_broken_file_beside_the_products_is_named(tmp_path, name, text, cause):
+    (write_shop(tmp_path) / name).write_text(text)
+    with pytest.raises(ValueError, match=name + cause):
+        make("WebShop", data_dir=tmp_path)
+
+
 def test_the_index_is_shared_and_follows_its_files(tmp_path):
     first, second = (make("WebShop", data_dir=write_shop(tmp_path), split="all") for _ in range(2))
     third = make("WebShop", data_dir=tmp_path, split="all")

@@ -60,7 +60,7 @@ def read_products(items: Path, attributes: Path, human: Path | None) -> Iterator
     if human is not None:
         for line, asin, entries in json_members(human):
             rows = (Row(human, line, each) for each in _listed(entries))
-            asked[asin.upper()] = [request for row in rows for request in _request(row)]
+            asked[asin.upper()] = [request for row in rows for request in _human_request(row)]
     seen = set()
     for row in read_rows(items):
         asin = row.text("asin").strip().upper()
@@ -94,6 +94,14 @@ def _title(row: Row) -> str:
 
 def _labels(row: Row) -> tuple[list[str], list[Request]]:
     return _texts(row, "attributes"), _request(row)
+
+
+def _human_request(row: Row) -> list[Request]:
+    # To leave one out unnoticed would change which goals are the test set.
+    for name in ("instruction", "instruction_attributes"):
+        if not row.has(name):
+            raise row.missing(name, name)
+    return _request(row)
 
 
 def _request(row: Row) -> list[Request]:
