@@ -24,6 +24,14 @@ def index(
     retriever: Annotated[str | None, typer.Option(help="bm25, dense or compressed.")] = None,
     encoder: Annotated[str | None, typer.Option(help="A sentence-transformers model.")] = None,
     device: Annotated[str, typer.Option(help="Where the encoder runs.")] = "cpu",
+    vectors: Annotated[
+        Path | None,
+        typer.Option(help="A ready faiss index of the corpus, such as e5_Flat.index. Not copied."),
+    ] = None,
+    prefixes: Annotated[
+        tuple[str, str] | None,
+        typer.Option(metavar="QUERY PASSAGE", help="What the encoder wants before each text."),
+    ] = None,
 ) -> None:
     """Build a search index of a corpus."""
     from agentgym_roleagent.envs.search import index as indexes
@@ -31,8 +39,12 @@ def index(
     with plain_errors():
         if holds_anything(out):
             raise FileExistsError(f"{out} is not an empty folder. Choose another with --out.")
-        method = indexes.Method.of(retriever, encoder, None)
-        indexes.index_corpus(as_path(corpus, "the corpus"), method, out, device)
+        if vectors is None:
+            method = indexes.Method.of(retriever, encoder, prefixes)
+        else:
+            method = indexes.Method.of_ready_index(retriever, encoder, prefixes)
+            vectors = as_path(vectors, "--vectors")
+        indexes.index_corpus(as_path(corpus, "the corpus"), method, out, device, vectors)
         _say(f"{indexes.read_manifest(out).passages:,} passages are indexed in {out}.")
 
 

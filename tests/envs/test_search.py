@@ -133,7 +133,7 @@ def test_a_broken_corpus_leaves_no_index(files, tmp_path):
     assert "corpus.jsonl, line 2" in output and not (tmp_path / "index").exists()
 
 
-@pytest.mark.parametrize("kind", ["bm25", "dense", "compressed"])
+@pytest.mark.parametrize("kind", ["bm25", "dense", "compressed", "ready"])
 def test_an_index_of_version_1_opens(files, kind, request):
     if kind != "bm25":
         request.getfixturevalue("test_data")

@@ -1,4 +1,4 @@
-"""Opens a text file, whether or not it has gzip, tar, a byte order mark or CRLF, or says why not."""
+"""Opens a text file, with or without gzip, tar, a byte order mark or CRLF, or says why not."""
 
 import codecs
 import contextlib

@@ -49,24 +49,31 @@ def encoder(name: str, prefix: str, device: str) -> Encode:
 
 
 class Vectors:
-    def __init__(self, folder: Path, encode: Encode, first: NDArray[np.float32]) -> None:
-        """`first` is the vector that the encoder now gives the first passage."""
-        import faiss
-
-        try:
-            self._index = faiss.read_index(str(folder / _FILE), faiss.IO_FLAG_MMAP_IFC)
-        except RuntimeError as error:
-            raise damaged(folder / _FILE, str(error).rpartition("failed: ")[2]) from None
-        self._encode = encode
-        stored = load_array(folder / _PROBE_FILE)
-        if stored.shape != first.shape or stored @ first < 0.999:
-            raise ValueError(
-                f"The encoder has changed since {folder} was built. Delete that folder."
-            )
+    def __init__(self, index: Any, encode: Encode) -> None:
+        self._index, self._encode = index, encode
 
     def search(self, queries: Sequence[str], count: int) -> list[list[int]]:
         _, found = self._index.search(self._encode(queries), count)
         return [[row for row in rows if row >= 0] for rows in found.tolist()]
+
+
+def map_index(path: Path) -> Any:
+    """The vectors stay in the file, whose pages all processes share."""
+    import faiss
+
+    return faiss.read_index(str(path), faiss.IO_FLAG_MMAP_IFC)
+
+
+def open_vectors(folder: Path, encode: Encode, first: NDArray[np.float32]) -> Vectors:
+    """`first` is the vector that the encoder now gives the first passage."""
+    try:
+        index = map_index(folder / _FILE)
+    except RuntimeError as error:
+        raise damaged(folder / _FILE, str(error).rpartition("failed: ")[2]) from None
+    stored = load_array(folder / _PROBE_FILE)
+    if stored.shape != first.shape or stored @ first < 0.999:
+        raise ValueError(f"The encoder has changed since {folder} was built. Delete that folder.")
+    return Vectors(index, encode)
 
 
 def write_vectors(

@@ -31,7 +31,8 @@ class SearchQAEnv(TaskEnv):
             server, or a `Retriever`.
         encoder: The sentence-transformers model for `dense` and `compressed`.
         prefixes: What the encoder wants before a query and before a passage. E5's are known.
-        index: A saved index's folder, which is built from `corpus` if it is not there.
+        index: A saved index's folder, which is built from `corpus` if it is not there. Or the
+            file of a ready faiss index of `corpus`, such as Search-R1's `e5_Flat.index`.
         top_k: The passages that a search shows.
         device: Where the encoder runs.
         render_mode: `ansi` makes `render()` return the latest observation.

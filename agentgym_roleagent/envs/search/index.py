@@ -2,14 +2,18 @@
 
 import functools
 import hashlib
+import itertools
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from agentgym_roleagent._storage import from_json, holds_anything, reading, to_json
 from agentgym_roleagent._support import check_choice, digest
 from agentgym_roleagent.envs.bm25 import BM25, write_bm25
+from agentgym_roleagent.envs.files.opening import as_path, check_readable
 from agentgym_roleagent.envs.files.store import (
     Records,
     build_once,
@@ -17,7 +21,7 @@ from agentgym_roleagent.envs.files.store import (
     stamp,
     writing_records,
 )
-from agentgym_roleagent.envs.search import dense
+from agentgym_roleagent.envs.search import dense, ready
 from agentgym_roleagent.envs.search.passages import Passage, read_passages
 
 KINDS = ("bm25", "dense", "compressed")
@@ -53,6 +57,14 @@ class Method:
             raise ValueError(f"prefixes must be a query's and a passage's; got {prefixes!r}.")
         return cls(kind, encoder, *prefixes)
 
+    @classmethod
+    def of_ready_index(
+        cls, kind: str | None, encoder: str | None, prefixes: Sequence[str] | None
+    ) -> "Method":
+        if kind not in (None, "dense"):
+            raise ValueError(f"A faiss index is for retriever 'dense', not {kind!r}.")
+        return cls.of("dense", encoder, prefixes)
+
 
 @dataclass(frozen=True, slots=True)
 class Manifest:
@@ -60,6 +72,8 @@ class Manifest:
     corpus: str
     corpus_sha256: str
     passages: int
+    vectors: str = ""
+    """The path of a ready faiss index, which is not copied. It may start from the folder."""
 
 
 class SavedIndex:
@@ -73,11 +87,14 @@ class SavedIndex:
         if method.kind == "bm25":
             bm25 = BM25(folder)
             self._search = lambda queries, count: [bm25.search(each, count) for each in queries]
+        elif self.manifest.vectors:
+            path = as_path(folder / self.manifest.vectors, f"the vectors in {folder / MANIFEST}")
+            self._search = _matching_vectors(path, self._passages, method, device).search
         else:
             encode = dense.encoder(method.encoder, method.query_prefix, device)
             of_passages = dense.encoder(method.encoder, method.passage_prefix, device)
             first = of_passages([_text(self._passages, 0)])[0]
-            self._search = dense.Vectors(folder, encode, first).search
+            self._search = dense.open_vectors(folder, encode, first).search
 
     def retrieve(self, queries: Sequence[str], count: int) -> list[list[Passage]]:
         found = self._search(queries, count)
@@ -87,23 +104,35 @@ class SavedIndex:
 def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     if not path.is_file():
-        raise ValueError(f"{folder} is not a search index: it has no {MANIFEST}.")
+        faiss_file = min(folder.glob("*.index"), default=None)
+        hint = f" For a faiss index, name the file: {faiss_file}" if faiss_file else ""
+        raise ValueError(f"{folder} is not a search index: it has no {MANIFEST}.{hint}")
     with reading(path, "a search index's manifest"):
         manifest = from_json(Manifest, path.read_bytes(), _VERSION)
         check_choice("its kind", manifest.method.kind, KINDS)
     return manifest
 
 
-def index_corpus(corpus: Path, method: Method, folder: Path | None, device: str) -> Path:
-    """Build what is missing: in `folder`, or else in the cache."""
+def index_corpus(
+    corpus: Path, method: Method, folder: Path | None, device: str, vectors: Path | None = None
+) -> Path:
+    """Build what is missing: in `folder`, or else in the cache.
+
+    With `vectors`, a ready faiss index of the corpus, only the passages are stored.
+    """
     if corpus.is_dir():
         raise ValueError(f"The corpus must be a file; {corpus} is a folder. Is it an index?")
 
     def build(partial: Path) -> None:
-        _write(partial, read_passages(corpus), method, corpus.name, _sha256(corpus), device)
+        if vectors is None:
+            _write(partial, read_passages(corpus), method, corpus.name, _sha256(corpus), device)
+        else:
+            _write_for_ready_index(partial, corpus, vectors, method, device)
 
     if folder is None:
         name = f"search-{digest(corpus.resolve(), method)}"
+        if vectors is not None:
+            name += f"-{digest(vectors.absolute())}"
         return cached_folder(name, digest(_VERSION, stamp(corpus)), build)
     if not holds_anything(folder):
         build_once(folder, build)
@@ -131,6 +160,7 @@ def _sha256(path: Path) -> str:
 
 @functools.cache
 def _hashed(path: Path, _stamp: str) -> str:
+    check_readable(path)
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -140,10 +170,7 @@ def _write(
 ) -> None:
     # A missing model must show before a large corpus has been read.
     encode = method.encoder and dense.encoder(method.encoder, method.passage_prefix, device)
-    with writing_records(folder / "passages") as add:
-        for passage in passages:
-            add(passage)
-    stored = Records(folder / "passages")
+    stored = _store(folder, passages)
     text = functools.partial(_text, stored)
     if encode:
         dense.write_vectors(folder, text, len(stored), encode, method.kind == "compressed")
@@ -151,3 +178,35 @@ def _write(
         write_bm25(folder, map(text, range(len(stored))))
     manifest = Manifest(method, name, sha256, len(stored))
     (folder / MANIFEST).write_text(to_json(manifest, _VERSION) + "\n")
+
+
+def _write_for_ready_index(
+    folder: Path, corpus: Path, vectors: Path, method: Method, device: str
+) -> None:
+    passages = read_passages(corpus)
+    # A wrong encoder or file must show before a large corpus has been read.
+    first = list(itertools.islice(passages, ready.SAMPLE_SIZE))
+    encode = dense.encoder(method.encoder, method.passage_prefix, device)
+    ready.ReadyVectors(vectors, encode).check_sample(dict(enumerate(first)), encode, method.encoder)
+    stored = _store(folder, itertools.chain(first, passages))
+    _matching_vectors(vectors, stored, method, device)
+    manifest = Manifest(method, corpus.name, _sha256(corpus), len(stored), str(vectors.absolute()))
+    (folder / MANIFEST).write_text(to_json(manifest, _VERSION) + "\n")
+
+
+def _store(folder: Path, passages: Iterable[Passage]) -> Records:
+    with writing_records(folder / "passages") as add:
+        for passage in passages:
+            add(passage)
+    return Records(folder / "passages")
+
+
+def _matching_vectors(path: Path, passages: Records, method: Method, device: str) -> dense.Vectors:
+    """Open a ready index. It is checked each time, since the file or the encoder may change."""
+    vectors = ready.ReadyVectors(path, dense.encoder(method.encoder, method.query_prefix, device))
+    vectors.check_count(len(passages))
+    rows = np.linspace(0, len(passages) - 1, ready.SAMPLE_SIZE, dtype=int).tolist()
+    sample = {row: Passage(*passages[row]) for row in rows}
+    encode = dense.encoder(method.encoder, method.passage_prefix, device)
+    vectors.check_sample(sample, encode, method.encoder)
+    return vectors

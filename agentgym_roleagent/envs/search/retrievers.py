@@ -12,6 +12,7 @@ from agentgym_roleagent.envs.search import generator
 from agentgym_roleagent.envs.search import index as indexes
 from agentgym_roleagent.envs.search.batching import Batching
 from agentgym_roleagent.envs.search.passages import Retriever
+from agentgym_roleagent.envs.search.ready import is_ready_index
 
 _SHARED = weakref.WeakValueDictionary[object, Batching]()
 _LOCK = threading.Lock()
@@ -32,19 +33,29 @@ def open_retriever(
         return _external(retriever)
     assert isinstance(retriever, str | None)
     saved = None if index is None else Path(index).expanduser()
-    if saved is not None and (corpus is None or (saved / indexes.MANIFEST).exists()):
+    vectors = None
+    if saved is not None and is_ready_index(saved):
+        vectors, saved = as_path(saved, "index"), None
+        if corpus is None:
+            raise ValueError(
+                f"The index {vectors} is a file, as faiss writes. Pass its corpus too."
+            )
+        method = indexes.Method.of_ready_index(retriever, encoder, prefixes)
+    elif saved is not None and (corpus is None or (saved / indexes.MANIFEST).exists()):
         method = indexes.read_manifest(as_path(saved, "index")).method
         _check_method(saved, method, retriever, encoder, prefixes)
     else:
         method = indexes.Method.of(retriever, encoder, prefixes)
     if corpus is not None:
-        folder = indexes.index_corpus(as_path(corpus, "corpus"), method, saved, device)
+        folder = indexes.index_corpus(as_path(corpus, "corpus"), method, saved, device, vectors)
     else:
         folder = saved or indexes.index_generated(generator.world().passages, method, device)
+    manifest = indexes.read_manifest(folder)
     key = (folder.resolve(), stamp(folder / indexes.MANIFEST), device)
     shared = _shared(key, lambda: indexes.SavedIndex(folder, device), method.kind != "bm25")
-    source = plain_name(Path(indexes.read_manifest(folder).corpus)).stem
-    return ",".join(filter(None, (source, method.kind, Path(method.encoder).name))), shared
+    source = plain_name(Path(manifest.corpus)).stem
+    parts = (source, method.kind, Path(method.encoder).name, Path(manifest.vectors).stem)
+    return ",".join(filter(None, parts)), shared
 
 
 def is_external(retriever: object) -> bool:
