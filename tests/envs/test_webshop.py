@@ -125,7 +125,8 @@ def test_a_broken_product_is_placed(tmp_path, change, cause):
     [
         ("items_ins_v2.json", "<html><title>Virus scan warning", " is a web page"),
         ("items_ins_v2.json", "// mugs\n{}", ", line 1: expected '{', and found '// mugs'"),
-        ("items_human_ins.json", '{"B1": [{"text": "A mug"}]}', ", line 1: it has no instruction"),
+        ("items_human_ins.json", '{"B1": [{"text": "A mug"}]}', ", line 1: it has no attributes"),
+        ("items_human_ins.json", '{"B1": {"instruction_attributes": "red"}}', ".* has no request"),
     ],
 )
 def test_a_broken_file_beside_the_products_is_named(tmp_path, name, text, cause):

@@ -97,10 +97,11 @@ def _labels(row: Row) -> tuple[list[str], list[Request]]:
 
 
 def _human_request(row: Row) -> list[Request]:
-    # To leave one out unnoticed would change which goals are the test set.
-    for name in ("instruction", "instruction_attributes"):
-        if not row.has(name):
-            raise row.missing(name, name)
+    """To leave a goal out unnoticed would change which goals are the test set."""
+    if not row.has("instruction_attributes"):
+        raise row.missing("attributes", "instruction_attributes")
+    if row.get("instruction_attributes") and not row.text("instruction"):
+        raise row.missing("request", "instruction")
     return _request(row)
 
 
