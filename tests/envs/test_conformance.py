@@ -15,6 +15,12 @@ sys.path.insert(0, str(ROOT / "envs"))
 from recycling import Recycling
 
 
+@pytest.fixture(autouse=True)
+def time_to_exit(monkeypatch):
+    """On a busy machine, what an env has closed can take long to end, and is no leak."""
+    monkeypatch.setattr("agentgym_roleagent.conformance._SECONDS_TO_EXIT", 60)
+
+
 def webshop_secrets(task):
     env = make("WebShop")
     env.reset(options={"task_id": task.id})

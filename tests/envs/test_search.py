@@ -1,6 +1,7 @@
 import json
 import math
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -171,6 +172,11 @@ def test_an_index_is_refused_once_its_encoder_has_changed(files, test_data, monk
 
 def test_concurrent_envs_share_requests_to_a_server(files, server):
     def answer(request):
+        # The first request is held until all the other envs have asked, however slow they are.
+        waiting, deadline = envs[0].unwrapped._retriever._waiting, time.monotonic() + 100
+        while len(server.requests) == 1 and len(request["queries"]) + len(waiting) < 32:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
         hits = [[{"document": {"contents": f'"T"\n{q}'}, "score": 1}] for q in request["queries"]]
         return {"result": hits}
 
@@ -179,7 +185,7 @@ def test_concurrent_envs_share_requests_to_a_server(files, server):
     with ThreadPoolExecutor(32) as pool:
         shown = list(pool.map(search, envs, [f"word{number}." for number in range(32)]))
     assert all(f"word{number}." in text for number, text in enumerate(shown))
-    assert len(server.requests) <= 16
+    assert len(server.requests) <= 2
     assert {(r["path"], r["topk"], r["return_scores"]) for r in server.requests} == {
         ("/retrieve", 3, True)
     }

@@ -11,6 +11,8 @@ import pytest
 from agentgym_roleagent.envs import EpisodeError
 from agentgym_roleagent.envs.workers import Session
 
+# Seconds that only a failing test waits out.
+PATIENCE = 120
 ENGINE = """
 import os, subprocess, sys, time
 
@@ -26,9 +28,9 @@ class Counter:
     def pid(self):
         return os.getpid()
     def child(self):
-        return subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"]).pid
+        return subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"]).pid
     def hang(self):
-        time.sleep(60)
+        time.sleep(600)
 """
 
 
@@ -38,8 +40,8 @@ def session(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     with contextlib.ExitStack() as stack:
 
-        def begin(value=0, workers=1, timeout=30):
-            made = Session("counter:Counter", workers, timeout)
+        def begin(value=0, workers=1):
+            made = Session("counter:Counter", workers, PATIENCE)
             stack.callback(made.close)
             made.begin("start", value)
             return made
@@ -48,8 +50,12 @@ def session(tmp_path, monkeypatch):
 
 
 def ends(pid):
-    for _ in range(250):
-        if not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        try:
+            if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
+                return True
+        except psutil.NoSuchProcess:
             return True
         time.sleep(0.02)
     return False
@@ -89,8 +95,10 @@ def test_an_episode_that_does_not_replay_is_an_error(session):
 
 
 def test_a_hang_and_a_fault_end_only_their_own_episode(session):
-    other, hanging, faulty = session(7), session(timeout=1), session()
-    with pytest.raises(EpisodeError, match="no answer in 1 s"):
+    other, faulty = session(7), session()
+    # It makes no other call, since none could be sure to end within so short a time-out.
+    hanging = Session("counter:Counter", 1, 0.5)
+    with contextlib.closing(hanging), pytest.raises(EpisodeError, match=r"no answer in 0\.5 s"):
         hanging.call("hang")
     with pytest.raises(EpisodeError, match="TypeError"):
         faulty.call("add", "text")
@@ -109,7 +117,7 @@ def test_the_last_close_ends_the_worker_and_its_children(session):
 
 
 def test_a_copy_has_its_own_engine_and_a_dropped_session_holds_no_worker(session):
-    kept, unused = session(1), Session("counter:Counter", 1, 30)
+    kept, unused = session(1), Session("counter:Counter", 1, PATIENCE)
     copies = [copy.deepcopy(unused) for _ in range(2)]
     for value, each in enumerate(copies):
         each.begin("start", value)

@@ -11,6 +11,10 @@ from agentgym_roleagent.types import Intervention, Response, Task
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
 
+# Only a failing test waits this out.
+PATIENCE_MS = 120_000
+expect.set_options(timeout=PATIENCE_MS)
+
 MARKUP = "</script><!--<img src=x onerror=\"document.title='run'\"><b>&amp; {{ 7 * 7 }} \x1b[2J 🙂"
 
 
@@ -26,7 +30,7 @@ def browser():
 def show(browser):
     """Open a run's report. Any error, or request for something else, fails the test."""
     page, faults = browser.new_page(offline=True), []
-    page.set_default_timeout(15_000)
+    page.set_default_timeout(PATIENCE_MS)
     page.on("console", lambda message: faults.append(message.text))
     page.on("pageerror", faults.append)
     page.on("request", lambda sent: sent.is_navigation_request() or faults.append(sent.url))

@@ -49,9 +49,12 @@ def test_an_error_stops_every_worker(culprit):
         while True:
             ask(line, 0)
 
-    model, threads = Echo(), threading.active_count()
+    model, threads = Echo(), set(threading.enumerate())
     if culprit == "model":
         model.sample = fail
     with pytest.raises(KeyError, match=culprit):
         Batcher(model).run([endless, fail if culprit == "worker" else endless, endless])
-    assert threading.active_count() == threads
+    # Threads of earlier tests may end meanwhile, so a count would not do.
+    for thread in set(threading.enumerate()) - threads:
+        thread.join(120)
+        assert not thread.is_alive()

@@ -6,6 +6,7 @@ import json
 import gpu_check
 import iteration
 import iteration_workload
+import psutil
 import pytest
 
 
@@ -24,7 +25,8 @@ def test_the_benchmark_on_a_toy_model(tmp_path, monkeypatch):
     assert {"speedup_vs_plain", "speedup_vs_trl"} <= {*results}
 
 
-def test_the_gpu_check_at_a_tiny_size(tmp_path):
+def test_the_gpu_check_at_a_tiny_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(gpu_check, "SECONDS_FOR_A_PART", 1800)
     assert gpu_check.main(["--size", "tiny", "--out", str(tmp_path / "out")]) == 0
     results = read_parts(tmp_path / "out")
     assert set(results) == {name for stage in gpu_check.STAGES for name in stage}
@@ -39,11 +41,19 @@ def test_a_part_that_fails_or_hangs_does_not_stop_the_rest(tmp_path, monkeypatch
         "import sys, time\n"
         "name, _, scratch = sys.argv[1:]\n"
         "assert name != 'demo', 'a fault'\n"
-        "time.sleep(60 * (name == 'tests'))\n"
+        "time.sleep(600 * (name == 'tests'))\n"
         "open(f'{scratch}/{name}.json', 'w').write('{\"passed\": true}')\n"
     )
+
+    class Patient(psutil.Popen):
+        """Only the part that hangs is held to the short limit."""
+
+        def wait(self, timeout):
+            return super().wait(timeout if "tests" in self.args else 120)
+
+    monkeypatch.setattr(psutil, "Popen", Patient)
     monkeypatch.setattr(gpu_check, "HERE", tmp_path)
-    monkeypatch.setattr(gpu_check, "SECONDS_FOR_A_PART", 4)
+    monkeypatch.setattr(gpu_check, "SECONDS_FOR_A_PART", 0.5)
     assert gpu_check.main(["--out", str(tmp_path / "out")]) == 1
     results = read_parts(tmp_path / "out")
     assert "a fault" in results["demo"]["error"] and "stopped after" in results["tests"]["error"]

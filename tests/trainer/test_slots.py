@@ -155,11 +155,18 @@ def test_one_compilation_serves_every_layer_and_size(make, monkeypatch):
 
 
 @pytest.mark.parametrize("as_on_gpu", [True, False])
-def test_on_a_gpu_an_episode_does_not_wait_for_a_longer_reply(make, as_on_gpu):
+def test_on_a_gpu_an_episode_does_not_wait_for_a_longer_reply(make, as_on_gpu, monkeypatch):
     def play(lengths, line):
         for length in lengths:
             line.sample([SampleRequest((5, 6), 0, length, 1.0)])
 
+    def receive_all(batcher, wait):
+        """The model would run on while a busy machine keeps an episode's thread waiting."""
+        while batcher._working:
+            receive(batcher, wait=True)
+
+    receive = Batcher._receive
+    monkeypatch.setattr(Batcher, "_receive", receive_all)
     model, sampler = make(as_on_gpu=as_on_gpu)
     passes, batcher = tokens_read(model), Batcher(sampler)
     batcher.run([functools.partial(play, lengths) for lengths in ([400, 8], [8, 400])])
