@@ -48,7 +48,7 @@ def compare(
         _show(as_text(result), result.warnings)
         plot = plot or _unused_name()
         plot_curves(result, plot)
-        typer.echo(f"The curves are in {plot}.")
+        typer.echo(printable(f"The curves are in {plot}."))
 
 
 def _show(table: str, warnings: tuple[str, ...]) -> None:

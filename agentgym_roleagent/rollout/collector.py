@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from agentgym_roleagent._support import derive_seed
+from agentgym_roleagent.display import for_terminal
 from agentgym_roleagent.llm.batcher import Batcher, Line
 from agentgym_roleagent.rollout.agent import Sampled
 from agentgym_roleagent.rollout.loop import Played
@@ -96,7 +97,7 @@ class Collector:
         if errors:
             warnings.warn(
                 f"{len(errors)} of {len(played)} episodes met an error, and are left out. The "
-                f"first was of {errors[0]}",
+                f"first was of {for_terminal(errors[0])}",
                 stacklevel=1,
             )
         groups = [

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentgym_roleagent._support import derive_seed
+from agentgym_roleagent.display import for_terminal
 from agentgym_roleagent.envs.base import Expert, following
 from agentgym_roleagent.envs.tasks import random_action
 from agentgym_roleagent.episodes import gather_episodes
@@ -127,7 +128,8 @@ class Demonstrator:
         played = self.seat.play(task, seed, seed)
         if (episode := played.episode) is None:
             warnings.warn(
-                f"A scripted episode is left out. {task.id}: {played.error}", stacklevel=1
+                for_terminal(f"A scripted episode is left out. {task.id}: {played.error}"),
+                stacklevel=1,
             )
             return None, []
         horizon, examples = self._horizon(task), []
