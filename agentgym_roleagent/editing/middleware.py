@@ -5,7 +5,6 @@ import json
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from agentgym_roleagent import tool_calls
 from agentgym_roleagent._support import digest
 from agentgym_roleagent.editing import turns
 from agentgym_roleagent.editing.editor import (
@@ -15,6 +14,7 @@ from agentgym_roleagent.editing.editor import (
     ReviseFunction,
 )
 from agentgym_roleagent.llm.messages import text_of
+from agentgym_roleagent.response import tool_calls, tool_schemas
 from agentgym_roleagent.roles import quoting
 from agentgym_roleagent.roles.situation import Situation
 from agentgym_roleagent.types import Intervention, Response
@@ -116,7 +116,7 @@ class _Conversation:
     ) -> None:
         self._messages, self._agent = list(messages), agent
         history = list(map(_as_dict, messages))
-        self._tools = tool_calls.definitions(tools or _tools_called(history, _as_dict(turn)))
+        self._tools = tool_schemas.definitions(tools or _tools_called(history, _as_dict(turn)))
         self._calls_tools = self._turn(turn).calls_tools
         described = (json.dumps(each, ensure_ascii=False) for each in self._tools.values())
         self.guide = ""
@@ -139,11 +139,11 @@ class _Conversation:
     def executable(self, command: str) -> str | None:
         if not self._calls_tools:
             return command
-        call = tool_calls.read_call(command)
+        call = tool_calls.read_call(command, self._tools)
         if call is None:
             return None
         name, arguments = call
-        if name in self._tools and tool_calls.fits(arguments, self._tools[name]):
+        if name in self._tools and tool_schemas.fits(arguments, self._tools[name]):
             return tool_calls.write_call(name, arguments)
         return None
 
@@ -162,7 +162,7 @@ class _Conversation:
         return "\n".join(filter(None, (read.reasoning, *read.commands))) or text_of(read.message)
 
     def _turn(self, message: Any) -> turns.Turn:
-        return turns.read_turn(_as_dict(message), fences_run=not self._tools)
+        return turns.read_turn(_as_dict(message), self._tools)
 
     def _situation(self, history: Sequence[Message]) -> Situation:
         """The task is what the user has said, except in answer to an action written as text."""
@@ -192,7 +192,7 @@ class _Conversation:
 
 def _tools_called(history: Sequence[Message], turn: Message) -> list[Message]:
     said = [each for each in history if each.get("role") == "assistant"] + [turn]
-    read = (turns.read_turn(message, fences_run=False) for message in said)
+    read = (turns.read_turn(message) for message in said)
     commands = (command for each in read if each.calls_tools for command in each.commands)
     return [{"name": call[0]} for call in map(tool_calls.read_call, commands) if call]
 

@@ -3,21 +3,17 @@
 import re
 
 from agentgym_roleagent.response import parse_response
+from agentgym_roleagent.response.actions import has_action_label, names_an_action
+from agentgym_roleagent.response.reasoning import split_reasoning
 from agentgym_roleagent.roles import quoting
 from agentgym_roleagent.types import Response, Step
 
 _ACTION_TAG = re.compile(r"<action>", re.IGNORECASE)
-_REACT = re.compile(r"^\W*action(?: \d+)?\W*:", re.IGNORECASE | re.MULTILINE)
-_SEARCH_TAG = re.compile(r"</search>|</answer>", re.IGNORECASE)
-
-
-def names_an_action(text: str) -> bool:
-    return any(form.search(text) for form in (_ACTION_TAG, _REACT, _SEARCH_TAG))
 
 
 def is_marked_up(text: str) -> bool:
     """Whether the text is more than a command."""
-    return names_an_action(text) or "</think>" in text
+    return names_an_action(text) or split_reasoning(text).has_closed
 
 
 def in_form_of(proposed: str, reasoning: str, command: str) -> str:
@@ -28,7 +24,7 @@ def in_form_of(proposed: str, reasoning: str, command: str) -> str:
     if _ACTION_TAG.search(proposed) or not is_marked_up(proposed):
         return tagged
     reply = thought + command
-    if _REACT.search(proposed):
+    if has_action_label(proposed):
         reply = f"Action: {command}"
         if reasoning:
             reply = f"Thought: {reasoning}\n{reply}"

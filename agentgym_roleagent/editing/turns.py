@@ -1,61 +1,70 @@
 """The forms in which agents write a turn as a message: reading each, and writing its like."""
 
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from agentgym_roleagent import tool_calls
 from agentgym_roleagent.editing import replies
 from agentgym_roleagent.llm.messages import reasoning_of, text_of, tool_calls_of
+from agentgym_roleagent.response import actions, tool_calls
+from agentgym_roleagent.response.reasoning import split_reasoning
+from agentgym_roleagent.response.reply import answer_in_reasoning
+from agentgym_roleagent.response.tool_schemas import Tools
 from agentgym_roleagent.roles import quoting
 from agentgym_roleagent.types import Response
-
-_ACTION_INPUT = re.compile(r"^Action: *([\w.-]+)\s*^Action Input:(.*)", re.MULTILINE | re.DOTALL)
-_FENCE = re.compile(r"^```(bash|sh|shell|python|py)\n(.*?)\n```", re.MULTILINE | re.DOTALL)
-_THINK_TAGS = re.compile(r"</?think>|\AThought:")
 
 
 @dataclass(frozen=True, slots=True)
 class Turn:
     message: Mapping[str, Any]
-    form: Literal["native", "tagged call", "action input", "fence", "reply", "answer"]
+    form: Literal["native", "written call", "action input", "fence", "reply", "answer"]
     reasoning: str = ""
     commands: tuple[str, ...] = ()
+    answer: str = ""
+    """The text outside the reasoning."""
+    first_call: tool_calls.Block | None = None
 
     @property
     def calls_tools(self) -> bool:
-        return self.form in ("native", "tagged call", "action input")
+        return self.form in ("native", "written call", "action input")
 
     @property
     def actions(self) -> list[Response]:
         return [Response(self.reasoning, command) for command in self.commands]
 
 
-def read_turn(message: Mapping[str, Any], *, fences_run: bool) -> Turn:
-    """`fences_run` says whether a block of code is an action, or part of an answer."""
-    text = text_of(message)
-    outside = quoting.without_reasoning(text)
+def read_turn(message: Mapping[str, Any], tools: Tools | None = None) -> Turn:
+    """For an agent with no `tools`, a block of code is an action, and not part of an answer."""
+    text, separate, native = text_of(message), reasoning_of(message), tool_calls_of(message)
+    if separate and not (text.strip() or native):
+        text, separate = answer_in_reasoning(separate), ""
+    parts = split_reasoning(text)
+    answer = parts.answer
 
-    def turn(form: Any, prose: str, commands: list[str]) -> Turn:
-        parts = (reasoning_of(message), _THINK_TAGS.sub("", prose).strip())
-        return Turn(message, form, "\n".join(filter(None, parts)), tuple(commands))
+    def turn(
+        form: Any, prose: list[str], commands: list[str], first: tool_calls.Block | None = None
+    ) -> Turn:
+        thoughts = (each.strip().removeprefix("Thought:").strip() for each in (separate, *prose))
+        return Turn(
+            message, form, "\n".join(filter(None, thoughts)), tuple(commands), answer, first
+        )
 
-    if calls := tool_calls_of(message):
-        return turn("native", text, [tool_calls.write_call(*call) for call in calls])
-    if tagged := [each.strip() for each in tool_calls.TAGGED_CALL.findall(outside)]:
-        read = [(tool_calls.read_call(each), each) for each in tagged]
-        commands = [tool_calls.write_call(*call) if call else raw for call, raw in read]
-        return turn("tagged call", tool_calls.TAGGED_CALL.sub("", text), commands)
-    if found := _ACTION_INPUT.search(outside):
-        name, given = found[1], found[2].strip()
-        call = tool_calls.read_call(f"{name}({given})") or (name, {"input": given})
-        return turn("action input", text.replace(found[0], ""), [tool_calls.write_call(*call)])
-    if replies.names_an_action(outside) and (response := replies.read_reply(text)).format_ok:
-        return turn("reply", response.reasoning, [response.command])
-    if fences_run and (blocks := _FENCE.findall(outside)):
-        return turn("fence", _FENCE.sub("", text), [code for _, code in blocks])
+    if native:
+        commands = [tool_calls.write_call(*call) for call in native]
+        return turn("native", [parts.reasoning, answer, parts.unfinished], commands)
+    if blocks := actions.find_calls(answer, tools):
+        first = blocks[0]
+        form = "action input" if first.form == "action input" else "written call"
+        commands = [command for block in blocks for command in block.commands]
+        return turn(
+            form, [parts.reasoning, tool_calls.prose_before(answer, first)], commands, first
+        )
+    if actions.names_an_action(answer) and (response := replies.read_reply(text)).format_ok:
+        return turn("reply", [response.reasoning], [response.command])
+    if not tools and (code := actions.find_code(answer)):
+        prose = answer[: code[0].start()]
+        return turn("fence", [parts.reasoning, prose], [block[2] for block in code])
     return Turn(message, "answer")
 
 
@@ -64,27 +73,31 @@ def write_turn(proposed: Turn, reasoning: str, command: str | None) -> dict[str,
 
     With no `command`, it has the proposed actions.
     """
-    commands = [command] if command else proposed.commands
-    text = text_of(proposed.message)
-    calls = list(filter(None, map(tool_calls.read_call, commands)))
+    commands = [command] if command else list(proposed.commands)
     if proposed.form == "native":
         return {"role": "assistant", "content": reasoning, **_native(proposed, command)}
-    # The reasoning must not read as a further action.
-    prose = " ".join(quoting.defang(reasoning).split())
     if proposed.form == "reply":
-        content = replies.in_form_of(text, reasoning, commands[0])
-    elif proposed.form == "fence":
-        language = _FENCE.findall(text)[-1][0]
-        blocks = [f"```{language}\n{each}\n```" for each in commands]
-        content = "\n".join([prose.replace("```", ""), *blocks])
-    elif proposed.form == "action input":
-        [(name, arguments)] = calls
-        given = arguments["input"] if list(arguments) == ["input"] else json.dumps(arguments)
-        content = f"Thought: {prose}\nAction: {name}\nAction Input: {given}"
-    else:
-        written = (json.dumps({"name": name, "arguments": arguments}) for name, arguments in calls)
-        content = "\n".join([prose, *(f"<tool_call>{each}</tool_call>" for each in written)])
-    return {"role": "assistant", "content": content}
+        content = replies.in_form_of(proposed.answer, reasoning, commands[0])
+        return {"role": "assistant", "content": content}
+    written = _written(proposed, commands)
+    # The reasoning must not read as a further action, nor hide this one.
+    prose = " ".join(quoting.defang(reasoning).replace("```", "").split())
+    if read_turn({"content": prose}).commands or split_reasoning(prose).answer != prose:
+        prose = ""
+    label = "Thought: " if proposed.form == "action input" else ""
+    return {"role": "assistant", "content": f"{label}{prose}\n{written}"}
+
+
+def _written(proposed: Turn, commands: list[str]) -> str:
+    if proposed.first_call is None:
+        language = actions.find_code(proposed.answer)[-1][1]
+        return "\n".join(f"```{language}\n{each}\n```" for each in commands)
+    calls = list(filter(None, map(tool_calls.read_call, commands)))
+    if proposed.form == "written call":
+        return tool_calls.rewrite_calls(proposed.answer, proposed.first_call, calls)
+    [(name, arguments)] = calls
+    given = arguments["input"] if list(arguments) == ["input"] else json.dumps(arguments)
+    return f"Action: {name}\nAction Input: {given}"
 
 
 def _native(proposed: Turn, command: str | None) -> dict[str, Any]:

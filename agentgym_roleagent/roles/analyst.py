@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from agentgym_roleagent.curriculum.analysis import Candidate, Shortlist
 from agentgym_roleagent.curriculum.taxonomies import Taxonomy
 from agentgym_roleagent.llm.interfaces import ChatModel, user_turn
+from agentgym_roleagent.response.reasoning import answer_of
 from agentgym_roleagent.roles import quoting
 from agentgym_roleagent.types import Episode, FailureMode
 
@@ -71,7 +72,7 @@ class Analyst:
                 f"The chat model gave {len(replies)} replies to {len(distinct)} prompts."
             )
         answers = dict(zip(distinct, replies, strict=True))
-        return [quoting.without_reasoning(answers[prompt]) for prompt in prompts]
+        return [answer_of(answers[prompt]) for prompt in prompts]
 
 
 def _analysis_prompt(episode: Episode, taxonomy: Taxonomy, max_characters: int) -> str:

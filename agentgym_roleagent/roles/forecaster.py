@@ -1,6 +1,7 @@
 """The forecaster of CoPE: lists the actions that it will take next."""
 
-from agentgym_roleagent.response import is_bare_command
+from agentgym_roleagent.response.actions import is_bare_command
+from agentgym_roleagent.response.reasoning import answer_of
 from agentgym_roleagent.roles.situation import Situation, describe
 
 
@@ -17,7 +18,7 @@ def forecast_prompt(situation: Situation, count: int, history: int, compact: boo
 
 def looks_like_forecast(reply: str) -> bool:
     """Whether a reply gives several bare commands, one a line, where one action was asked for."""
-    acting = reply.rpartition("</think>")[2].partition("<predict>")[0]
+    acting = answer_of(reply).partition("<predict>")[0]
     lines = acting.replace("<action>", "").replace("</action>", "").splitlines()
     commands = [line.strip() for line in lines if line.strip()]
     return len(commands) > 1 and all(map(is_bare_command, commands))

@@ -3,6 +3,7 @@
 import re
 import warnings
 
+from agentgym_roleagent.response.reasoning import answer_of
 from agentgym_roleagent.roles import quoting
 from agentgym_roleagent.roles.decision import (
     DOMAINS,
@@ -66,7 +67,7 @@ def write_verdict(verdict: str, compact: bool) -> str:
 
 def read_verdict(reply: str | None) -> str | None:
     """One label outside the reasoning, in its tags or as the whole answer. Two are none."""
-    answer = quoting.without_reasoning(reply)
+    answer = answer_of(reply)
     candidates = _VERDICT.findall(answer) or [answer]
     given = {text.strip(" \t\r\n.*'\"`").lower() for text in candidates}
     labels = given.intersection(VERDICTS)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from agentgym_roleagent.llm.interfaces import ChatModel, user_turn
 from agentgym_roleagent.response import split_predictions
+from agentgym_roleagent.response.reasoning import answer_of
 from agentgym_roleagent.roles.situation import Situation, describe
 
 
@@ -41,7 +42,7 @@ class Predictor:
         """Return the predicted observations for each of `requests`, the nearest first."""
         prompts = [prediction_prompt(each, self._history, self._compact) for each in requests]
         replies = self._chat_model.chat([user_turn(prompt) for prompt in prompts])
-        return [split_predictions(reply)[1] for reply in replies]
+        return [split_predictions(answer_of(reply))[1] for reply in replies]
 
 
 def prediction_prompt(request: PredictionRequest, history: int, compact: bool) -> str:

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 _MAX_ACTION = 300
 _MIN_OBSERVATION = 80
 _OUR_TAGS = re.compile(
-    r"<(?=\s*/?\s*(?:action_type|action|think(?:ing)?|tool_call|type|detail|step|lesson|query|tasks"
-    r"|label)\b)",
+    r"<(?=\s*+/?\s*+(?:action_type|action|think(?:ing)?|thought|reasoning|tool_call|type|detail"
+    r"|step|lesson|query|tasks|label)\b)",
     re.IGNORECASE,
 )
-_REASONING = re.compile(r"\A.*</think(?:ing)?>|<think(?:ing)?>.*", re.IGNORECASE | re.DOTALL)
 
 
 def defang(text: str) -> str:
@@ -46,10 +45,6 @@ def trace(opening: str, steps: Sequence[tuple[str, str]], max_characters: int) -
         gap = ["(steps left out)"]
     middle = (len(lines) + 1) // 2
     return "\n".join([*start, *lines[:middle], *gap, *lines[middle:]])
-
-
-def without_reasoning(reply: str | None) -> str:
-    return _REASONING.sub("", reply or "")
 
 
 def shorten(text: str, limit: int) -> str:

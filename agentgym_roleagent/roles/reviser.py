@@ -3,7 +3,9 @@
 import dataclasses
 import re
 
-from agentgym_roleagent.response import parse_response
+from agentgym_roleagent.response import parse_response, whole_reply
+from agentgym_roleagent.response.actions import find_calls
+from agentgym_roleagent.response.reasoning import answer_of
 from agentgym_roleagent.roles import quoting
 from agentgym_roleagent.roles.actor import write_reply
 from agentgym_roleagent.roles.decision import (
@@ -36,25 +38,26 @@ class Reviser(ModelRole):
         reply = self._ask(reviser_prompt(decision, self._compact, self._max_characters))
         if not reply.strip():
             return None
-        text = _TOOL_CALL_TAG.sub(
-            r"<\1action>", reply.removeprefix(f"<think>{reply.reasoning}</think>")
-        )
-        actions = len(_ACTION_TAG.findall(quoting.without_reasoning(text)))
+        whole = whole_reply(reply, reply.cut_off, began_in_reasoning=not self._compact)
+        content = whole.removeprefix(f"<think>{reply.reasoning}</think>")
+        separate = reply.reasoning if content != whole else ""
+        text = _TOOL_CALL_TAG.sub(r"<\1action>", content)
+        answer = answer_of(text)
+        tags = len(_ACTION_TAG.findall(answer))
+        calls = 0 if tags else sum(len(block.commands) for block in find_calls(answer))
         # Without tags, a word of refusal would read as a command.
-        if actions == 0 and not self._compact:
+        if tags + calls == 0 and not self._compact:
             return Response(format_ok=False)
         # One action may hold a <search> tag, so it takes two closing tags to make two actions.
-        if actions > 1 and text.count("</action>") > 1:
+        if calls > 1 or answer.count("</action>") > 1:
             return Response(format_ok=False)
-        revision = parse_response(text, cut_off=reply.cut_off)
+        revision = parse_response(text)
         # A server may have moved the requested reasoning out of the text. But a reasoning model's
         # own thoughts are there too, and those dwell on the proposal.
-        private = (
-            "propos" in reply.reasoning.lower() or decision.proposal.command in reply.reasoning
-        )
+        private = "propos" in separate.lower() or decision.proposal.command in separate
         if revision.reasoning or private:
             return revision
-        return dataclasses.replace(revision, reasoning=reply.reasoning.strip())
+        return dataclasses.replace(revision, reasoning=separate.strip())
 
 
 def reviser_prompt(decision: Decision, compact: bool, max_characters: int = 24_000) -> str:

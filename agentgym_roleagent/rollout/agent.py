@@ -82,7 +82,9 @@ class Agent:
         request = self._request(messages_of(prompt), decoding.max_new_tokens, choices)
         self._sampler.check_fits(len(request.prompt_ids), request.max_new_tokens)
         [completion] = self._line.sample([request])
-        text = whole_reply(completion.text, completion.finish_reason == "length")
+        cut_off = completion.finish_reason == "length"
+        # The sampler has marked any reasoning that the template opened.
+        text = whole_reply(completion.text, cut_off, began_in_reasoning=False)
         if text and choices and decoding.inline_predictions:
             # Stray text among the predictions must not become part of the chosen action.
             text = text.partition(_PREDICT_TAG)[0] + tag_predictions(split_predictions(text)[1])

@@ -61,7 +61,7 @@ class OwnAgent:
             return _written(reply, "think")
         if not isinstance(reply, str):
             raise wrong_result("agent", self._function, "text", reply)
-        return _whole(reply)
+        return _whole(reply, prompt)
 
 
 class Chatting:
@@ -79,7 +79,7 @@ class Chatting:
         replies = self._chat([messages_of(prompt)], **seed)
         match replies:
             case [str(reply)]:
-                return _whole(reply)
+                return _whole(reply, prompt)
         raise wrong_result("method", self._chat, "a list with a text for each request", replies)
 
 
@@ -87,7 +87,11 @@ def _written(response: Response, style: str) -> Written:
     return Written.of(write_reply(response, style), response)
 
 
-def _whole(reply: str) -> str:
+def _whole(reply: str, prompt: str) -> str:
     if not isinstance(reply, Reply):
         return reply
-    return Reply(whole_reply(reply, reply.cut_off), **vars(reply))
+    # A server does not show its template. But a model that was asked to reason, and was cut off
+    # before it closed any reasoning, was most likely still at it.
+    asked_to_reason = True if "</think>" in prompt else None
+    text = whole_reply(reply, reply.cut_off, began_in_reasoning=asked_to_reason)
+    return Reply(text, **vars(reply))

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from agentgym_roleagent.editing.judge.examples import Example
 from agentgym_roleagent.editing.replies import proposal_of
 from agentgym_roleagent.llm.interfaces import ChatModel, user_turn
+from agentgym_roleagent.response.reasoning import answer_of
 from agentgym_roleagent.roles import quoting
 from agentgym_roleagent.roles.analyst import episode_trace
 from agentgym_roleagent.roles.decision import DOMAINS, Decision
@@ -26,7 +27,7 @@ def label_by_model(
     """Steps that the model leaves without a label are left out."""
     replies = chat_model.chat([user_turn(_prompt(episode, domain)) for episode in episodes])
     for episode, reply in zip(episodes, replies, strict=True):
-        found = _LABEL.findall(quoting.without_reasoning(reply))
+        found = _LABEL.findall(answer_of(reply))
         verdicts = {int(number) - 1: verdict.lower() for number, verdict in found}
         for row, step in enumerate(episode.steps):
             if row not in verdicts:

@@ -15,7 +15,7 @@ from agentgym_roleagent.response import parse_response
 from agentgym_roleagent.types import Response, Task
 
 _COMMAND = re.compile(r"<(search|answer)>((?:(?!</\1>).)*)</\1>", re.IGNORECASE | re.DOTALL)
-_TAGS = re.compile(r"<(?=\s*/?\s*(?:answer|search|information|action|think|predict))", re.I)
+_TAGS = re.compile(r"<(?=\s*+/?\s*+(?:answer|search|information|action|think|predict))", re.I)
 _FORMS = "To search, write <search>query</search>. To answer, write <answer>answer</answer>."
 
 

@@ -9,7 +9,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-from agentgym_roleagent import tool_calls
 from agentgym_roleagent._support import check_choice, digest, key_in, require_extra
 from agentgym_roleagent.envs.base import (
     EpisodeError,
@@ -23,6 +22,9 @@ from agentgym_roleagent.envs.files.store import cached_folder
 from agentgym_roleagent.envs.tau2.customer import ENDINGS, Customer
 from agentgym_roleagent.envs.workers import TIMEOUT, Session
 from agentgym_roleagent.llm.openai_chat import OpenAIChat
+from agentgym_roleagent.response import tool_calls, tool_schemas
+from agentgym_roleagent.response.actions import find_calls
+from agentgym_roleagent.response.reasoning import answer_of
 from agentgym_roleagent.types import Response, Task
 
 _ENGINE = f"{__package__}.engine:Engine"
@@ -87,7 +89,8 @@ class Tau2Env(TaskEnv):
                 timeout=timeout,
                 extra_body={"tools": facts["user_tools"]} if facts["user_tools"] else None,
             )
-        self._tools = tool_calls.definitions(facts["tools"])
+        self._tools = tool_schemas.definitions(facts["tools"])
+        self._user_tools = tool_schemas.definitions(facts["user_tools"])
         self.action_guide = _guide(facts["policy"], self._tools, solo)
         tasks = (
             Task(f"{domain}/{place}", ticket if solo else f"Help a customer ({domain}).", kind)
@@ -124,7 +127,9 @@ class Tau2Env(TaskEnv):
         if self._chat is None:
             return Outcome(f"Ticket: {task.description}")
         use_tool = functools.partial(self._use_tool, "user")
-        self._customer = Customer(self._chat, self._secrets["user_prompt"], use_tool)
+        self._customer = Customer(
+            self._chat, self._secrets["user_prompt"], self._user_tools, use_tool
+        )
         opening = self._converse(_GREETING)
         # A customer who leaves at once has tested nothing.
         if any(ending in opening for ending in ENDINGS):
@@ -133,11 +138,16 @@ class Tau2Env(TaskEnv):
 
     def _act(self, action: str) -> Outcome:
         command = action.strip().encode(errors="replace").decode()
-        call = tool_calls.read_any_call(command)
-        if call is None and (not command or _MEANT_AS_A_CALL.match(command)):
-            return self._refusal(f"That was no action. {_FORM}")
+        tools = {"done": {}, **self._tools}
+        call = tool_calls.read_call(command, tools)
         if call is None:
-            return self._message(command)
+            said = answer_of(command).strip()
+            blocks = find_calls(said, tools)
+            if said and not blocks and not _MEANT_AS_A_CALL.match(said):
+                return self._message(said)
+            call = blocks[0].calls[0] if blocks and blocks[0].calls else tool_calls.read_call(said)
+        if call is None:
+            return self._refusal(f"That was no action. {_FORM}")
         if call[0] == "done":
             return self._end("The conversation is over.")
         before, observation = self._errors, f"tool: {self._use_tool('assistant', *call)}"
@@ -182,7 +192,7 @@ def _facts(domain: str, solo: bool, timeout: float) -> dict[str, Any]:
     return facts
 
 
-def _guide(policy: str, tools: dict[str, Any], solo: bool) -> str:
+def _guide(policy: str, tools: tool_schemas.Tools, solo: bool) -> str:
     turn = (
         "The customer cannot be reached, so every action is one tool call; the tools include those "
         "of the customer's phone. Call done() when the ticket is resolved."

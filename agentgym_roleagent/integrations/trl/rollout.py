@@ -72,7 +72,8 @@ class _Play:
 
     def step(self, reply: Completion) -> None:
         self.conversation.add_reply(reply)
-        action = whole_reply(reply.text, reply.finish_reason == "length")
+        # The sampler has marked any reasoning that the template opened.
+        action = whole_reply(reply.text, reply.finish_reason == "length", began_in_reasoning=False)
         observation, reward, terminated, truncated, info = self.env.step(action)
         self.reward += float(reward)
         self.success = bool(info.get("success", terminated and float(reward) > 0))
