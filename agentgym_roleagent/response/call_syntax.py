@@ -14,9 +14,11 @@ _NAME = r"[\w.-]++"
 _NAME_KEYS = ("name", "tool_name", "tool", "action")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "action_input")
 _JSON = re.compile(r"\{|\[\s*\{")
+# A name, and then whatever a family puts between that and the JSON of the arguments.
 _HEADER = re.compile(
     rf"(?:<function=|function<\Wtool▁sep\W>|functions\.)?(?P<name>{_NAME})"
-    r"(?:\s|:\d+|json|commentary|analysis|```|>|<[^<>]{1,40}>|\[ARGS\]|\[CALL_ID\]\w+){0,12}(?=\{)"
+    r"(?:\s|:\d++|json|commentary|analysis|```|>|<\W[^<>]{1,40}\W>|\[ARGS\]|\[CALL_ID\]\w++){0,12}"
+    r"(?=\{)"
 )
 _GEMMA_QUOTE = '<|"|>'
 

@@ -97,6 +97,10 @@ def test_tau2_solo():
         for command in (
             'get_customer_by_phone(phone_number="555-123-2002")',
             f"<tool_call>{json.dumps(call)}</tool_call>",
+            f"<think>done()</think>I will check. <tool_call>{json.dumps(call)}</tool_call>",
+            f"I will check.\n```json\n{json.dumps(call)}\n```",
+            'I will check. get_customer_by_phone(phone_number="555-123-2002")',
+            "<function=get_customer_by_phone><parameter=phone_number>555-123-2002</function>",
         ):
             assert "John Smith" in env.step(command)[0]
         env.step('refuel_data(customer_id="C1002", line_id="L1004", gb_amount=2)')
