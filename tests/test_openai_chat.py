@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import email.utils
 import json
@@ -23,12 +24,13 @@ from agentgym_roleagent.wrappers import EditAct
 
 HELLO = [{"role": "user", "content": "hello"}]
 KEY = "sk-secret/123"
+NOW = 1_800_000_000
 
 
 @pytest.fixture
 def waits(monkeypatch):
     waited = []
-    monkeypatch.setattr(openai_chat, "time", SimpleNamespace(sleep=waited.append, time=time.time))
+    monkeypatch.setattr(openai_chat, "time", SimpleNamespace(sleep=waited.append, time=lambda: NOW))
     return waited
 
 
@@ -79,12 +81,12 @@ def test_passing_faults_are_retried_with_growing_waits(server, waits):
 
 
 def test_retry_after_is_honoured_as_seconds_or_a_date(server, waits):
-    date = email.utils.formatdate(time.time() + 60, usegmt=True)
+    date = email.utils.formatdate(NOW + 60, usegmt=True)
     delays = [(429, "", {"Retry-After": value}) for value in ("7", date, "soon", "86400")]
     server.answer = in_turn(*delays)
     with pytest.raises(ChatError, match=r"answered 429.*tries: 4"):
         OpenAIChat(server.url, "m", retries=9).chat([HELLO])
-    assert waits[0] == 7 and 30 < waits[1] <= 60 and waits[2] <= 2 and len(waits) == 3
+    assert waits[:2] == [7, 60] and waits[2] <= 2 and len(waits) == 3
 
 
 @pytest.mark.parametrize("status", [307, 400, 401, 404])
@@ -99,7 +101,9 @@ def test_a_refusal_is_not_retried_or_followed_and_never_shows_the_key(server, st
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("context", ["fork", "spawn"])
-def test_each_process_has_its_own_connection(server, context):
+def test_each_process_has_its_own_connection(server, context, monkeypatch):
+    # However long the other processes take to start, this one's connection must not expire.
+    monkeypatch.setattr(openai_chat, "_IDLE_SECONDS", None)
     server.answer, chat = lambda request: "critical", OpenAIChat(server.url, "m")
     chat.chat([HELLO])
     envs = gymnasium.vector.AsyncVectorEnv(
@@ -117,18 +121,44 @@ def test_each_process_has_its_own_connection(server, context):
 
 def test_a_time_out(server, waits):
     release = threading.Event()
-    server.answer = lambda request: release.wait(20) and "late"
-    with pytest.raises(ChatError, match=r"Timeout.*tries: 2"):
-        OpenAIChat(server.url, "m", timeout=0.1, retries=1).chat([HELLO])
-    release.set()
+    server.answer = lambda request: release.wait() and "late"
+    try:
+        with pytest.raises(ChatError, match=r"Timeout.*tries: 2"):
+            OpenAIChat(server.url, "m", timeout=0.1, retries=1).chat([HELLO])
+    finally:
+        release.set()
+
+
+@pytest.mark.parametrize(
+    "start", [b"HTTP/1.1 200 OK\r\nContent-Length: 999999999\r\n\r\n", b"HTTP/1.1 200 OK\r\nX: "]
+)
+def test_the_time_out_is_a_deadline_though_bytes_trickle_in(start):
+    done = threading.Event()
+
+    def trickle():
+        with contextlib.suppress(OSError), listener.accept()[0] as connection:
+            connection.sendall(start)
+            # A client with no deadline meets a lost connection at last, and the test fails.
+            for _ in range(3000):
+                if done.wait(0.02):
+                    break
+                connection.sendall(b" ")
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=trickle, daemon=True).start()
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        with pytest.raises(ChatError, match="Timeout"):
+            OpenAIChat(url, "m", api_key="", timeout=0.5, retries=0).chat([HELLO])
+        done.set()
 
 
 def test_concurrency_is_reached_and_bounded_over_all_threads(server):
-    three, active, peaks = threading.Barrier(3, timeout=20), [], []
+    three, active, peaks = threading.Barrier(3, timeout=100), [], []
 
     def answer(request):
         active.append(1)
         three.wait()
+        # Gives a fourth request the chance to show. No length of pause can fail a sound client.
         time.sleep(0.02)
         peaks.append(len(active))
         active.pop()
@@ -157,6 +187,11 @@ def test_a_bad_address_is_refused_without_being_quoted(url):
     assert "secret" not in str(caught.value)
 
 
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 @pytest.fixture(scope="module")
 def real_server(test_data, tmp_path_factory):
     """`transformers serve`, with SmolLM2."""
@@ -173,6 +208,9 @@ def real_server(test_data, tmp_path_factory):
     quiet = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1"}
     with subprocess.Popen([*command, "--host", "127.0.0.1", "--port", port], env=quiet) as process:
         try:
+            while not listens(int(port)):
+                assert process.poll() is None, "The server has ended."
+                time.sleep(0.2)
             yield f"http://127.0.0.1:{port}/v1", str(folder)
         finally:
             process.kill()
@@ -181,8 +219,7 @@ def real_server(test_data, tmp_path_factory):
 @pytest.mark.filterwarnings("ignore:.*proposal stands")
 def test_against_a_real_server(real_server, tmp_path):
     url, model = real_server
-    # The retries wait for it to start.
-    chat = OpenAIChat(url, model, api_key="", temperature=0, max_tokens=12, retries=9)
+    chat = OpenAIChat(url, model, api_key="", temperature=0, max_tokens=12, timeout=3600)
     questions = ["What is the capital of France?", "Write a long story."]
     capital, story = chat.chat([[{"role": "user", "content": text}] for text in questions])
     assert "Paris" in capital and not capital.cut_off and capital.prompt_tokens > 10

@@ -38,7 +38,7 @@ class Reply(str):
         cut_off: Whether it hit that limit.
         prompt_tokens, reply_tokens: As the model counted them, or 0 if it did not say.
         reasoning: What a server sent apart from the content. The text begins with it, in
-            `<think>` tags.
+            `<think>` tags, unless it is all that the model wrote and so stands for its answer.
     """
 
     cut_off: bool

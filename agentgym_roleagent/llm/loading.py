@@ -1,5 +1,6 @@
 """From the name that a user gives to a model that answers. Only a local one imports torch."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from agentgym_roleagent._support import require_extra
@@ -21,25 +22,38 @@ def load_chat_model(
     device: str = "auto",
     precision: str = "auto",
     batch_size: int = 128,
+    template_arguments: Mapping[str, Any] | None = None,
     **connection: Any,
 ) -> ChatModel:
     """A served model, or a local one. In training, the name `policy` stands for that sampler.
 
+    `template_arguments` go to the chat template, but the policy keeps its own.
     `connection` has further arguments for `OpenAIChat`.
     """
     if base_url is not None:
+        if template_arguments:
+            connection["extra_body"] = _with_template_arguments(
+                connection.get("extra_body") or {}, template_arguments
+            )
         return OpenAIChat(
             base_url, name, temperature=temperature, max_tokens=max_new_tokens, **connection
         )
     if name != "policy" or policy is None:
-        policy = load_sampler(name, device, precision, batch_size)
+        policy = load_sampler(
+            name, device, precision, batch_size, template_arguments=template_arguments
+        )
     return TransformersChat(policy, temperature=temperature, max_new_tokens=max_new_tokens)
 
 
 def load_sampler(
-    name: str, device: str = "auto", precision: str = "auto", batch_size: int = 128
+    name: str,
+    device: str = "auto",
+    precision: str = "auto",
+    batch_size: int = 128,
+    *,
+    template_arguments: Mapping[str, Any] | None = None,
 ) -> "TransformersSampler":
-    """A local model that is never trained."""
+    """A local model that is never trained. `template_arguments` go to its chat template."""
     require_extra("train", "torch", "transformers")
     from agentgym_roleagent.llm import local, models
     from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
@@ -47,4 +61,15 @@ def load_sampler(
     module, tokenizer = models.load_pretrained(name)
     model = local.place(module, device, precision)
     model.freeze()
-    return TransformersSampler(model, tokenizer, batch_size=batch_size)
+    return TransformersSampler(
+        model, tokenizer, batch_size=batch_size, template_arguments=template_arguments
+    )
+
+
+def _with_template_arguments(
+    extra_body: Mapping[str, Any], arguments: Mapping[str, Any]
+) -> dict[str, Any]:
+    """What `extra_body` itself says comes first, and None there removes the field."""
+    own = extra_body.get("chat_template_kwargs", {})
+    merged = None if own is None else {**arguments, **own}
+    return {**extra_body, "chat_template_kwargs": merged}

@@ -3,42 +3,62 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.interfaces import ContextOverflowError, Messages, SampleRequest, Stream
+from agentgym_roleagent.llm.templates import end_of_turn
+from agentgym_roleagent.response import reasoning
+from agentgym_roleagent.response.reply import answer_in_reasoning
 from agentgym_roleagent.types import Completion, Tokens
+
+# Enough of a prompt's end to hold the opening of reasoning, even one spelt in single characters.
+_OPENING_TOKENS = 32
 
 
 class LocalSampler:
-    def __init__(self, model: CausalLM, tokenizer: Any) -> None:
+    """`template_arguments` go to the chat template, as `{"enable_thinking": False}` may."""
+
+    def __init__(
+        self, model: CausalLM, tokenizer: Any, template_arguments: Mapping[str, Any] | None = None
+    ) -> None:
         if tokenizer.eos_token_id is None:
             raise ValueError("The tokenizer has no end-of-sequence token, so no reply could end.")
         self._tokenizer, self._context = tokenizer, model.context
-        stops = model.module.generation_config.eos_token_id
-        self.stops = {tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])} - {
-            None
-        }
+        self._template_arguments = dict(template_arguments or {})
+        self._end_of_turn = end_of_turn(tokenizer, self._template_arguments)
+        configured = model.module.generation_config.eos_token_id
+        others = configured if isinstance(configured, list) else [configured]
+        self.stops = {self._end_of_turn, tokenizer.eos_token_id, *others} - {None}
         self._control_texts = [
-            token.content for token in tokenizer.added_tokens_decoder.values() if token.special
+            token.content
+            for number, token in tokenizer.added_tokens_decoder.items()
+            if token.special or number == self._end_of_turn
+        ]
+        # A model's own words may mark reasoning, whether or not those tokens are special.
+        self._controls_in_a_reply = [
+            text for text in self._control_texts if not reasoning.is_marker(text)
         ]
         # Episodes encode from their own threads, and a fast tokenizer is not thread-safe.
         self._tokenizer_lock = threading.Lock()
         self._encode = functools.lru_cache(maxsize=4096)(self._encode_text)
 
     def encode_prompt(self, messages: Messages) -> Tokens:
-        turns = [{**turn, "content": self._as_plain_text(turn["content"])} for turn in messages]
+        turns = [
+            {**turn, "content": self._as_plain_text(turn["content"], turn["role"])}
+            for turn in messages
+        ]
         if not self._tokenizer.chat_template:
             return self._encode("".join(f"{turn['content']}\n" for turn in turns), True)
         text = self._tokenizer.apply_chat_template(
-            turns, tokenize=False, add_generation_prompt=True
+            turns, tokenize=False, add_generation_prompt=True, **self._template_arguments
         )
         return self._encode(text, False)
 
     def encode_reply(self, text: str, *, finished: bool = True) -> Tokens:
-        ids = self._encode(self._as_plain_text(text), False)
-        return (*ids, self._tokenizer.eos_token_id) if finished else ids
+        ids = self._encode(self._as_plain_text(text, "assistant"), False)
+        return (*ids, self._end_of_turn) if finished else ids
 
     def fits(self, prompt_tokens: int, reply_tokens: int) -> bool:
         return self._context is None or prompt_tokens + reply_tokens <= self._context
@@ -61,9 +81,9 @@ class LocalSampler:
     def _sample(self, requests: Sequence[SampleRequest]) -> list[Completion]:
         raise NotImplementedError
 
-    def _as_plain_text(self, text: str) -> str:
+    def _as_plain_text(self, text: str, role: str) -> str:
         """Break up anything that would be read as a control token, such as the end of a turn."""
-        for control in self._control_texts:
+        for control in self._controls_in_a_reply if role == "assistant" else self._control_texts:
             text = text.replace(control, f"{control[0]} {control[1:]}")
         return text
 
@@ -80,9 +100,9 @@ class LocalSampler:
         allowed: Sequence[Tokens] = (),
     ) -> Completion:
         stopped = tokens[-1] in self.stops
-        text = self._tokenizer.decode(
-            tokens[:-1] if stopped else tokens, clean_up_tokenization_spaces=False
-        )
+        text = self._decode(tokens[:-1] if stopped else tokens)
+        if not request.choices:
+            text = self._with_reasoning_marked(text, request.prompt_ids, stopped)
         return Completion(
             prompt_ids=request.prompt_ids,
             token_ids=tuple(tokens),
@@ -90,4 +110,19 @@ class LocalSampler:
             text=text,
             finish_reason="stop" if stopped else "length",
             allowed=tuple(allowed),
+        )
+
+    def _with_reasoning_marked(self, text: str, prompt_ids: Tokens, stopped: bool) -> str:
+        """Reasoning that the prompt opened and the reply left open would pass for an answer."""
+        opening = reasoning.opened_by(self._decode(prompt_ids[-_OPENING_TOKENS:]))
+        if not opening or reasoning.reasoning_spans(opening + text)[0].closed:
+            return text
+        return answer_in_reasoning(text) if stopped else opening + text
+
+    def _decode(self, tokens: Sequence[int]) -> str:
+        """Special tokens stay, since they may mark reasoning or a tool call."""
+        return str(
+            self._tokenizer.decode(
+                tokens, skip_special_tokens=False, clean_up_tokenization_spaces=False
+            )
         )

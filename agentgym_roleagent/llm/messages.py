@@ -1,21 +1,36 @@
 """Reads the parts of an OpenAI-style message, in the forms that servers and libraries use."""
 
 import contextlib
-import json
 from collections.abc import Mapping
 from typing import Any
 
+from agentgym_roleagent.response.json_text import read_json
+
+_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+_REASONING_PARTS = ("thinking", "reasoning")
+
 
 def text_of(message: Mapping[str, Any]) -> str:
+    """The content, without any parts that are reasoning."""
     content = message.get("content") or ""
     if isinstance(content, str):
         return content
-    return "\n".join(part if isinstance(part, str) else part.get("text") or "" for part in content)
+    parts = (part for part in content if not _is_reasoning(part))
+    return "\n".join(part if isinstance(part, str) else part.get("text") or "" for part in parts)
 
 
 def reasoning_of(message: Mapping[str, Any]) -> str:
-    found = (message.get(key) for key in ("reasoning_content", "reasoning"))
-    return next((text for text in found if text and isinstance(text, str)), "")
+    """What a server has set apart as reasoning, in a field or in parts of the content."""
+    for key in _REASONING_KEYS:
+        if (text := message.get(key)) and isinstance(text, str):
+            return text
+    content = message.get("content")
+    parts = filter(_is_reasoning, content if isinstance(content, list) else ())
+    return "\n".join(text_of({"content": p.get(p["type"]) or p.get("text")}) for p in parts)
+
+
+def _is_reasoning(part: object) -> bool:
+    return isinstance(part, Mapping) and part.get("type") in _REASONING_PARTS
 
 
 def tool_calls_of(message: Mapping[str, Any]) -> list[tuple[str, Any]]:
@@ -28,6 +43,6 @@ def tool_calls_of(message: Mapping[str, Any]) -> list[tuple[str, Any]]:
         arguments = function.get("arguments") or function.get("args") or free_text
         if isinstance(arguments, str):
             with contextlib.suppress(ValueError):
-                arguments = json.loads(arguments)
+                arguments = read_json(arguments)
         calls.append((str(function.get("name")), arguments))
     return calls

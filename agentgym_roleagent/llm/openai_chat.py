@@ -8,30 +8,49 @@ import random
 import re
 import threading
 import time
+import warnings
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any, Self
 from urllib.parse import urlsplit
 
 from agentgym_roleagent._threads import map_in_threads
+from agentgym_roleagent.llm import refusals
 from agentgym_roleagent.llm.interfaces import Messages, Reply
 from agentgym_roleagent.llm.messages import reasoning_of, text_of, tool_calls_of
+from agentgym_roleagent.response.reasoning import split_reasoning, without_closing
+from agentgym_roleagent.response.reply import answer_in_reasoning
 
 _WORTH_RETRYING = {408, 409, 425, 429}
-_BAD_REQUEST = {400, 413, 422}
 _FIRST_WAIT, _LONGEST_BACKOFF, _LONGEST_RETRY_AFTER = 0.5, 30.0, 300.0
-_TOO_LONG = re.compile(
-    r"context[ _](length|size|window)|too long|maximum (model|prompt) length|max_model_len|"
-    r"maximum number of tokens|`inputs` tokens|`inputs` must have less than",
-    re.IGNORECASE,
-)
+_IDLE_SECONDS = 5.0
+"""How long a connection is kept for the next request. Many servers keep theirs no longer."""
+_CUT_OFF = {"length", "max_tokens", "model_length", "model_context_window_exceeded"}
+_FAILED = {
+    *("abort", "aborted", "canceled", "cancelled", "content_filter", "error"),
+    *("insufficient_system_resource", "network_error", "timeout"),
+}
+# The fields that OpenAI's reasoning models refuse, and what doing without each one means.
+_WITHOUT = {
+    "max_tokens": "the limit is sent as max_completion_tokens, and counts hidden reasoning too",
+    "temperature": "it samples at its own default, and its replies may differ from run to run",
+    "top_p": "it samples with its own default",
+    "stop": "its replies run on to their end",
+}
+_adapting = threading.Lock()
 LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
 
 class ChatError(OSError):
-    """The server gave no usable answer."""
+    """The server gave no usable answer.
+
+    Attributes:
+        of_this_request: Whether it refused this request in particular, for example as too long.
+        lasting: Whether every request would be refused so, as for a wrong key, model or parameter.
+    """
 
     of_this_request = False
-    """Whether it refused this request in particular, for example as too long."""
+    lasting = False
 
 
 class TooLongError(ChatError):
@@ -44,6 +63,12 @@ class _PassingError(ChatError):
     def __init__(self, cause: str, retry_after: float = 0.0) -> None:
         super().__init__(cause)
         self.retry_after = retry_after
+
+
+class _UnsupportedError(ChatError):
+    def __init__(self, field: str) -> None:
+        super().__init__(field)
+        self.field = field
 
 
 def check_base_url(base_url: str) -> None:
@@ -61,15 +86,19 @@ def check_base_url(base_url: str) -> None:
 class OpenAIChat:
     """A `ChatModel` on a server. Threads may share one.
 
+    If the model does not support `max_tokens`, `temperature`, `top_p` or `stop`, as OpenAI's
+    reasoning models do not, this warns once and goes on without.
+
     Args:
         base_url: What comes before `/chat/completions`. Redirects are not followed.
         model: The name under which the server has it.
         api_key: The default is `$OPENAI_API_KEY`; "" sends none.
         temperature, max_tokens, top_p: None leaves them to the server.
         concurrency: The most requests in flight, over all threads of a process.
-        timeout: Seconds to wait for the server, in each try.
-        retries: Further tries after a time-out, a lost connection, an unreadable answer, or a
-            status of 408, 409, 425, 429 or 5xx. The waits double, and honour `Retry-After`.
+        timeout: Seconds to wait for the whole reply, in each try.
+        retries: Further tries after a time-out, a lost connection, an unreadable answer, one that
+            the server aborted, or a status of 408, 409, 425, 429 or 5xx. The waits double, and
+            honour `Retry-After`.
         extra_body: More fields for each request. A value of None removes that field.
         stop: Texts that end a reply. One that closes a tag, such as `</action>`, is put back.
     """
@@ -145,7 +174,9 @@ class OpenAIChat:
                 headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
                 timeout=self._timeout,
                 limits=httpx.Limits(
-                    max_connections=None, max_keepalive_connections=self._concurrency
+                    max_connections=None,
+                    max_keepalive_connections=self._concurrency,
+                    keepalive_expiry=_IDLE_SECONDS,
                 ),
                 trust_env=urlsplit(self._url).hostname not in LOOPBACK,
             )
@@ -155,45 +186,81 @@ class OpenAIChat:
         return self._connections[os.getpid()]
 
     def _reply(self, messages: Messages, seed: int | None) -> Reply:
-        fields = {"seed": seed, **self._body, "messages": [dict(each) for each in messages]}
-        body = json.dumps({key: value for key, value in fields.items() if value is not None})
         tries = 0
         while True:
-            tries += 1
             try:
                 client, slots = self._connection()
                 with slots:
-                    return self._post(client, body)
+                    fields = {"seed": seed, **self._body, "messages": list(map(dict, messages))}
+                    return self._ask(client, {k: v for k, v in fields.items() if v is not None})
+            except _UnsupportedError as error:
+                self._do_without(error.field)
             except _PassingError as error:
+                tries += 1
                 if tries > self._retries or error.retry_after > _LONGEST_RETRY_AFTER:
-                    raise ChatError(f"{error} (tries: {tries})") from None
+                    failure = ChatError(f"{error} (tries: {tries})")
+                    failure.of_this_request = error.of_this_request
+                    raise failure from None
                 backoff = min(_FIRST_WAIT * 2 ** (tries - 1), _LONGEST_BACKOFF)
                 time.sleep(max(error.retry_after, backoff * random.uniform(0.75, 1)))
 
-    def _post(self, client: Any, body: str) -> Reply:
+    def _do_without(self, field: str) -> None:
+        with _adapting:
+            body = dict(self._body)
+            value = body.pop(field, None)
+            if value is None:
+                return  # Another thread was refused first.
+            if field == "max_tokens":
+                body.setdefault("max_completion_tokens", value)
+            self._body = body
+        model = body["model"]
+        warnings.warn(f"{model} refuses {field}={value!r}, so {_WITHOUT[field]}.", stacklevel=1)
+
+    def _ask(self, client: Any, request: Mapping[str, Any]) -> Reply:
         import httpx
 
         try:
-            answer = client.post(
-                self._url, content=body, headers={"Content-Type": "application/json"}
-            )
-        except httpx.RequestError as error:
+            answer, text = _post(client, self._url, json.dumps(request), self._timeout)
+        except (httpx.RequestError, TimeoutError) as error:
             cause = self._quoted(f"{type(error).__name__}: {error}")
             raise _PassingError(f"No answer from {self._url}: {cause}") from None
-        if not answer.is_success:
-            cause = f"{self._url} answered {answer.status_code}: {self._quoted(answer.text)}"
-            if answer.status_code in _WORTH_RETRYING or answer.is_server_error:
-                raise _PassingError(cause, _seconds(answer.headers.get("Retry-After", "")))
-            if answer.status_code in _BAD_REQUEST and _TOO_LONG.search(answer.text):
-                raise TooLongError(cause)
-            refusal = ChatError(cause)
-            refusal.of_this_request = answer.status_code in _BAD_REQUEST
-            raise refusal
+        if answer.is_success:
+            return self._completion(text)
+        words = refusals.words_of(text)
+        if refusals.is_out_of_tokens(words):
+            return Reply("", cut_off=True)
+        status = answer.status_code
+        cause = f"{self._url} answered {status}: {self._quoted(text)}"
+        if refusals.is_too_long(words):
+            raise TooLongError(cause)
+        if status in refusals.BAD_REQUEST:
+            for field in _WITHOUT:
+                if field in request and refusals.is_unsupported(field, words):
+                    raise _UnsupportedError(field)
+        lasting = refusals.is_lasting(status, words)
+        if not lasting and (status in _WORTH_RETRYING or answer.is_server_error):
+            raise _PassingError(cause, _seconds(answer.headers.get("Retry-After", "")))
+        refusal = ChatError(cause)
+        refusal.lasting = lasting
+        refusal.of_this_request = status in refusals.BAD_REQUEST and not lasting
+        raise refusal
+
+    def _completion(self, text: str) -> Reply:
+        """A server that sends its status before it generates can tell of a failure only here."""
         try:
-            return _read(answer.json(), self._stop)
-        except (ValueError, LookupError, TypeError, AttributeError):
-            cause = self._quoted(answer.text)
-            raise _PassingError(f"{self._url} sent no chat completion: {cause}") from None
+            answer = json.loads(text)
+            failure = _failure(answer)
+            if not failure:
+                return _read(answer, self._stop)
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            failure, cause = text, f"{self._url} sent no chat completion: {self._quoted(text)}"
+        else:
+            cause = f"{self._url} did not finish its reply: {self._quoted(failure)}"
+        if refusals.is_too_long(refusals.words_of(failure)):
+            raise TooLongError(cause)
+        error = _PassingError(cause)
+        error.of_this_request = "content_filter" in failure
+        raise error
 
     def _quoted(self, text: str) -> str:
         """Servers echo a wrong key in their errors."""
@@ -202,20 +269,72 @@ class OpenAIChat:
         return repr(text[:300])
 
 
+def _post(client: Any, url: str, body: str, timeout: float) -> tuple[Any, str]:
+    """Return the response and its text, or raise `TimeoutError`.
+
+    httpx limits only the wait for each next byte, so the request runs in a thread that can be left.
+    """
+    result, abandoned = Future[tuple[Any, str]](), threading.Event()
+
+    def post() -> None:
+        headers, pieces = {"Content-Type": "application/json"}, []
+        try:
+            with client.stream("POST", url, content=body, headers=headers) as answer:
+                for piece in answer.iter_text():
+                    if abandoned.is_set():
+                        return  # Hanging up lets the server stop generating.
+                    pieces.append(piece)
+            result.set_result((answer, "".join(pieces)))
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=post, daemon=True).start()
+    try:
+        return result.result(min(timeout, threading.TIMEOUT_MAX))
+    except TimeoutError:
+        raise TimeoutError(f"The reply was not whole after {timeout:g} s.") from None
+    finally:
+        abandoned.set()
+
+
+def _failure(answer: Mapping[str, Any]) -> str:
+    """How an answer with a status of success says that it is none, or ""."""
+    error = answer.get("error") or answer["choices"][0].get("error")
+    if error:
+        return json.dumps(error)
+    choice = answer["choices"][0]
+    finish, message = _finish_of(choice), choice["message"]
+    is_empty = not (text_of(message) or reasoning_of(message) or tool_calls_of(message))
+    if finish in _FAILED or (is_empty and not finish):
+        return f"finish_reason is {finish or 'missing'}"
+    return ""
+
+
+def _finish_of(choice: Mapping[str, Any]) -> str:
+    return str(choice.get("finish_reason") or "").lower()
+
+
 def _read(answer: Mapping[str, Any], stops: Sequence[str]) -> Reply:
     choice, usage = answer["choices"][0], answer.get("usage") or {}
-    message = choice["message"]
-    reasoning = reasoning_of(message).replace("</think>", "")
-    parts = [f"<think>{reasoning}</think>" if reasoning else ""]
-    parts.append(text_of(message))
-    if choice.get("finish_reason") == "stop":
-        parts.append(_closing_tag(parts[-1], stops))
+    message, finish = choice["message"], _finish_of(choice)
+    text, reasoning = text_of(message), without_closing(reasoning_of(message))
+    if finish not in ("stop", "stop_sequence"):
+        stops = ()
+    if reasoning and not (text.strip() or tool_calls_of(message) or finish in _CUT_OFF):
+        # A stop also ends reasoning that only mentions the tag.
+        closing = _closing_tag(reasoning, stops)
+        if not reasoning.rpartition("\n")[2].lstrip().startswith(closing.replace("/", "")):
+            closing = ""
+        parts = [answer_in_reasoning(reasoning + closing)]
+    else:
+        parts = [f"<think>{reasoning}</think>" if reasoning else "", text]
+        parts.append(_closing_tag(text, stops))
     for name, arguments in tool_calls_of(message):
         call = json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)
         parts.append(f"<tool_call>{call}</tool_call>")
     return Reply(
         "".join(parts),
-        cut_off=choice.get("finish_reason") == "length",
+        cut_off=finish in _CUT_OFF,
         prompt_tokens=int(usage.get("prompt_tokens") or 0),
         reply_tokens=int(usage.get("completion_tokens") or 0),
         reasoning=reasoning,
@@ -224,6 +343,11 @@ def _read(answer: Mapping[str, Any], stops: Sequence[str]) -> Reply:
 
 def _closing_tag(text: str, stops: Sequence[str]) -> str:
     """Servers leave out the stop that ended a reply, and an unclosed tag holds no action."""
+    if not stops:
+        return ""
+    parts = split_reasoning(text)
+    # A tag that was opened in unfinished reasoning was only considered.
+    text = "" if parts.unfinished else parts.answer
     closing = [stop for stop in stops if re.fullmatch(r"</\w+>", stop) and stop not in text]
     opened = {text.rfind(stop.replace("/", "")): stop for stop in closing}
     last = max(opened, default=-1)

@@ -1,7 +1,7 @@
 """Batched sampling with a key-value cache, for any Hugging Face causal model."""
 
 import contextlib
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from agentgym_roleagent.llm.causal_lm import CausalLM
@@ -14,12 +14,14 @@ from agentgym_roleagent.types import Completion
 
 
 class TransformersSampler(LocalSampler):
-    """
+    """Samples from a model in this process.
+
     Args:
         batch_size: The most replies in progress at once.
         as_on_gpu: Decode in bursts of fixed shape, and let requests join as they come. On a CPU
             that is off: idle slots cost time there, and a batch that depends on timing would
             round differently in each run.
+        template_arguments: For the chat template, such as `enable_thinking`.
     """
 
     def __init__(
@@ -29,8 +31,9 @@ class TransformersSampler(LocalSampler):
         *,
         batch_size: int = 128,
         as_on_gpu: bool | None = None,
+        template_arguments: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(model, tokenizer)
+        super().__init__(model, tokenizer, template_arguments)
         self._model, self._batch_size = model, batch_size
         self._as_on_gpu = model.device.type == "cuda" if as_on_gpu is None else as_on_gpu
         self._stream: SlotStream | None = None

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +23,16 @@ class VllmSampler(LocalSampler):
     """It starts with no weights: call `load_weights` first."""
 
     def __init__(
-        self, model: CausalLM, tokenizer: Any, *, memory: float, batch_size: int, lora_rank: int
+        self,
+        model: CausalLM,
+        tokenizer: Any,
+        *,
+        memory: float,
+        batch_size: int,
+        lora_rank: int,
+        template_arguments: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(model, tokenizer)
+        super().__init__(model, tokenizer, template_arguments)
         _check_text_only(model.module.config)
         require_extra("vllm", "vllm")
         # Weights are handed over as tensors, so the engine must be in this process.

@@ -28,7 +28,6 @@ _UNSUPPORTED = {
     "min_p": None,
     "repetition_penalty": 1.0,
     "generation_kwargs": None,
-    "chat_template_kwargs": None,
 }
 
 
@@ -118,7 +117,11 @@ class EnvRollout:
         while len(self._envs) < len(prompts):
             self._envs.append(self._new_env())
         with _policy_of(trainer) as model:
-            sampler = TransformersSampler(model, trainer.processing_class)
+            sampler = TransformersSampler(
+                model,
+                trainer.processing_class,
+                template_arguments=trainer.args.chat_template_kwargs,
+            )
             plays = [
                 _Play(env, Conversation(sampler, _begin(env, task_id, trainer)))
                 for env, task_id in zip(self._envs, prompts, strict=False)
