@@ -209,3 +209,19 @@ def test_bm25_finds_the_gold_passages(test_data):
     found = [{hit.id for hit in env.unwrapped._retriever.search(r["question"], 3)} for r in rows]
     hits = sum(bool(ids & {*row["gold_doc_ids"]}) for ids, row in zip(found, rows, strict=True))
     assert hits > 0.8 * len(rows)
+
+
+@pytest.mark.parametrize(
+    ("answer", "golden", "score"),
+    [
+        ("", " ", 0),
+        ("the", "The The", 0),
+        ("?", "!!!", 0),
+        ("a", "the", 0),
+        ("the the.", "The The", 1),
+        ("A.", "a", 1),
+        ("!!!", "!!!", 1),
+    ],
+)
+def test_answers_of_which_normalising_leaves_nothing(answer, golden, score):
+    assert scoring.exact_match(answer, [golden]) == scoring.f1(answer, [golden]) == score

@@ -10,21 +10,28 @@ _ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 
 
 def normalised(answer: str) -> list[str]:
-    """An answer such as "The The" stays as it is, or an empty one would match it.
+    """An answer of which nothing would be left keeps its articles, or else its punctuation.
 
-    >>> normalised("The  U.S. Navy"), normalised("The The")
-    (['us', 'navy'], ['the', 'the'])
+    >>> normalised("The  U.S. Navy"), normalised("The The."), normalised("!!!")
+    (['us', 'navy'], ['the', 'the'], ['!!!'])
     """
-    lower = answer.lower()
-    return _ARTICLES.sub(" ", lower.translate(_PUNCTUATION)).split() or lower.split()
+    return _meaningful(answer) or answer.lower().translate(_PUNCTUATION).split() or answer.split()
 
 
 def exact_match(answer: str, golden_answers: Iterable[str]) -> bool:
-    return normalised(answer) in map(normalised, golden_answers)
+    """An empty answer matches nothing."""
+    given = normalised(answer)
+    return bool(given) and given in map(normalised, golden_answers)
 
 
 def f1(answer: str, golden_answers: Iterable[str]) -> float:
-    """Over words, against the golden answer that fits best."""
-    given = collections.Counter(normalised(answer))
-    wanted = (collections.Counter(normalised(each)) for each in golden_answers)
+    """Over words, against the golden answer that fits best. Articles alone earn no part of it."""
+    given = collections.Counter(_meaningful(answer))
+    if not given:
+        return float(exact_match(answer, golden_answers))
+    wanted = (collections.Counter(_meaningful(each)) for each in golden_answers)
     return max(2 * (given & each).total() / (given + each).total() for each in wanted)
+
+
+def _meaningful(answer: str) -> list[str]:
+    return _ARTICLES.sub(" ", answer.lower().translate(_PUNCTUATION)).split()
