@@ -83,8 +83,8 @@ def find_calls(text: str, tools: Tools | None = None) -> list[tool_calls.Block]:
     if not blocks:
         return []
     # An action in another form may have come first.
-    first = min([blocks[0], *explicit_actions(text)[:1]], key=lambda each: each.start)
-    end = len(before_observation(text, first.end))
+    earlier = (each.end for each in explicit_actions(text) if each.start < blocks[0].start)
+    end = len(before_observation(text, next(earlier, blocks[0].end)))
     return [block for block in blocks if block.start < end]
 
 

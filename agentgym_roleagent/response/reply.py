@@ -119,10 +119,14 @@ def _is_last(action: Action, answer: str, reply: str) -> bool:
 def _is_thought(action: Action, answer: str, began_in_reasoning: bool | None) -> bool:
     """Whether an action in a reply that was cut off may be part of reasoning with no marker."""
     before = answer[: action.start].rstrip(" ")
-    # Reasoning does not begin with an action, nor with ReAct's label.
-    if not before.strip() or before.lstrip("* \n").lower().startswith("thought"):
+    has_second_thoughts = bool(_SECOND_THOUGHT.match(answer, action.end))
+    # Reasoning does not begin with an action.
+    if not before.strip():
         return False
+    # In ReAct only the thought's own line is reasoning.
+    if before.lstrip("* \n").lower().startswith("thought"):
+        return has_second_thoughts and "\n" not in before.lstrip()
     if began_in_reasoning is not None:
         return began_in_reasoning
     begins_a_sentence = before[-1] in "\n.:!" or answer[action.start] in ".!?"
-    return not begins_a_sentence or bool(_SECOND_THOUGHT.match(answer, action.end))
+    return not begins_a_sentence or has_second_thoughts
