@@ -28,7 +28,6 @@ _UNSUPPORTED = {
     "min_p": None,
     "repetition_penalty": 1.0,
     "generation_kwargs": None,
-    "chat_template_kwargs": None,
 }
 
 
@@ -72,7 +71,8 @@ class _Play:
 
     def step(self, reply: Completion) -> None:
         self.conversation.add_reply(reply)
-        action = whole_reply(reply.text, reply.finish_reason == "length")
+        # The sampler has marked any reasoning that the template opened.
+        action = whole_reply(reply.text, reply.finish_reason == "length", began_in_reasoning=False)
         observation, reward, terminated, truncated, info = self.env.step(action)
         self.reward += float(reward)
         self.success = bool(info.get("success", terminated and float(reward) > 0))
@@ -117,7 +117,11 @@ class EnvRollout:
         while len(self._envs) < len(prompts):
             self._envs.append(self._new_env())
         with _policy_of(trainer) as model:
-            sampler = TransformersSampler(model, trainer.processing_class)
+            sampler = TransformersSampler(
+                model,
+                trainer.processing_class,
+                template_arguments=trainer.args.chat_template_kwargs,
+            )
             plays = [
                 _Play(env, Conversation(sampler, _begin(env, task_id, trainer)))
                 for env, task_id in zip(self._envs, prompts, strict=False)
