@@ -135,6 +135,28 @@ def test_the_judge_and_the_expert_work_under_a_parser_of_another_form(evaluate):
     )
 
 
+@pytest.mark.parametrize(
+    ("reply", "command"),
+    [
+        ("The answer is four.", "The answer is four."),
+        ("<think>Hm.</think>SELECT *\nFROM t WHERE a < 3;", "SELECT *\nFROM t WHERE a < 3;"),
+        ("So. <action>odd</action>", "odd"),
+    ],
+)
+def test_a_functions_free_text_reaches_the_env(evaluate, reply, command):
+    evaluate(lambda text, info: reply, tasks=1)
+    assert steps(evaluate.out)[0].response.command == command
+
+
+def test_template_arguments_reach_the_agents_server_and_the_judges(server, tmp_path):
+    server.answer = lambda asked: "critical"
+    judge = ["--judge", "j", "--judge-url", server.url, "--judge-template-arguments", '{"b": 2}']
+    agent = ["m", "id=Parity-v0", "--base-url", server.url, "--template-arguments", '{"a": false}']
+    roleagent("eval", *agent, *judge, "--tasks", 1, "--out", tmp_path)
+    sent = {each["model"]: each["chat_template_kwargs"] for each in server.requests}
+    assert sent == {"m": {"a": False}, "j": {"b": 2}}
+
+
 def test_a_parser_overrules_the_envs_own(evaluate):
     own = {"id": "Parity-v0", "wrappers": lambda env: ra.wrappers.ParseReply(env, outside.parser)}
     assert evaluate(lambda text, info: "DO odd", own)["success"] == 0.5

@@ -59,6 +59,9 @@ def evaluate(
     extra_body: Annotated[
         str | None, Option(metavar="JSON", help="More fields for each request; null removes one.")
     ] = None,
+    template_arguments: Annotated[
+        str | None, Option(metavar="JSON", help="For the chat template, such as enable_thinking.")
+    ] = None,
     max_new_tokens: Annotated[int | None, Option(min=1, help="Default: 512.")] = None,
     restrict_actions: Annotated[bool | None, Option(help="Decode only admissible actions.")] = None,
     judge: Annotated[
@@ -70,6 +73,9 @@ def evaluate(
     ] = None,
     judge_tokens: Annotated[
         int | None, Option(min=1, help="For its replies. Default: 512.")
+    ] = None,
+    judge_template_arguments: Annotated[
+        str | None, Option(metavar="JSON", help="For its chat template.")
     ] = None,
     mode: Annotated[
         str | None, Option(help="edit, observe, random, resample, hint or best.")
@@ -100,9 +106,9 @@ def evaluate(
             "out": out or Path("runs", time.strftime("eval-%Y%m%d-%H%M%S")),
             "env": read_assignments(env or []),
             "stop": stop or None,
-            "examples": _json("--examples", examples),
-            "extra_body": _json("--extra-body", extra_body),
         }
+        for name in ("examples", "extra_body", "template_arguments", "judge_template_arguments"):
+            options[name] = _json(f"--{name.replace('_', '-')}", options[name])
         summary = api.evaluate(**options)
     if not all(each["tasks"] for each in summary["conditions"].values()):
         raise typer.Exit(1)

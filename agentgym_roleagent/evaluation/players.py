@@ -24,6 +24,7 @@ def load_players(
             settings.agent,
             settings.base_url,
             concurrency=concurrency,
+            template_arguments=settings.template_arguments,
             **resources.model_dump(include={"timeout", "retries"}),
             **settings.model_dump(
                 include={"temperature", "max_new_tokens", "top_p", "stop", "extra_body"},
@@ -35,7 +36,12 @@ def load_players(
         return lambda: players.Scripted(players.expert_of), None
     if settings.agent == "random":
         return players.AtRandom, None
-    sampler = load_sampler(settings.agent, resources.device, batch_size=concurrency)
+    sampler = load_sampler(
+        settings.agent,
+        resources.device,
+        batch_size=concurrency,
+        template_arguments=settings.template_arguments,
+    )
     decoding = Decoding(
         temperature=settings.temperature,
         max_new_tokens=settings.max_new_tokens,

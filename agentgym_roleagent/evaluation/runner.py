@@ -85,6 +85,7 @@ def _load_judge(settings: Settings, resources: Resources, concurrency: int) -> W
         settings.judge_url,
         max_new_tokens=settings.judge_tokens,
         concurrency=concurrency,
+        template_arguments=settings.judge_template_arguments,
         api_key=settings.judges_key(),
         **resources.model_dump(include={"device", "timeout", "retries"}),
     )

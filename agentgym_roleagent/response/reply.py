@@ -41,6 +41,15 @@ def parse_response(reply: str, *, cut_off: bool = False) -> Response:
     return _parse(reply, cut_off, None)
 
 
+def read_verbatim(reply: str) -> Response:
+    """For envs that take free text: all but the reasoning is the command, unless one is marked."""
+    parts = split_reasoning(reply)
+    if actions.explicit_actions(parts.answer):
+        return parse_response(reply)
+    command = parts.answer.strip()
+    return Response(parts.reasoning or parts.unfinished, command, format_ok=bool(command))
+
+
 def whole_reply(reply: str, cut_off: bool, *, began_in_reasoning: bool | None = None) -> str:
     """The reply, or "" if it was cut off before its action was whole.
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from agentgym_roleagent import wrappers
 from agentgym_roleagent.editing.judge.loading import WorldModel
+from agentgym_roleagent.response.reply import read_verbatim
 from agentgym_roleagent.roles.predictor import Predictor
 from agentgym_roleagent.rollout.agent import Agent
 from agentgym_roleagent.rollout.loop import Player
@@ -33,7 +34,8 @@ class Stack:
         prompt = self.prompt
         own = {kind for layer in layers(env) for kind in type(layer).__mro__}
         if prompt.parser or wrappers.ParseReply not in own:
-            env = wrappers.ParseReply(env, prompt.parser)
+            built_in = read_verbatim if prompt.style == "raw" else None
+            env = wrappers.ParseReply(env, prompt.parser or built_in)
         if self.state_key != "observation" or wrappers.StateHash not in own:
             env = wrappers.StateHash(env, self.state_key)
         if self.wia is not None:

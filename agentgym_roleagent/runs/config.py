@@ -39,6 +39,7 @@ class ModelConfig(Section):
     lora_alpha: Positive | None = None
     gradient_checkpointing: bool = False
     compile: Literal["auto"] | bool = "auto"
+    template_arguments: dict[str, Any] | None = None
     tiny_layers: Count = 2
     tiny_width: Annotated[int, Field(ge=16, multiple_of=16)] = 128
 
@@ -134,6 +135,7 @@ class AiwConfig(Section):
     max_share: Fraction | None = None
     shortlist: Count = 32
     capacity: Count = 10_000
+    template_arguments: dict[str, Any] | None = None
 
 
 class CopeConfig(Section):
@@ -154,6 +156,7 @@ class EditActConfig(Section):
     judge: Name = "rules"
     base_url: str | None = None
     domain: str | None = None
+    template_arguments: dict[str, Any] | None = None
     max_new_tokens: Count = 512
 
 

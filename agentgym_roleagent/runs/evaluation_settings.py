@@ -69,6 +69,7 @@ class Settings(Section):
     stop: Annotated[list[str], OneOrMany] | None = None
     extra_body: dict[str, Any] | None = None
     max_new_tokens: Count = _MAX_NEW_TOKENS
+    template_arguments: dict[str, Any] | None = None
     restrict_actions: bool = False
     inline_horizon: Whole | None = None
     """For a model that was trained to predict inline: its WIA horizon, or 0 for the default."""
@@ -77,6 +78,7 @@ class Settings(Section):
     judge_key: str | None = None
     """The name of the environment variable, and never the key."""
     judge_tokens: Count = 512
+    judge_template_arguments: dict[str, Any] | None = None
     mode: str = "edit"
     rate: float | None = None
     samples: Count = 3
@@ -131,11 +133,14 @@ class Settings(Section):
         if self.base_url is None and (self.top_p or self.stop or self.extra_body):
             raise ValueError("--top-p, --stop and --extra-body are for a server: give --base-url.")
         if self.function and (
-            self.base_url or self.temperature or self.max_new_tokens != _MAX_NEW_TOKENS
+            self.base_url
+            or self.template_arguments
+            or self.temperature
+            or self.max_new_tokens != _MAX_NEW_TOKENS
         ):
             raise ValueError(
-                "base_url, temperature and max_new_tokens are for a model that is given by name. "
-                "Your own agent chooses them itself."
+                "base_url, temperature, max_new_tokens and template_arguments are for a model that "
+                "is given by name. Your own agent chooses them itself."
             )
         return self
 
@@ -198,6 +203,7 @@ def _as_trained(run: Config, changes: Mapping[str, Any]) -> dict[str, Any]:
         **prompt,
         "env": env,
         "tasks": run.eval.tasks if same_tasks else None,
+        "template_arguments": run.model.template_arguments,
         "temperature": run.eval.temperature,
         "max_new_tokens": run.rollout.max_new_tokens,
         "restrict_actions": run.rollout.restrict_actions,

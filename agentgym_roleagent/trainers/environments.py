@@ -72,6 +72,7 @@ def load_judge(settings: EditActConfig, policy: Sampler, device: str) -> WorldMo
         settings.judge,
         settings.base_url,
         max_new_tokens=settings.max_new_tokens,
+        template_arguments=settings.template_arguments,
         policy=policy,
         device=device,
     )

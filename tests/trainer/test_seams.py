@@ -227,6 +227,19 @@ def test_evaluating_on_trained_tasks_gives_a_warning(tmp_path):
     assert not [each for each in caught if "trained on" in str(each.message)]
 
 
+def test_template_arguments_reach_the_policy_and_its_evaluation(tmp_path, untrained):
+    model = shutil.copytree(untrained / "model", tmp_path / "model")
+    template = model / "chat_template.jinja"
+    template.write_text("{% if enable_thinking is false %};{% endif %}" + template.read_text())
+    tokens = {}
+    for thinking in (True, False):
+        settings = {"model.name": model, "model.template_arguments.enable_thinking": thinking}
+        _, [row] = train(run := tmp_path / str(thinking), {**settings, "iterations": 1})
+        whole = ra.evaluate(run, run / "eval")["conditions"]["judge-off"]
+        tokens[thinking] = row["prompt_tokens"] / 32, whole["prompt_tokens"] / 2
+    assert tokens[False] == pytest.approx([each + 1 for each in tokens[True]])
+
+
 def test_no_spelling_of_a_key_hides_a_function(tmp_path, untrained):
     shutil.copytree(untrained, run := tmp_path / "run")
     hidden = '[env.mix.a]\nfunction = "absent:f"\n[env."mix.a"]\nfunction = 1\n'

@@ -40,7 +40,9 @@ class Steering:
                 settings.analyst,
                 policy=policy,
                 batch_size=batch_size,
-                **settings.model_dump(include={"temperature", "max_new_tokens"}),
+                **settings.model_dump(
+                    include={"temperature", "max_new_tokens", "template_arguments"}
+                ),
                 **model.model_dump(include={"device", "precision"}),
             )
         if settings.encoder != "lexical":

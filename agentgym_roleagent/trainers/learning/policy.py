@@ -75,10 +75,14 @@ class Policy:
                     memory=rollout.vllm_memory,
                     batch_size=rollout.batch_size,
                     lora_rank=settings.lora_rank,
+                    template_arguments=settings.template_arguments,
                 )
         else:
             self.sampler = TransformersSampler(
-                self._replica or self.model, self._tokenizer, batch_size=rollout.batch_size
+                self._replica or self.model,
+                self._tokenizer,
+                batch_size=rollout.batch_size,
+                template_arguments=settings.template_arguments,
             )
         self._check_sync = SyncCheck(self.sampler, self.scorer)
         self.decoding = Decoding(
