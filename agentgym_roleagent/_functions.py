@@ -91,7 +91,7 @@ def wrong_result(role: str, function: object, wanted: str, result: object) -> Fu
     return FunctionError(f"The {role} {name} must return {wanted}; it returned {result!r:.200}.")
 
 
-def with_place(error: Exception) -> str:
+def with_place(error: BaseException) -> str:
     place = users_line(traceback.extract_tb(error.__traceback__))
     return f"{type(error).__name__}: {error} (in {place})"
 

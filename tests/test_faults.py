@@ -5,6 +5,7 @@ import inspect
 import json
 import os
 import re
+import sys
 import threading
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from outside import Parity, perfect
 
 import agentgym_roleagent as ra
 from agentgym_roleagent.episodes import read_episodes
+from agentgym_roleagent.types import Response
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*proposal stands", "ignore:.*met an error")
 
@@ -51,6 +53,9 @@ def failing_on_3(fault):
         (lambda result: (result[0], float("nan"), *result[2:]), "the reward nan .*test_faults.py"),
         (lambda result: (result[0], None, *result[2:]), "the reward None"),
         (lambda result: (*result[:4], {"score": float("inf")}), "the score inf"),
+        (lambda result: (*result[:4], {"success": float("nan")}), "the success nan"),
+        (lambda result: (*result[:4], {"admissible_actions": 5}), "no list"),
+        (lambda result: sys.exit(2), "raised SystemExit"),
         (lambda result: (None, *result[1:]), "not text"),
         (lambda result: ("x" * 10_000_001, *result[1:]), "over 10,000,000 characters"),
         (lambda result: result[:4], "in place of Gymnasium's 5 values"),
@@ -61,6 +66,38 @@ def test_a_fault_costs_its_task_and_is_named(tmp_path, capsys, fault, message):
     assert (whole["tasks"], whole["errors"], whole["success"]) == (9, 1, 1)
     assert whole["range"] == [0.9, 1] and "from 90.0% to 100.0%" in capsys.readouterr().out
     assert re.match(f"seed-1000003: .*{message}", whole["first_error"])
+    for command in ("report", "compare"):
+        assert "from 90.0% to 100.0%" in roleagent(command, tmp_path)
+    assert "from 90.0% to 100.0%" in (tmp_path / "report.html").read_text()
+
+
+def test_an_env_that_has_crashed_is_replaced(tmp_path):
+    class Browser(Parity):
+        alive = True
+
+        def step(self, action):
+            self.alive = self.alive and self.digit != 3
+            assert self.alive
+            return super().step(action)
+
+        def expert(self, seed):
+            return lambda text, info: Response(command=perfect(text, info)) if self.digit else 1 / 0
+
+        def close(self):
+            assert self.alive
+
+    with pytest.warns(UserWarning, match="Closing an env raised"):
+        whole = evaluate(tmp_path, Browser, "expert", concurrency=1)
+    assert (whole["tasks"], whole["errors"]) == (8, 2) and "expert raised" in whole["first_error"]
+
+
+@pytest.mark.parametrize("words", ["Bad request", "The maximum context length is 2 tokens."])
+def test_a_judge_that_never_answers_gives_no_score(server, tmp_path, words):
+    judged = ["eval", "random", "id=Parity-v0", "--concurrency", 1, "--judge-url", server.url]
+    server.answer = lambda asked: (400, words, {}) if asked["model"] == "wrong" else "critical"
+    assert words in roleagent(*judged, "--judge", "wrong", "--out", tmp_path, code=1)
+    assert len(server.requests) == 16 and not (tmp_path / "summary.json").exists()
+    roleagent(*judged, "--judge", "right", "--out", tmp_path, "--resume")
 
 
 def test_a_step_that_hangs_is_left_behind_with_its_env(tmp_path):
@@ -146,6 +183,7 @@ def test_a_judge_that_is_refused_stops_at_once_and_one_that_is_mute_is_shown(ser
     assert "401" in roleagent(*judged, "--out", tmp_path, code=1) and len(server.requests) == 1
     server.answer = lambda asked: "critical" if len(server.requests) % 4 else "No idea."
     assert "a verdict on 75.0% of the turns" in roleagent("eval", "--out", tmp_path, "--resume")
+    assert "a verdict on only 75.0%" in roleagent("compare", tmp_path)
 
 
 def test_an_evaluation_with_nothing_scored_resumes_with_any_change(tmp_path):

@@ -7,6 +7,7 @@ import typer
 
 from agentgym_roleagent.cli.errors import plain_errors
 from agentgym_roleagent.report import comparison
+from agentgym_roleagent.report.caveats import caveats
 from agentgym_roleagent.report.evaluations import compare_evaluations
 from agentgym_roleagent.report.plot import plot_curves
 from agentgym_roleagent.report.runs import read_run
@@ -43,17 +44,18 @@ def compare(
             if target is not None or plot is not None:
                 raise ValueError("--target and --plot are for the curves of training runs.")
             paired = compare_evaluations(evaluations, baseline)
-            return _show(paired_as_text(paired), paired.warnings)
+            return _show(paired_as_text(paired), paired.warnings, folders)
         result = comparison.compare([read_run(path) for path in folders], baseline, target)
-        _show(as_text(result), result.warnings)
+        _show(as_text(result), result.warnings, folders)
         plot = plot or _unused_name()
         plot_curves(result, plot)
         typer.echo(printable(f"The curves are in {plot}."))
 
 
-def _show(table: str, warnings: tuple[str, ...]) -> None:
+def _show(table: str, warnings: tuple[str, ...], folders: list[Path]) -> None:
     typer.echo(table)
-    for warning in warnings:
+    of_each = [f"{path}: {caveat}" for path in folders for caveat in caveats(path)]
+    for warning in (*warnings, *of_each):
         typer.echo(f"Warning: {printable(warning)}", err=True)
 
 

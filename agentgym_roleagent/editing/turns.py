@@ -39,7 +39,7 @@ def read_turn(message: Mapping[str, Any], tools: Tools | None = None) -> Turn:
     text, separate, native = text_of(message), reasoning_of(message), tool_calls_of(message)
     if separate and not (text.strip() or native):
         text, separate = answer_in_reasoning(separate), ""
-    parts = split_reasoning(text)
+    parts = split_reasoning(text, finished=True)
     answer = parts.answer
 
     def turn(

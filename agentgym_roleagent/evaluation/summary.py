@@ -9,7 +9,7 @@ from typing import Any
 from agentgym_roleagent._support import means_by_key
 from agentgym_roleagent.editing import EditReport
 from agentgym_roleagent.report.intervals import over_seeds, over_tasks, pass_all, pass_at
-from agentgym_roleagent.runs.evaluation_folder import Result, tries_by_task
+from agentgym_roleagent.runs.evaluation_folder import Result, success_range, tries_by_task
 
 _MEANS = ("steps", "invalid", "cut_off", "prompt_tokens", "reply_tokens", "seconds")
 
@@ -53,11 +53,7 @@ def _success(results: Sequence[Result]) -> dict[str, Any]:
     scored, tasks = [each for each in results if each.error is None], tries_by_task(results)
     summary: dict[str, Any] = {"tasks": len(tasks), "errors": len(results) - len(scored)}
     if summary["errors"]:
-        everything = _split(results, "task_id").values()
-        summary["range"] = [
-            statistics.fmean(_share(tries, errors_as=won) for tries in everything)
-            for won in (False, True)
-        ]
+        summary["range"] = success_range(results)
     if not scored:
         return {**summary, "success": None}
     shares = [_share(tries) for tries in tasks.values()]
@@ -97,8 +93,8 @@ def _passes(
     return found
 
 
-def _share(tries: Sequence[Result], errors_as: bool = False) -> float:
-    return statistics.fmean(each.success if each.error is None else errors_as for each in tries)
+def _share(tries: Sequence[Result]) -> float:
+    return statistics.fmean(each.success for each in tries)
 
 
 def _split(results: Sequence[Result], field: str) -> dict[str, list[Result]]:

@@ -231,7 +231,8 @@ class OpenAIChat:
             return Reply("", cut_off=True)
         status = answer.status_code
         cause = f"{self._url} answered {status}: {self._quoted(text)}"
-        if refusals.is_too_long(words):
+        # With 429, tokens are too many for the minute, and not for the model.
+        if status != 429 and refusals.is_too_long(words):
             raise TooLongError(cause)
         if status in refusals.BAD_REQUEST:
             for field in _WITHOUT:

@@ -31,6 +31,11 @@ _TOO_LONG = _any_of(
     r"`inputs` tokens \+ `max_new_tokens`|`inputs` must have less than",
     # Gemini.
     r"exceeds the maximum number of tokens",
+    # Other hosted services.
+    r"range of input length|exceed(?:s|ed)? (?:the )?model(?:'s)? token limit",
+    r"too many (?:input )?tokens(?![ ,]+(?:per|please wait))",
+    r"exceeds? (?:the )?max(?:imum)?[ _](?:input[ _]|seq[ _])?len",
+    r"(?:request entity|payload|content) too large",
 )
 _ABOUT_CONTENT = _any_of(
     r"content[ _](?:filter|policy|management)|invalid_prompt|moderation|flagged|\bmessages\b"

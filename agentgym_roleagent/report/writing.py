@@ -6,6 +6,7 @@ from pathlib import Path
 
 from agentgym_roleagent._storage import write_atomically
 from agentgym_roleagent.display import Display
+from agentgym_roleagent.report.caveats import caveats
 from agentgym_roleagent.report.page.diagnosis import Finding, diagnose, verdict
 from agentgym_roleagent.report.page.folder import read_folder
 from agentgym_roleagent.report.page.render import render
@@ -23,6 +24,8 @@ def write_report(
     findings = diagnose(run, survey)
     for line in _diagnosis(findings, survey):
         display.say(printable(line))
+    for caveat in caveats(path):
+        display.say(caveat)
     try:
         write_atomically(out, render(run, survey, findings, megabytes * 1e6))
     except OSError as error:

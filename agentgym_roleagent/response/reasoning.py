@@ -24,6 +24,7 @@ _FAMILIES = {
     "think": _THINK,
     "thought": _tags("thought"),
     "reasoning": _tags("reasoning"),
+    "open_thoughts": _Markers(r"<\|begin_of_thought\|>", r"<\|end_of_thought\|>"),
     "seed": _tags("seed:think"),
     "mistral": _Markers(r"\[THINK\]", r"\[/THINK\]"),
     "kimi": _Markers("◁think▷", "◁/think▷"),
@@ -43,9 +44,13 @@ _FAMILIES = {
 }
 # Prompts ask for reasoning "inside <think></think>", and models repeat those words as they reason.
 _MENTION = r"(?:(?<=\S )|(?<=[`'\"]))<think></think>"
+# A marker within a whole action is part of that action, as in a command that searches for one.
+_WHOLE_ACTION = r"<(?P<tag>action|tool_call)>(?s:(?!</?(?P=tag)>).)*+</(?P=tag)>"
+# Models also write these openings as plain prose, which nothing closes.
+_ALSO_PROSE = ("thought", "reasoning", "granite")
 _ANY_MARKER = "|".join(
     [
-        f"(?P<mention>{_MENTION})",
+        f"(?P<mention>{_MENTION}|{_WHOLE_ACTION})",
         *(f"(?P<opens_{name}>{each.opening})" for name, each in _FAMILIES.items()),
         *(f"(?P<closes_{name}>{each.closing})" for name, each in _FAMILIES.items()),
         *(f"(?P<ends_{name}>{each.end_of_part})" for name, each in _FAMILIES.items()),
@@ -55,10 +60,12 @@ _ANY_MARKER = "|".join(
 _MARKER = re.compile(rf"(?=[<\[◁]|\A| ?to=|Here|assistant)(?:{_ANY_MARKER})")
 _FRAMING = re.compile(
     r"<\|start\|>assistant|<\|(?:end|return|message_model|content_text|end_message)\|>"
-    r"|<\|(?:START|END)_(?:RESPONSE|TEXT)\|>"
+    r"|<\|(?:START|END)_(?:RESPONSE|TEXT)\|>|<\|(?:begin|end)_of_solution\|>"
 )
 # A ReAct prompt ends with the sign, so the first line lacks it.
-_THINK_LINE = re.compile(r"(?:^> ?|\A *)think:(.*)", re.IGNORECASE | re.MULTILINE)
+_THINK_LINE = re.compile(
+    r"^> ?think:(.*)|\A *think:((?:(?!<action>|Action:).)*)", re.IGNORECASE | re.MULTILINE
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,19 +89,19 @@ class Parts:
     """Whether any reasoning came to its end. If so, the answer is surely no part of it."""
 
 
-def split_reasoning(reply: str) -> Parts:
-    """Take a reply apart.
+def split_reasoning(reply: str, *, finished: bool = False) -> Parts:
+    """Take a reply apart. If it is known to be `finished`, it had its chance to close a marker.
 
     >>> split_reasoning("[THINK]Desks hold pens.[/THINK]go to desk 1").answer
     'go to desk 1'
     """
-    spans = reasoning_spans(reply)
+    spans = reasoning_spans(reply, finished=finished)
     starts = [0, *(span.end for span in spans)]
     ends = [*(span.start for span in spans), len(reply)]
     outside = (reply[start:end] for start, end in zip(starts, ends, strict=True))
     answer = _FRAMING.sub("", "\n".join(filter(None, outside)))
     closed = [span.text for span in spans if span.closed]
-    closed += [line.strip() for line in _THINK_LINE.findall(answer)]
+    closed += ["".join(found).strip() for found in _THINK_LINE.findall(answer)]
     return Parts(
         reasoning="\n".join(filter(None, closed)),
         answer=_THINK_LINE.sub("", answer),
@@ -103,18 +110,22 @@ def split_reasoning(reply: str) -> Parts:
     )
 
 
-def reasoning_spans(reply: str) -> list[Span]:
+def reasoning_spans(reply: str, *, finished: bool = False) -> list[Span]:
     """The marked pieces of reasoning, in order. Only the last may be left open."""
     spans: list[Span] = []
     family, start, inside = "", 0, 0
     last = len(reply.rstrip())
-    for kind, name, marker in _markers(reply):
+    markers = list(_markers(reply))
+    last_closing = {name: marker.start() for kind, name, marker in markers if kind != "opens"}
+    for kind, name, marker in markers:
         if family:
             if kind != "opens" and name == family:
                 spans.append(Span(start, marker.end(), reply[inside : marker.start()]))
                 family = ""
         elif kind == "opens":
-            family, start, inside = name, marker.start(), marker.end()
+            never_closed = last_closing.get(name, -1) < marker.start()
+            if not (finished and never_closed and name in _ALSO_PROSE):
+                family, start, inside = name, marker.start(), marker.end()
         elif kind == "closes":
             # A template opened the reasoning, or the last closing was premature.
             begun = spans[-1].end if spans else 0

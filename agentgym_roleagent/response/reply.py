@@ -43,7 +43,7 @@ def parse_response(reply: str, *, cut_off: bool = False) -> Response:
 
 def read_verbatim(reply: str) -> Response:
     """For envs that take free text: all but the reasoning is the command, unless one is marked."""
-    parts = split_reasoning(reply)
+    parts = split_reasoning(reply, finished=True)
     if actions.explicit_actions(parts.answer):
         return parse_response(reply)
     command = parts.answer.strip()
@@ -93,7 +93,7 @@ class Written(str):
 
 def _parse(reply: str, cut_off: bool, began_in_reasoning: bool | None) -> Response:
     text, predictions = split_predictions(reply)
-    parts = split_reasoning(text)
+    parts = split_reasoning(text, finished=not cut_off)
     answer, unfinished = parts.answer, parts.unfinished
     action = actions.find_action(answer) or _bare(answer, after_reasoning=answer != text)
     prose, command = (answer[: action.start], action.command) if action else (answer, "")

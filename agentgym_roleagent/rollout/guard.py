@@ -4,6 +4,7 @@ import inspect
 import math
 import threading
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import gymnasium
@@ -13,6 +14,10 @@ from agentgym_roleagent.envs.base import EpisodeError
 from agentgym_roleagent.types import ResetResult, StepResult, TextEnv
 
 MAX_OBSERVATION_CHARACTERS = 10_000_000
+
+
+class EnvFaultError(EpisodeError):
+    """The env did not expect this, so it cannot be trusted with another episode."""
 
 
 class AbandonedError(BaseException):
@@ -66,10 +71,10 @@ class Guard(gymnasium.Wrapper[str, str, str, str]):
         try:
             with self._watch:
                 result = getattr(self.env, method)(*arguments, **keywords)
-        except (EpisodeError, FunctionError):
+        except (EpisodeError, FunctionError, AbandonedError, KeyboardInterrupt):
             raise
-        except Exception as error:
-            raise EpisodeError(f"The env's {method} raised {with_place(error)}") from error
+        except BaseException as error:
+            raise EnvFaultError(f"The env's {method} raised {with_place(error)}") from error
         if not isinstance(result, tuple) or len(result) != length:
             raise self._gave(method, f"{result!r:.80} in place of Gymnasium's {length} values")
         observation, info = result[0], result[-1]
@@ -80,14 +85,18 @@ class Guard(gymnasium.Wrapper[str, str, str, str]):
             raise self._gave(method, f"an observation of over {limit} characters")
         if not isinstance(info, dict):
             raise self._gave(method, f"an info that is not a dict, {info!r:.80}")
-        if not _is_finite(info.get("score", 0.0)):
-            raise self._gave(method, f"the score {info['score']!r:.80}")
+        for key in ("score", "success", "valid"):
+            if info.get(key) is not None and not _is_finite(info[key]):
+                raise self._gave(method, f"the {key} {info[key]!r:.80}")
+        listed = info.get("admissible_actions")
+        if listed is not None and (isinstance(listed, str) or not isinstance(listed, Iterable)):
+            raise self._gave(method, f"admissible_actions that are no list, {listed!r:.80}")
         return result
 
     def _gave(self, method: str, what: str) -> EpisodeError:
         code = inspect.unwrap(getattr(type(self.env.unwrapped), method)).__code__
         place = f"{code.co_filename}, line {code.co_firstlineno}"
-        return EpisodeError(f"The env's {method} gave {what} (see {place})")
+        return EnvFaultError(f"The env's {method} gave {what} (see {place})")
 
 
 def _is_finite(number: Any) -> bool:

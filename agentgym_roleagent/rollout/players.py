@@ -1,18 +1,20 @@
 """Every player but a local model: scripts, chance, a user's function, and chat models."""
 
+import contextlib
 import itertools
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from agentgym_roleagent._functions import Function, wrong_result
+from agentgym_roleagent._functions import Function, with_place, wrong_result
 from agentgym_roleagent._support import derive_seed
-from agentgym_roleagent.envs.base import Expert
+from agentgym_roleagent.envs.base import Expert, TaskEnv
 from agentgym_roleagent.envs.tasks import random_action, task_set_of
 from agentgym_roleagent.llm.interfaces import Reply, messages_of
 from agentgym_roleagent.response import Written, whole_reply
 from agentgym_roleagent.roles.actor import write_reply
 from agentgym_roleagent.roles.situation import admissible_actions
+from agentgym_roleagent.rollout.guard import EnvFaultError
 from agentgym_roleagent.types import Response, TextEnv
 
 
@@ -32,8 +34,26 @@ class Scripted:
 def expert_of(env: TextEnv, seed: int) -> Expert:
     if not hasattr(env.unwrapped, "expert"):
         raise ValueError(f"{task_set_of(env)} has no expert.")
-    expert: Expert = env.unwrapped.expert(seed=seed)
-    return expert
+    make = env.unwrapped.expert
+    if isinstance(env.unwrapped, TaskEnv):
+        expert: Expert = make(seed=seed)
+        return expert
+    with _as_an_env_fault():
+        own = make(seed=seed)
+
+    def guarded(observation: str, info: Mapping[str, Any]) -> Any:
+        with _as_an_env_fault():
+            return own(observation, info)
+
+    return guarded
+
+
+@contextlib.contextmanager
+def _as_an_env_fault() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise EnvFaultError(f"The env's expert raised {with_place(error)}") from error
 
 
 class AtRandom:

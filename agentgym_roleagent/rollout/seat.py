@@ -5,15 +5,15 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
-from agentgym_roleagent._functions import users_line
+from agentgym_roleagent._functions import users_line, with_place
 from agentgym_roleagent._threads import OwnThread
-from agentgym_roleagent.envs.base import EpisodeError
 from agentgym_roleagent.envs.making import make_env
 from agentgym_roleagent.llm.openai_chat import ChatError, TooLongError
-from agentgym_roleagent.rollout.guard import AbandonedError, Guard, Watch
+from agentgym_roleagent.rollout.guard import AbandonedError, EnvFaultError, Guard, Watch
 from agentgym_roleagent.rollout.loop import Played, Player, play_episode
 from agentgym_roleagent.rollout.stack import Stack
 from agentgym_roleagent.rollout.suite import Suite
@@ -34,11 +34,15 @@ class Seat:
 
     def play(self, task: Task, env_seed: int, player_seed: int) -> Played:
         source, self._fault = self._suite.source_of(task), None
+        self._judge_has_answered = False
         env, start = self.envs[source.name], source.start(task, env_seed)
         episode = functools.partial(play_episode, env, self.player, start, player_seed, self._check)
         # The context holds the player's line to the batcher.
         job = self._thread.submit(functools.partial(contextvars.copy_context().run, episode))
         played = self._wait(job, source.profile.step_timeout or self._stack.step_timeout)
+        if isinstance(played.error, EnvFaultError) and not self.stopped:
+            self._close_thread()
+            self._open()
         if played.episode is not None:
             # The env may have said more of the task than its list does.
             named = dataclasses.replace(task, description=played.episode.task.description)
@@ -77,19 +81,17 @@ class Seat:
         stuck = self._thread.busy
         closed = self._thread.submit(self._opened.close)
         with contextlib.closing(self._thread):
-            if not stuck:
-                closed.result()
+            if not stuck and (error := closed.exception()):
+                warnings.warn(f"Closing an env raised {with_place(error)}", stacklevel=1)
 
     def _wait(self, job: concurrent.futures.Future[Played], limit: float) -> Played:
-        """An env that hangs is left behind with its thread, and new ones take their place."""
+        """An env that hangs is left behind, with its thread."""
         while not concurrent.futures.wait([job], min(limit, _SECONDS_BETWEEN_LOOKS)).done:
             stack = self._thread.stack()
             if self._watch.abandon_after(limit):
                 self._thread.interrupt(AbandonedError)
-                self._close_thread()
-                self._open()
                 return Played(
-                    error=EpisodeError(
+                    error=EnvFaultError(
                         f"The env did not answer in {limit:g} s (in {users_line(stack)}). If it "
                         "is only slow, raise env.step_timeout."
                     )
@@ -101,13 +103,14 @@ class Seat:
 
         def watched(decision: Any) -> Any:
             try:
-                return role(decision)
-            except TooLongError:
-                # Leaving these out would leave out the long episodes. The turn goes unjudged.
-                raise
+                answer = role(decision)
             except ChatError as error:
-                self._fault = error
+                # To leave out an episode that outgrew its judge would leave out the long ones.
+                if not (isinstance(error, TooLongError) and self._judge_has_answered):
+                    self._fault = error
                 raise
+            self._judge_has_answered = True
+            return answer
 
         return watched
 
@@ -115,6 +118,9 @@ class Seat:
         if self.stopped:
             raise ChatError("Stopped.")
         if self._fault and self._fault.lasting:
-            raise ConnectionError(f"The judge's server refuses every request: {self._fault}")
+            raise ConnectionError(
+                f"The judge's server refuses every request: {self._fault}. Check its address, its "
+                "key, and the model in --judge or editact.judge."
+            )
         if self._fault:
-            raise self._fault
+            raise ChatError(f"The judge failed: {self._fault}")

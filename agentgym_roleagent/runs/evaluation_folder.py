@@ -1,9 +1,10 @@
 """An evaluation's folder, written as each task ends so that it can be resumed."""
 
+import collections
 import dataclasses
 import json
+import statistics
 import threading
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,7 +79,10 @@ class EvaluationFolder(Folder):
         then, stored = self.settings(), self.stored_results()
         self.results = [result for result in stored if result.error is None]
         # With nothing scored yet, there is nothing that other settings could contradict.
-        if self.results and (changes := then.differences(settings, but=self.advised())):
+        may_change = self.advised()
+        if not any(each.condition == "judge-on" for each in self.results):
+            may_change += ["judge", "judge_tokens"]
+        if self.results and (changes := then.differences(settings, but=may_change)):
             raise ValueError(f"Cannot resume with other settings: {changes}.")
         if self.results and self._stored("tasks", str) != task_digest(tasks):
             raise ValueError("Cannot resume: the env's tasks are not those of this evaluation.")
@@ -116,7 +120,9 @@ class EvaluationFolder(Folder):
 
     def _drop_unscored_episodes(self, condition: str) -> None:
         path, kept = self._episodes(condition), []
-        scored = Counter(each.task_id for each in self.results if each.condition == condition)
+        scored = collections.Counter(
+            each.task_id for each in self.results if each.condition == condition
+        )
         for _, line in whole_lines(path):
             task_id = json.loads(line)["task"]["id"]
             if scored[task_id] > 0:
@@ -135,6 +141,20 @@ def tries_by_task(results: Sequence[Result]) -> dict[str, list[Result]]:
         if result.error is None:
             tries.setdefault(result.task_id, []).append(result)
     return tries
+
+
+def success_range(results: Sequence[Result]) -> list[float]:
+    """Over all the tasks, if the tries that met an error were all lost, and if all were won."""
+    tasks = collections.defaultdict(list)
+    for result in results:
+        tasks[result.task_id].append(result)
+    return [
+        statistics.fmean(
+            statistics.fmean(each.success if each.error is None else won for each in tries)
+            for tries in tasks.values()
+        )
+        for won in (False, True)
+    ]
 
 
 def _line(result: Result) -> str:

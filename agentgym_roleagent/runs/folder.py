@@ -30,6 +30,7 @@ _ADVISABLE = (
     "rollout.max_new_tokens",
     "wia.max_new_tokens",
     "env.max_episode_steps",
+    "editact.judge",
 )
 _EPISODE_FILE = re.compile(r"(train|eval|judged)-([0-9]+)|(judge-off|judge-on)")
 

@@ -41,6 +41,7 @@ class Evaluator:
             episodes = self._ranks.from_first(on_file) or self._play(stage, iteration)
             figures[f"eval_success{_SUFFIXES[stage]}"] = metrics.success_rate(episodes)
             figures[f"eval_reward{_SUFFIXES[stage]}"] = metrics.mean_reward(episodes)
+            figures[f"eval_errors{_SUFFIXES[stage]}"] = len(self._tasks) - len(episodes)
             if self._suite.is_mix:
                 figures[f"eval_by_env{_SUFFIXES[stage]}"] = metrics.by_env(episodes, self._suite)
         return figures
@@ -109,6 +110,8 @@ class Evaluator:
         if errors := len(self._tasks) - len(episodes):
             low, high = metrics.success_range(episodes, len(self._tasks))
             self._display.say(f"  With the {errors} that met an error: {low:.1%} to {high:.1%}.")
+        if outgrown := sum(group.outgrown for group in groups):
+            self._display.say(f"  {outgrown} outgrew the model's context, and count as lost.")
         if stage == "judged":
             share = EditReport.of(episodes).judged_share
             self._display.say(f"  The judge gave a verdict on {share:.1%} of the turns.")

@@ -69,6 +69,12 @@ def rollout_metrics(
     }
 
 
+def of_nothing(rollout: RolloutConfig) -> dict[str, Any]:
+    """For an iteration in which every episode met an error."""
+    counts = dict.fromkeys(("episodes", "groups", "updates", "skipped_updates", "seconds"), 0)
+    return {**counts, "episode_errors": rollout.tasks * rollout.group_size, "success": None}
+
+
 def edit_metrics(episodes: Sequence[Episode]) -> dict[str, Any]:
     whole = EditReport.of(episodes)
     report = whole.as_dict()
@@ -108,6 +114,8 @@ def warn_of_silent_failure(row: Mapping[str, Any]) -> None:
 
 
 def progress_line(row: Mapping[str, Any], total: int) -> str:
+    if not row["episodes"]:
+        return f"iteration {row['iteration']}/{total}  every episode met an error"
     parts = [
         f"iteration {row['iteration']:>{len(str(total))}}/{total}",
         f"success {row['success']:4.0%}",

@@ -18,6 +18,10 @@ from agentgym_roleagent.trainers.learning.ranks import Ranks
 from agentgym_roleagent.types import Group, Task
 
 
+class NothingPlayedError(EpisodeError):
+    """Every episode met an error."""
+
+
 class Players:
     def __init__(
         self,
@@ -59,6 +63,6 @@ class Players:
         seconds["seconds_env"] = time.perf_counter() - started - sum(seconds.values())
         parts = self._ranks.gather((groups, tokens, seconds))
         if not (groups := [group for part, _, _ in parts for group in part]):
-            raise EpisodeError(f"Every episode met an error. {''.join(errors[:1])}")
+            raise NothingPlayedError(f"Every episode met an error. {''.join(errors[:1])}")
         slowest = max((part for _, _, part in parts), key=lambda part: sum(part.values()))
         return groups, {key: sum(part[key] for _, part, _ in parts) for key in tokens} | slowest

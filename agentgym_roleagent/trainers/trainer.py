@@ -38,7 +38,7 @@ from agentgym_roleagent.trainers.iteration import Iterations
 from agentgym_roleagent.trainers.learning.advice import with_advice
 from agentgym_roleagent.trainers.learning.policy import Policy
 from agentgym_roleagent.trainers.learning.ranks import Ranks, joined
-from agentgym_roleagent.trainers.playing import Players
+from agentgym_roleagent.trainers.playing import NothingPlayedError, Players
 from agentgym_roleagent.trainers.supervised import fitting
 from agentgym_roleagent.trainers.supervised.demonstrations import Demonstrator, Example, texts
 from agentgym_roleagent.trainers.supervised.warm_start import warm_start
@@ -138,6 +138,7 @@ class _Trainer:
         self._started = started - self._progress.seconds
         # Whether the weights, the optimiser and the schedules are all as of `_progress`.
         self._between_iterations = False
+        self._empty_iterations = 0
 
         policy, self._schedules = self._policy, None
         if ranks.first:
@@ -236,6 +237,8 @@ class _Trainer:
             wins = training.wins()
             seen = wins + training.wander(_PROBE_EPISODES)
             trials.try_functions(config, self._training, training, seen)
+            for task_set, full in training.assumed_full_rewards.items():
+                self._display.say(f"{task_set} gives no success, so a reward of {full:g} is a win.")
             return wins, seen, held_out.wander(_PROBE_EPISODES)
 
     def _players(self, suite: Suite, judge: WorldModel | None) -> Players:
@@ -315,20 +318,31 @@ class _Trainer:
                 self._save()
 
     def _iterate(self, iteration: int) -> dict[str, Any]:
-        rollout = self._iterations.play(iteration)
+        try:
+            rollout, self._empty_iterations = self._iterations.play(iteration), 0
+        except NothingPlayedError:
+            # With few tasks an iteration, one bad task can be all of it, and resuming would draw
+            # that task again.
+            rollout, self._empty_iterations = None, self._empty_iterations + 1
+            if self._empty_iterations >= _PATIENCE or self._config.rollout.tasks > _PATIENCE:
+                raise
         with interrupts.held_back():
             self._between_iterations = False
             row = {
                 "iteration": iteration,
                 "task_set": self._training.name,
                 "state_key": self._config.advantage.state_key,
-                **self._iterations.learn(rollout),
+                **(
+                    self._iterations.learn(rollout)
+                    if rollout
+                    else metrics.of_nothing(self._config.rollout)
+                ),
             }
             self._progress = dataclasses.replace(
                 self._progress, iteration=iteration, metrics=json_safe(row)
             )
             self._between_iterations = True
-            if self._ranks.first:
+            if self._ranks.first and rollout:
                 metrics.warn_of_silent_failure(row)
             self._display.say(metrics.progress_line(row, self._config.iterations))
         return row

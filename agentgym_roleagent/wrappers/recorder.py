@@ -88,7 +88,7 @@ class Recorder:
             steps=tuple(steps),
             final_observation=self._observation,
             success=success,
-            score=float(info.get("score", success)),
+            score=float(success if info.get("score") is None else info["score"]),
             truncated=not terminated,
         )
 

@@ -31,6 +31,26 @@ def test_a_task_that_raises_is_left_out_and_the_range_is_given(tmp_path, capsys)
     wins = round(9 * summary["success_after"])
     assert summary["success_after_range"] == [wins / 10, (wins + 1) / 10]
     assert "leaves out 1 tasks" in capsys.readouterr().out
+    assert "1 held-out tasks met an error" in roleagent(
+        "compare", tmp_path, "--plot", tmp_path / "a.png"
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*met an error", "ignore:A scripted episode")
+def test_an_iteration_of_one_bad_task_is_skipped_until_there_are_three(tmp_path):
+    class Drawn:
+        def __init__(self, tasks):
+            self.tasks = tasks
+
+        def draw(self, iteration, count):
+            return [self.tasks[0 if iteration == 2 else 3]]
+
+    settings, rows = {"warm_start.steps": 0, "rollout.tasks": 1, "eval.tasks": 2}, []
+    own = {"env": FailsOn3, "schedule": Drawn, "on_iteration": rows.append}
+    with pytest.raises(OSError, match=r"Every episode met an error.*KeyError"):
+        ra.train(RECYCLING, tmp_path, settings=settings, **own)
+    assert [row["episodes"] for row in rows] == [0, 8, 0, 0]
+    roleagent("report", tmp_path)
 
 
 @pytest.mark.filterwarnings("ignore:.*proposal stands", "ignore:.*met an error")

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from agentgym_roleagent.report.caveats import caveats
 from agentgym_roleagent.report.intervals import wilson
 from agentgym_roleagent.report.page.charts import success_curves
 from agentgym_roleagent.report.page.folder import STAGES, Folder, TaskResult
@@ -48,6 +49,8 @@ def headlines(run: Folder, survey: Survey) -> Iterator[tuple[str, Cell]]:
     yield "Episodes", Cell(f"{len(survey.episodes):,}", f"with {steps:,} steps")
     if errors:
         yield "Errors", Cell(f"{errors:,}", note)
+    if notes := caveats(run.path):
+        yield "Cautions", Cell(str(len(notes)), " ".join(notes))
 
 
 def success_by_kind(run: Folder, survey: Survey) -> list[Table]:

@@ -46,6 +46,7 @@ class Demonstrator:
         self._settings, self._wia, self._seed = settings, wia, seed
         self.seat = Seat(suite, stack, AtRandom())
         self.close = self.seat.close
+        self.assumed_full_rewards: dict[str, float] = {}
 
     def wins(self) -> list[Example]:
         """The steps of the episodes that an expert wins, using only what an agent sees."""
@@ -132,6 +133,9 @@ class Demonstrator:
                 stacklevel=1,
             )
             return None, []
+        if played.success_is_assumed:
+            source = self._suite.source_of(task)
+            self.assumed_full_rewards[source.task_set] = source.profile.full_reward or 1.0
         horizon, examples = self._horizon(task), []
         results = [step.observation for step in episode.steps[1:]] + [episode.final_observation]
         for step, turn in enumerate(played.turns):
