@@ -38,7 +38,7 @@ def evaluate(
     folder = EvaluationFolder(out)
     if not resume:
         folder.refuse_existing()
-    settings.stored(with_unset=True)
+    settings.stored(with_unset=True)  # This refuses a setting that no file could hold.
     settings.prompting.check_functions()
     settings.warn_of_equal_answers()
     with naming_a_full_disk(out), contextlib.ExitStack() as opened:

@@ -105,7 +105,7 @@ class _Trainer:
         started = time.perf_counter()
         self._config, self._folder, self._display, self._ranks = config, folder, display, ranks
         self._resources, self._checkpoints = resources, folder.checkpoints
-        config.stored()
+        config.stored()  # This refuses a setting that no file could hold.
         config.prompt.check_functions()
         algorithm = Algorithm.of(config)
         check_trackers(config.log_to)
