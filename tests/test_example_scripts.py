@@ -39,7 +39,9 @@ def test_official_games(run, test_data, monkeypatch):
 def test_own_prompt(run):
     run("own_prompt.py")
     steps = [s for e in read_episodes("runs/json-free/episodes/judge-off.jsonl") for s in e.steps]
-    assert sum(step.valid and step.action.startswith('{"do"') for step in steps) > len(steps) / 3
+    read = [step for step in steps if step.response.format_ok]
+    assert len(read) > len(steps) / 2 and any(step.valid for step in read)
+    assert all(json.loads(step.action)["do"] == step.response.command for step in read)
 
 
 def test_own_algorithm(run, capsys):

@@ -1,4 +1,4 @@
-"""The `roleagent` command."""
+"""The `roleagent` command. Each subcommand imports the settings itself, so that help is quick."""
 
 import importlib.metadata
 from typing import Annotated

@@ -6,13 +6,7 @@ from typing import Annotated
 import typer
 
 from agentgym_roleagent.cli.errors import plain_errors
-from agentgym_roleagent.report import comparison
-from agentgym_roleagent.report.caveats import caveats
-from agentgym_roleagent.report.evaluations import compare_evaluations
-from agentgym_roleagent.report.plot import plot_curves
-from agentgym_roleagent.report.runs import read_run
 from agentgym_roleagent.report.table import as_text, paired_as_text, printable
-from agentgym_roleagent.runs.evaluation_folder import EvaluationFolder
 
 
 def compare(
@@ -34,6 +28,12 @@ def compare(
     ] = None,
 ) -> None:
     """Compare methods over their seeds, with a plot of their curves; or evaluations, by task."""
+    from agentgym_roleagent.report import comparison
+    from agentgym_roleagent.report.evaluations import compare_evaluations
+    from agentgym_roleagent.report.plot import plot_curves
+    from agentgym_roleagent.report.runs import read_run
+    from agentgym_roleagent.runs.evaluation_folder import EvaluationFolder
+
     with plain_errors():
         # A pattern such as runs/* also matches logs and plots.
         folders = [path for path in runs if not path.is_file()] or runs
@@ -53,6 +53,8 @@ def compare(
 
 
 def _show(table: str, warnings: tuple[str, ...], folders: list[Path]) -> None:
+    from agentgym_roleagent.report.caveats import caveats
+
     typer.echo(table)
     of_each = [f"{path}: {caveat}" for path in folders for caveat in caveats(path)]
     for warning in (*warnings, *of_each):

@@ -8,10 +8,8 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from agentgym_roleagent import api
 from agentgym_roleagent.cli.errors import plain_errors
 from agentgym_roleagent.cli.train import AllowImport
-from agentgym_roleagent.runs.settings import read_assignments
 
 _FUNCTION = "MODULE:NAME"
 
@@ -96,6 +94,9 @@ def evaluate(
     retries: Annotated[int, Option(min=0, help="Further tries after its passing faults.")] = 4,
 ) -> None:
     """Play the tasks of a split, and report success by kind of task."""
+    from agentgym_roleagent import api
+    from agentgym_roleagent.runs.settings import read_assignments
+
     options: dict[str, Any] = {**context.params}
     with plain_errors():
         if resume and out is None:

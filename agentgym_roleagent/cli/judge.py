@@ -21,7 +21,6 @@ from agentgym_roleagent.episodes import gather_episodes
 from agentgym_roleagent.llm.interfaces import TINY_MODEL
 from agentgym_roleagent.report.table import markdown
 from agentgym_roleagent.roles.decision import DOMAINS
-from agentgym_roleagent.runs.config import JudgeTraining
 from agentgym_roleagent.types import VERDICTS
 
 app = typer.Typer(help="Train and test EditAct's judge.", no_args_is_help=True)
@@ -115,6 +114,8 @@ def train(
     device: _Device = "auto",
 ) -> None:
     """Fine-tune one model to judge and to revise."""
+    from agentgym_roleagent.runs.config import JudgeTraining
+
     display = Display(Console())
     with plain_errors():
         if mid_steps and not episodes:

@@ -11,7 +11,6 @@ from agentgym_roleagent.cli.errors import plain_errors
 from agentgym_roleagent.cli.train import RecipeAndSettings, split_recipe
 from agentgym_roleagent.display import for_terminal
 from agentgym_roleagent.report.table import printable
-from agentgym_roleagent.runs.recipe import load_config
 
 if TYPE_CHECKING:
     from agentgym_roleagent.trainers.memory import Parts
@@ -27,6 +26,8 @@ def plan(
     prompt_tokens: Annotated[int, typer.Option(min=1, help="The longest prompt.")] = 2048,
 ) -> None:
     """Estimate a run's memory without loading any weights. Exit with 1 if it would not fit."""
+    from agentgym_roleagent.runs.recipe import load_config
+
     with plain_errors():
         if gpu_memory is not None and not 0 < gpu_memory < math.inf:
             raise ValueError(f"--gpu-memory must be a positive number of GB; got {gpu_memory}.")

@@ -12,7 +12,6 @@ from agentgym_roleagent.envs.making import make_env
 from agentgym_roleagent.roles.actor import Guide
 from agentgym_roleagent.roles.situation import admissible_actions
 from agentgym_roleagent.rollout.loop import play_episode
-from agentgym_roleagent.runs.settings import read_assignments
 from agentgym_roleagent.types import TextEnv
 from agentgym_roleagent.wrappers import RecordEpisodes
 
@@ -27,6 +26,8 @@ def play(
     record: Annotated[Path | None, typer.Option(help="Append the episode to this file.")] = None,
 ) -> None:
     """Play a task yourself."""
+    from agentgym_roleagent.runs.settings import read_assignments
+
     start = {"seed": seed, "options": {"task_id": task} if task else None}
     with plain_errors(), RecordEpisodes(make_env(read_assignments(env or [])), record) as game:
         try:

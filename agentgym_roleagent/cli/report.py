@@ -8,7 +8,7 @@ from rich.console import Console
 
 from agentgym_roleagent.cli.errors import plain_errors
 from agentgym_roleagent.display import Display
-from agentgym_roleagent.report.writing import MEGABYTES, write_report
+from agentgym_roleagent.report import MEGABYTES
 
 
 def report(
@@ -21,6 +21,8 @@ def report(
     ] = MEGABYTES,
 ) -> None:
     """Say why a run is or is not learning, and write a page with its curves and episodes."""
+    from agentgym_roleagent.report.writing import write_report
+
     with plain_errors():
         if out is not None and (out.suffix.lower() not in (".html", ".htm") or out.is_dir()):
             raise ValueError(f"--out must name an .html file; got {out}.")

@@ -7,10 +7,8 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from agentgym_roleagent import api
 from agentgym_roleagent.cli.errors import plain_errors
 from agentgym_roleagent.display import Display
-from agentgym_roleagent.runs.recipe import config_to_resume, load_config
 
 AllowImport = Annotated[
     bool, typer.Option("--allow-import", help="Import the functions that stored settings name.")
@@ -49,6 +47,9 @@ def train(
     ] = None,
 ) -> None:
     """Train a language model by RL. With no recipe, run the demo, which needs no download."""
+    from agentgym_roleagent import api
+    from agentgym_roleagent.runs.recipe import config_to_resume, load_config
+
     recipe, overrides = split_recipe(arguments)
     with plain_errors():
         if resume and out is None:

@@ -1,13 +1,16 @@
 """A comparison as text. The table is Markdown, aligned to read well in a terminal."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from agentgym_roleagent.report.comparison import Arm, Comparison
-from agentgym_roleagent.report.evaluations import Paired
 from agentgym_roleagent.report.intervals import Estimate
 
+if TYPE_CHECKING:
+    from agentgym_roleagent.report.comparison import Arm, Comparison
+    from agentgym_roleagent.report.evaluations import Paired
 
-def as_text(comparison: Comparison) -> str:
+
+def as_text(comparison: "Comparison") -> str:
     header = ["Method", "Seeds", "Start", "End", "Δ end", "Δ curve", "Episodes", "Overhead"]
     [baseline] = [arm for arm in comparison.arms if arm.name == comparison.baseline]
     table = markdown(header, [_row(arm, baseline) for arm in comparison.arms])
@@ -23,7 +26,7 @@ def as_text(comparison: Comparison) -> str:
     return "\n".join([table, "", *map(printable, notes)])
 
 
-def paired_as_text(paired: Paired) -> str:
+def paired_as_text(paired: "Paired") -> str:
     header = ["Evaluation", "Agent", "Success %", "95% interval", "Δ", "Better", "Worse"]
     rows = []
     for row in paired.rows:
@@ -56,7 +59,7 @@ def points(mean: float, margin: float | None, sign: str) -> str:
     return f"{100 * mean:{sign}.1f}" + ("" if margin is None else f" ± {100 * margin:.1f}")
 
 
-def _row(arm: Arm, baseline: Arm) -> list[str]:
+def _row(arm: "Arm", baseline: "Arm") -> list[str]:
     curve, reached = list(arm.curve.values()), arm.episodes_to_target
     episodes = "not reached" if reached is None else f"{reached:,.0f}"
     if reached is not None and baseline.episodes_to_target:

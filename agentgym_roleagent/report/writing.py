@@ -6,14 +6,13 @@ from pathlib import Path
 
 from agentgym_roleagent._storage import write_atomically
 from agentgym_roleagent.display import Display
+from agentgym_roleagent.report import MEGABYTES
 from agentgym_roleagent.report.caveats import caveats
 from agentgym_roleagent.report.page.diagnosis import Finding, diagnose, verdict
 from agentgym_roleagent.report.page.folder import read_folder
 from agentgym_roleagent.report.page.render import render
 from agentgym_roleagent.report.page.survey import Survey, survey_episodes
 from agentgym_roleagent.report.table import printable
-
-MEGABYTES = 50
 
 
 def write_report(

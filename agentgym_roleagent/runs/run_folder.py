@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-import tomli_w
-
 from agentgym_roleagent._storage import (
     build,
     check_version,
@@ -49,6 +47,9 @@ class RunFolder(Folder):
 
     def start_from(self, iteration: int, config: Config) -> None:
         """Take out whatever is about to be done again, and this iteration's line of the log."""
+        # Only training writes a run, and this is of its extra.
+        import tomli_w
+
         write_atomically(self.settings_file, tomli_w.dumps(config.stored()))
         self.reopen()
         lines = [line.decode() for _, line in whole_lines(self._metrics)]

@@ -2,4 +2,4 @@
 
 from agentgym_roleagent._support import require_extra
 
-require_extra("train", "safetensors", "torch", "transformers")
+require_extra("train", "safetensors", "tomli_w", "torch", "transformers")

@@ -13,7 +13,7 @@ from agentgym_roleagent.report.page.survey import survey_episodes
 def test_it_needs_only_the_base_install(sample):
     run = sample("checkpointed-run-v1")
     program = (
-        "import sys; sys.modules.update(dict.fromkeys(['torch', 'matplotlib']))\n"
+        "import sys; sys.modules.update(dict.fromkeys(['torch', 'tomli_w', 'matplotlib']))\n"
         "from agentgym_roleagent.cli import app; app()"
     )
     done = subprocess.run(
