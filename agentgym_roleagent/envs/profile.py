@@ -36,6 +36,11 @@ class Profile:
     full_reward: float | None = None
     """The reward that a win earns, for an env whose `info` has no `success`."""
 
+    @property
+    def winning_reward(self) -> float:
+        """The `full_reward`, or the one that is assumed without it."""
+        return self.full_reward or 1.0
+
     @classmethod
     def of(cls, env: Any) -> Self:
         base, built_in = env.unwrapped, isinstance(env.unwrapped, TaskEnv)

@@ -193,6 +193,6 @@ class _Scoring:
             reward=sum(step.reward for step in episode.steps),
             numbers=chosen.numbers,
             outgrown=chosen.outgrown,
-            full_reward=(source.profile.full_reward or 1.0) if chosen.success_is_assumed else None,
+            full_reward=source.profile.winning_reward if chosen.success_is_assumed else None,
         )
         return result, episode, None

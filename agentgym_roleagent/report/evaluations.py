@@ -39,8 +39,9 @@ def compare_evaluations(paths: Sequence[Path], baseline: str | None) -> Paired:
     folders = [EvaluationFolder(path) for path in dict.fromkeys(paths)]
     wins, agents = {}, {}
     for folder in folders:
-        for name, outcomes in _outcomes(folder):
-            wins[name], agents[name] = outcomes, folder.settings().agent
+        settings = folder.settings()
+        for name, outcomes in _outcomes(folder, settings.conditions):
+            wins[name], agents[name] = outcomes, settings.agent
     baseline = str(Path(baseline)) if baseline else next(iter(wins))
     check_choice("The baseline", baseline, wins)
     tasks = sorted(set.intersection(*map(set, wins.values())))
@@ -67,10 +68,12 @@ def compare_evaluations(paths: Sequence[Path], baseline: str | None) -> Paired:
     return Paired(len(tasks), baseline, tuple(rows), tuple(warnings))
 
 
-def _outcomes(folder: EvaluationFolder) -> Iterator[tuple[str, dict[_Task, list[bool]]]]:
+def _outcomes(
+    folder: EvaluationFolder, conditions: Sequence[str]
+) -> Iterator[tuple[str, dict[_Task, list[bool]]]]:
     results = folder.stored_results()
     described = {task.id: task.description for task in folder.tasks_played("judge-off", "judge-on")}
-    for condition in folder.settings().conditions:
+    for condition in conditions:
         tries = tries_by_task([each for each in results if each.condition == condition])
         if not tries:
             raise ValueError(f"{folder.path} has no scored task under {condition} yet.")

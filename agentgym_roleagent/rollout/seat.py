@@ -30,6 +30,7 @@ class Seat:
         self.stopped = False
         self._suite, self._stack = suite, stack
         self._fault: ChatError | None = None
+        self._judge_has_answered = False
         self._open()
 
     def play(self, task: Task, env_seed: int, player_seed: int) -> Played:
@@ -87,12 +88,12 @@ class Seat:
     def _wait(self, job: concurrent.futures.Future[Played], limit: float) -> Played:
         """An env that hangs is left behind, with its thread."""
         while not concurrent.futures.wait([job], min(limit, _SECONDS_BETWEEN_LOOKS)).done:
-            stack = self._thread.stack()
             if self._watch.abandon_after(limit):
+                place = users_line(self._thread.stack())
                 self._thread.interrupt(AbandonedError)
                 return Played(
                     error=EnvFaultError(
-                        f"The env did not answer in {limit:g} s (in {users_line(stack)}). If it "
+                        f"The env did not answer in {limit:g} s (in {place}). If it "
                         "is only slow, raise env.step_timeout."
                     )
                 )

@@ -78,10 +78,10 @@ class EvaluationFolder(Folder):
         """Keep the tries that were scored. Those that met an error are played again."""
         then, stored = self.settings(), self.stored_results()
         self.results = [result for result in stored if result.error is None]
-        # With nothing scored yet, there is nothing that other settings could contradict.
         may_change = self.advised()
         if not any(each.condition == "judge-on" for each in self.results):
             may_change += ["judge", "judge_tokens"]
+        # With nothing scored yet, there is nothing that other settings could contradict.
         if self.results and (changes := then.differences(settings, but=may_change)):
             raise ValueError(f"Cannot resume with other settings: {changes}.")
         if self.results and self._stored("tasks", str) != task_digest(tasks):

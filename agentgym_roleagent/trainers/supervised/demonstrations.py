@@ -135,7 +135,7 @@ class Demonstrator:
             return None, []
         if played.success_is_assumed:
             source = self._suite.source_of(task)
-            self.assumed_full_rewards[source.task_set] = source.profile.full_reward or 1.0
+            self.assumed_full_rewards[source.task_set] = source.profile.winning_reward
         horizon, examples = self._horizon(task), []
         results = [step.observation for step in episode.steps[1:]] + [episode.final_observation]
         for step, turn in enumerate(played.turns):
