@@ -84,6 +84,27 @@ def test_a_mix_has_figures_for_each_env(evaluate):
     assert whole["success"] == 0.25
 
 
+def test_a_mix_adds_its_shared_wrappers_to_an_envs_own(evaluate):
+    own = {"id": "Parity-v0", "wrappers": {"function": outside.scaled, "by": 3}}
+    assert evaluate(perfect, {"mix": {"a": own}, "wrappers": outside.scaled})["reward"] == 6
+
+
+@pytest.mark.parametrize(
+    ("status", "words", "outgrown"),
+    [
+        (400, "Range of input length should be [1, 30720]", 1),
+        (400, "Your request exceeded model token limit", 1),
+        (400, "Too many tokens.", 1),
+        (400, "Prompt exceeds max length", 1),
+        (413, "Request Entity Too Large", 1),
+        (429, "Too many tokens.", None),
+    ],
+)
+def test_hosted_services_refusals_of_a_long_prompt(evaluate, server, status, words, outgrown):
+    server.answer = lambda asked: (status, words, {}) if len(server.requests) > 1 else "odd"
+    assert evaluate("m", base_url=server.url, tasks=1, retries=0).get("outgrown") == outgrown
+
+
 def test_a_server_gets_the_messages_of_a_prompt_function_and_the_parser_reads_it(evaluate, server):
     server.answer = lambda asked: "I would <action>even</action>, but DO odd"
     evaluate("m", base_url=server.url, tasks=1, prompt=outside.prompt, parser="outside:parser")

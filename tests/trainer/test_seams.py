@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import json
 import shutil
 import sys
@@ -273,6 +274,27 @@ def test_a_schedule_may_draw_the_tasks_of_its_episodes(tmp_path):
 
     train(tmp_path, schedule=Again)
     assert {each.task.id for each in episodes(tmp_path, "train-00002")} == {"seed-0"}
+
+
+def test_what_a_run_cannot_take_for_granted_is_said(tmp_path, capsys):
+    draws = itertools.count()
+
+    class Careless(Parity):
+        def reset(self, *, seed=None, options=None):
+            return super().reset(seed=next(draws))
+
+        def info(self):
+            return {"admissible_actions": ["odd", "even"]}
+
+    class Forgetful:
+        __init__, draw, learn = InOrder.__init__, InOrder.draw, InOrder.learn
+
+    own = {"env": Careless, "schedule": Forgetful}
+    with pytest.warns(UserWarning, match="starts differently from the same seed"):
+        ra.train(RECIPE, tmp_path, settings={"iterations": 1}, **own)
+    assert "gives no success, so a reward of 1 is a win" in capsys.readouterr().out
+    with pytest.warns(UserWarning, match="starts afresh"):
+        ra.train(RECIPE, tmp_path, resume=True, **own)
 
 
 class Greedy(InOrder):
