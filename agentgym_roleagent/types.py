@@ -1,6 +1,7 @@
 """The records that pass between layers."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
@@ -215,6 +216,8 @@ class Group:
     """For each episode, the env's own numbers from `info`."""
     outgrown: int = 0
     """How many of the episodes ended because their prompt no longer fitted the model."""
+    analyses: tuple[str | None, ...] = ()
+    """For each episode, the policy's account of why it lost, if it was asked then."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -232,6 +235,15 @@ class Target:
     weight: float = 1.0
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Aside(Target):
+    """Its prompt is a question that follows what the policy had seen before a step."""
+
+    group: int
+    episode: int
+    step: int
+
+
 @dataclass(frozen=True, slots=True)
 class TrainingSample:
     """A row for the learner: policy gradient ("pg") or cross-entropy ("ce") on `token_ids`."""
@@ -241,9 +253,28 @@ class TrainingSample:
     loss: Literal["pg", "ce"]
     weight: float = 1.0
     """The weight of each of its tokens in the mini-batch's mean."""
-    advantage: float = 0.0
+    advantage: float | tuple[float, ...] = 0.0
     sampler_logprobs: tuple[float, ...] = ()
     allowed: tuple[Tokens, ...] = ()
+    mask: tuple[bool, ...] = ()
+    """For several turns: which of `token_ids` are scored. The tuples above have only those."""
+    turns: int = 1
+    episode: Hashable = None
+    """Rows that name the same one share their tokens, and so go through the model together."""
+
+    @property
+    def scored(self) -> Tokens:
+        return (*itertools.compress(self.token_ids, self.mask),) if self.mask else self.token_ids
+
+    @property
+    def advantages(self) -> tuple[float, ...]:
+        own = self.advantage
+        return own if isinstance(own, tuple) else (own,) * len(self.scored)
+
+    @property
+    def options(self) -> tuple[Tokens, ...]:
+        """`allowed`, with () for each token that was free."""
+        return self.allowed + ((),) * (len(self.scored) - len(self.allowed))
 
 
 class Info(TypedDict):

@@ -12,8 +12,9 @@ import transformers
 
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.envs.making import make_env
-from agentgym_roleagent.llm import local, models, shapes
+from agentgym_roleagent.llm import local, shapes
 from agentgym_roleagent.llm.batcher import Line
+from agentgym_roleagent.llm.tiny import build_tiny
 from agentgym_roleagent.rollout.suite import Suite
 from agentgym_roleagent.runs.config import Config
 from agentgym_roleagent.trainers.environments import stack_for
@@ -41,7 +42,7 @@ def write_random_model(shape: str, config: Config, folder: Path) -> None:
     texts = [
         re.sub(r"\d", "", text) for text in demonstrations.texts(wander(config, 64), config.prompt)
     ]
-    _, tokenizer = models.build_tiny(texts, layers=1, width=16, seed=0)
+    _, tokenizer = build_tiny(texts, layers=1, width=16, seed=0)
     shaped = shapes.config_from(
         SHAPES[shape],
         bos_token_id=None,

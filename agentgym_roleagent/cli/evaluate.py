@@ -36,10 +36,13 @@ def evaluate(
         int | None, Option(help="Default: 0. If given, a server is seeded too.")
     ] = None,
     style: Annotated[
-        str | None, Option(help="think (the default), action, compact or raw.")
+        str | None, Option(help="think (the default), action, compact, brief or raw.")
     ] = None,
     history: Annotated[
-        int | None, Option(min=0, help="Earlier turns shown; 2 for most envs.")
+        str | None,
+        Option(
+            metavar="N|all", help="Earlier turns shown; 2 for most envs. all is one conversation."
+        ),
     ] = None,
     system: Annotated[str | None, Option(help="A system prompt.")] = None,
     examples: Annotated[
@@ -107,6 +110,7 @@ def evaluate(
             "out": out or Path("runs", time.strftime("eval-%Y%m%d-%H%M%S")),
             "env": read_assignments(env or []),
             "stop": stop or None,
+            "history": int(history) if history and history.lstrip("-").isdecimal() else history,
         }
         for name in ("examples", "extra_body", "template_arguments", "judge_template_arguments"):
             options[name] = _json(f"--{name.replace('_', '-')}", options[name])

@@ -18,8 +18,8 @@ RecipeAndSettings = Annotated[
     typer.Argument(
         metavar="[RECIPE] [KEY=VALUE]...",
         help=(
-            "A TOML recipe, or one of grpo, gigpo, role-agent, cope and all; then settings "
-            "that override it, such as seed=1."
+            "A TOML recipe, or one of alfworld-cpu, alfworld-cpu-rl, grpo, gigpo, role-agent, "
+            "cope and all; then settings that override it, such as seed=1."
         ),
     ),
 ]

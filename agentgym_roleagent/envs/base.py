@@ -127,6 +127,11 @@ class TaskEnv(gymnasium.Env[str, str]):
     def find_task(self, task_id: str) -> Task | None:
         return self._listing.find(task_id)
 
+    @staticmethod
+    def shorten(observation: str) -> str:
+        """The observation in as few words as serve an agent that picks from admissible actions."""
+        return observation
+
     def random_action(self, rng: random.Random) -> str:
         """A well-formed action, for the random agent."""
         return rng.choice(self._running().admissible_actions or ("",))

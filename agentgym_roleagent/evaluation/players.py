@@ -50,5 +50,6 @@ def load_players(
         restrict_actions=settings.restrict_actions,
         inline_predictions=settings.inline_horizon is not None,
         writer=settings.writer,
+        conversation=settings.history == "all",
     )
     return lambda: Agent(sampler, decoding), sampler

@@ -35,6 +35,8 @@ class Row:
         self.logprobs: list[float] = []
         self.allowed: list[Tokens] = []
         self.finished = False
+        self.read = 0
+        """How many of its prompt's tokens, short of the last, had to be computed for it."""
         self.choices = request.choices if all(request.choices) else ()
         """What is left of those that it may still make; none once one is complete."""
 
@@ -53,9 +55,24 @@ class Row:
         self.tokens.append(token)
         self.logprobs.append(logprob)
         if self.choices:
-            self.allowed.append(tuple(sorted({choice[0] for choice in self.choices})))
-            rests = tuple(choice[1:] for choice in self.choices if choice[0] == token)
-            self.choices = rests if all(rests) else ()
+            allowed, self.choices = _choose(self.choices, token)
+            self.allowed.append(allowed)
+
+
+def allowed_along(reply: Tokens, choices: Sequence[Tokens]) -> tuple[Tokens, ...]:
+    """What each token of a reply would have been drawn from, until a choice is complete."""
+    sets = []
+    for token in reply:
+        if choices:
+            allowed, choices = _choose(choices, token)
+            sets.append(allowed)
+    return tuple(sets)
+
+
+def _choose(choices: Sequence[Tokens], token: int) -> tuple[Tokens, tuple[Tokens, ...]]:
+    """The tokens that were on offer, and what is left of the choices."""
+    rests = tuple([choice[1:] for choice in choices if choice[0] == token])
+    return tuple(sorted({choice[0] for choice in choices})), rests if all(rests) else ()
 
 
 @dataclass(frozen=True)

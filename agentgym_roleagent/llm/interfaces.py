@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, Self, TypeAlias
 
 from agentgym_roleagent.types import Completion, Tokens
@@ -20,12 +20,17 @@ class ContextOverflowError(ValueError):
 class Conversation(str):
     """A prompt of several messages. To Gymnasium it is text, as an observation has to be."""
 
-    messages: Messages
+    _messages: Messages
 
     def __new__(cls, messages: Messages) -> Self:
-        conversation = super().__new__(cls, "\n\n".join(each["content"] for each in messages))
-        conversation.messages = [dict(each) for each in messages]
+        conversation = super().__new__(cls, "\n\n".join([each["content"] for each in messages]))
+        conversation._messages = tuple(messages)
         return conversation
+
+    @property
+    def messages(self) -> Messages:
+        """A copy, since the prompts of an episode share their earlier messages."""
+        return [dict(each) for each in self._messages]
 
     def __getnewargs__(self) -> tuple[Any]:
         return (self.messages,)
@@ -75,11 +80,24 @@ class Reply(str):
         )
 
 
+class SafePart(Reply):
+    """As much of a reply as may be sent to an env. A conversation keeps all that was `written`."""
+
+    written: str
+
+
 class ChatModel(Protocol):
     """Any object with this `chat` method can play a role, or be evaluated as an agent."""
 
     def chat(self, conversations: Sequence[Messages]) -> Sequence[str]:
         """Reply to each of `conversations`, which is a list of `{"role": ..., "content": ...}`."""
+
+
+@dataclass(eq=False, slots=True)
+class Lease:
+    """While it is `held`, a sampler keeps the keys and values of the last request made with it."""
+
+    held: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +109,7 @@ class SampleRequest:
     """0 decodes greedily."""
     choices: tuple[Tokens, ...] = ()
     """If given, the completion must begin with one of these."""
+    lease: Lease | None = field(default=None, compare=False)
 
 
 class Stream(Protocol):
@@ -118,7 +137,22 @@ class Stream(Protocol):
 
 
 class Sampler(Protocol):
+    computed_tokens: int
+    """How many tokens it has run through the model so far, padding aside."""
+
+    def render(self, messages: Messages) -> str:
+        """The text of a prompt, as the chat template writes it."""
+
+    def as_plain_text(self, text: str, role: str) -> str:
+        """Break up anything that would be read as a control token, such as the end of a turn."""
+
     def encode_prompt(self, messages: Messages) -> Tokens: ...
+
+    def encode_after(self, reply: Tokens, rendered: str) -> Tokens:
+        """What the template wrote after a reply, less the end of the turn if the reply has one."""
+
+    def with_question(self, prompt: Tokens, question: str) -> Tokens:
+        """The prompt, with more text at the end of its last message."""
 
     def encode_reply(self, text: str, *, finished: bool = True) -> Tokens:
         """A `finished` reply ends with the token that ends the model's turn."""

@@ -7,7 +7,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from agentgym_roleagent.llm.causal_lm import CausalLM
-from agentgym_roleagent.llm.interfaces import ContextOverflowError, Messages, SampleRequest, Stream
+from agentgym_roleagent.llm.interfaces import (
+    ContextOverflowError,
+    Messages,
+    SampleRequest,
+    Stream,
+    user_turn,
+)
 from agentgym_roleagent.llm.templates import end_of_turn
 from agentgym_roleagent.response import reasoning
 from agentgym_roleagent.response.reply import answer_in_reasoning
@@ -15,6 +21,7 @@ from agentgym_roleagent.types import Completion, Tokens
 
 # Enough of a prompt's end to hold the opening of reasoning, even one spelt in single characters.
 _OPENING_TOKENS = 32
+_QUESTION = "The question ends here"
 
 
 class LocalSampler:
@@ -43,22 +50,51 @@ class LocalSampler:
         # Episodes encode from their own threads, and a fast tokenizer is not thread-safe.
         self._tokenizer_lock = threading.Lock()
         self._encode = functools.lru_cache(maxsize=4096)(self._encode_text)
+        self._plain = functools.lru_cache(maxsize=4096)(self.as_plain_text)
+        self.computed_tokens = 0
 
-    def encode_prompt(self, messages: Messages) -> Tokens:
+    def render(self, messages: Messages) -> str:
         turns = [
-            {**turn, "content": self._as_plain_text(turn["content"], turn["role"])}
-            for turn in messages
+            {**turn, "content": self._plain(turn["content"], turn["role"])} for turn in messages
         ]
         if not self._tokenizer.chat_template:
-            return self._encode("".join(f"{turn['content']}\n" for turn in turns), True)
-        text = self._tokenizer.apply_chat_template(
-            turns, tokenize=False, add_generation_prompt=True, **self._template_arguments
+            return "".join(f"{turn['content']}\n" for turn in turns)
+        return str(
+            self._tokenizer.apply_chat_template(
+                turns, tokenize=False, add_generation_prompt=True, **self._template_arguments
+            )
         )
-        return self._encode(text, False)
+
+    def as_plain_text(self, text: str, role: str) -> str:
+        for control in self._controls_in_a_reply if role == "assistant" else self._control_texts:
+            text = text.replace(control, f"{control[0]} {control[1:]}")
+        return text
+
+    def encode_prompt(self, messages: Messages) -> Tokens:
+        return self._encode(self.render(messages), not self._tokenizer.chat_template)
 
     def encode_reply(self, text: str, *, finished: bool = True) -> Tokens:
-        ids = self._encode(self._as_plain_text(text, "assistant"), False)
+        ids = self._encode(self._plain(text, "assistant"), False)
         return (*ids, self._end_of_turn) if finished else ids
+
+    def encode_after(self, reply: Tokens, rendered: str) -> Tokens:
+        ids = self._encode(rendered, False)
+        # A space, or a token that closes one part of the turn, may come first.
+        if reply and reply[-1] in self.stops and self._end_of_turn in ids[:2]:
+            return ids[ids.index(self._end_of_turn) + 1 :]
+        return ids
+
+    def with_question(self, prompt: Tokens, question: str) -> Tokens:
+        closing, end = self._after_a_question, len(prompt)
+        for token in reversed(closing):
+            if prompt[end - 1 : end] != (token,):
+                break
+            end -= 1
+        return prompt[:end] + self._encode(self._plain(question, "user"), False) + closing
+
+    @functools.cached_property
+    def _after_a_question(self) -> Tokens:
+        return self._encode(self.render(user_turn(_QUESTION)).rpartition(_QUESTION)[2], False)
 
     def fits(self, prompt_tokens: int, reply_tokens: int) -> bool:
         return self._context is None or prompt_tokens + reply_tokens <= self._context
@@ -80,12 +116,6 @@ class LocalSampler:
 
     def _sample(self, requests: Sequence[SampleRequest]) -> list[Completion]:
         raise NotImplementedError
-
-    def _as_plain_text(self, text: str, role: str) -> str:
-        """Break up anything that would be read as a control token, such as the end of a turn."""
-        for control in self._controls_in_a_reply if role == "assistant" else self._control_texts:
-            text = text.replace(control, f"{control[0]} {control[1:]}")
-        return text
 
     def _encode_text(self, text: str, add_special_tokens: bool) -> Tokens:
         with self._tokenizer_lock:

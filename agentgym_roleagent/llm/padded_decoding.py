@@ -13,6 +13,8 @@ from agentgym_roleagent.types import Tokens
 def decode_padded(model: CausalLM, rows: list[Row], stops: Collection[int], steps: int) -> None:
     """Finish each of the `rows`. Those that have ended leave the batch after every `steps`."""
     decoder = _Decoder(model, [row.request.prompt_ids for row in rows])
+    for prompt, row in {row.request.prompt_ids: row for row in rows}.items():
+        row.read = len(prompt) - 1
     while True:
         # Past a row's limit there may be no position for it in the model.
         count = min(steps, *(row.left for row in rows))

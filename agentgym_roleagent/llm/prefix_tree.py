@@ -1,6 +1,6 @@
 """Lays sequences out so that a prefix which they share is there only once."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -65,6 +65,26 @@ def packs(sequences: Iterable[Tokens], budget: int, most: int | None = None) -> 
     return groups
 
 
+def packs_of_bundles(
+    bundles: Sequence[Sequence[Tokens]], budget: int, most: int
+) -> list[list[int]]:
+    """As `packs`, but a bundle of sequences is never split. It gives the bundles' numbers."""
+    groups: list[list[int]] = []
+    in_tree = in_all = 0
+    previous: Tokens = ()
+    for number in sorted(range(len(bundles)), key=lambda number: max(bundles[number], key=len)):
+        size = sum(len(sequence) - shared for sequence, shared in _with_overlaps(bundles[number]))
+        trunk, length = max(bundles[number], key=len), sum(map(len, bundles[number]))
+        in_tree, in_all = in_tree + size - _overlap(previous, trunk), in_all + length
+        full = in_tree > budget or in_all > _MOST_SHARING * budget
+        if not groups or full or len(groups[-1]) == most:
+            groups.append([])
+            in_tree, in_all = size, length
+        groups[-1].append(number)
+        previous = trunk
+    return groups
+
+
 def padded_batches(
     sequences: Iterable[Tokens], budget: int, most: int | None = None
 ) -> list[list[Tokens]]:
@@ -81,6 +101,10 @@ def _with_overlaps(sequences: Iterable[Tokens]) -> Iterator[tuple[Tokens, int]]:
     """Once sorted, no earlier sequence shares more with one than its neighbour does."""
     previous: Tokens = ()
     for sequence in sorted(set(sequences)):
-        differing = (at for at, token in enumerate(previous) if token != sequence[at])
-        yield sequence, next(differing, len(previous))
+        yield sequence, _overlap(previous, sequence)
         previous = sequence
+
+
+def _overlap(earlier: Tokens, later: Tokens) -> int:
+    differing = (at for at, token in enumerate(earlier) if token != later[at])
+    return next(differing, len(earlier))

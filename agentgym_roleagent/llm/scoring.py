@@ -1,9 +1,11 @@
 """The log-probs of replies: each shared prefix is read once, and logits exist a chunk at a time."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
@@ -27,7 +29,10 @@ class Scores(NamedTuple):
 
 
 class Request:
-    """A plain object, so that FSDP does not search it for tensors."""
+    """A plain object, so that FSDP does not search it for tensors.
+
+    The temperature is that of the policy's rows. Cross-entropy is at 1.
+    """
 
     def __init__(self, rows: Sequence[TrainingSample], temperature: float, detail: bool) -> None:
         self.rows, self.temperature, self.detail = rows, temperature, detail
@@ -52,22 +57,25 @@ class Scorer(torch.nn.Module):
     def forward(self, request: Request) -> Scores:
         rows, device = request.rows, self.model.device
         features, places = self._packed(rows) if self.model.packed else self._padded(rows)
-        allowed = (
-            options
-            for row in rows
-            for options in row.allowed + ((),) * (len(row.token_ids) - len(row.allowed))
+        allowed = (options for row in rows for options in row.options)
+        targets = (token for row in rows for token in row.scored)
+        heats = (
+            request.temperature if row.loss == "pg" else 1.0 for row in rows for _ in row.scored
         )
-        targets = (token for row in rows for token in row.token_ids)
         # A token that follows the same text, under the same restriction, is scored once.
-        numbers: dict[tuple[int, int, Tokens], int] = {}
-        keys = zip(places, targets, allowed, strict=True)
+        numbers: dict[tuple[int, int, Tokens, float], int] = {}
+        keys = zip(places, targets, allowed, heats, strict=True)
         sources = [numbers.setdefault(key, len(numbers)) for key in keys]
         distinct, parts = list(numbers), []
         size = max(logits_at_once(device.type, self.model.compiled) // self.model.vocabulary, 1)
         for start in range(0, len(distinct), size):
-            where, tokens, options = zip(*distinct[start : start + size], strict=True)
+            where, tokens, options, heat = zip(*distinct[start : start + size], strict=True)
             table = varying(send(padded(options, -1), device), 0, 1) if any(options) else None
-            score = functools.partial(self._chunk, varying(send(tokens, device), 0), table, request)
+            temperature: float | Tensor = heat[0]
+            if len(set(heat)) > 1:
+                temperature = varying(send(heat, device, np.float32)[:, None], 0)
+            chosen = varying(send(tokens, device), 0)
+            score = functools.partial(self._chunk, chosen, temperature, table, request.detail)
             # All but the last chunk are computed again in the backward pass, instead of kept.
             if torch.is_grad_enabled() and start + size < len(distinct):
                 score = functools.partial(checkpoint, score, use_reentrant=False)
@@ -75,11 +83,15 @@ class Scorer(torch.nn.Module):
         return Scores(*torch.cat(parts, 1).index_select(1, send(sources, device)))
 
     def _chunk(
-        self, tokens: Tensor, allowed: Tensor | None, request: Request, features: Tensor
+        self,
+        tokens: Tensor,
+        temperature: float | Tensor,
+        allowed: Tensor | None,
+        detail: bool,
+        features: Tensor,
     ) -> Tensor:
         logits = self.model.head(features) if self.model.packed else varying(features, 0)
-        arguments = (logits, tokens, request.temperature, allowed, request.detail)
-        scores: Tensor = self.model.fused(_scores)(*arguments)
+        scores: Tensor = self.model.fused(_scores)(logits, tokens, temperature, allowed, detail)
         return scores.expand(3, -1)
 
     def _packed(self, rows: Sequence[TrainingSample]) -> tuple[Tensor, list[int]]:
@@ -87,10 +99,10 @@ class Scorer(torch.nn.Module):
         texts = [*map(text_of, rows)]
         tree = PrefixTree(texts)
         hidden = self.model.hidden(*self.model.inputs_of(tree), self.model.layout_of(tree))
-        paths = (
-            tree.paths[text][-len(row.token_ids) :] for text, row in zip(texts, rows, strict=True)
-        )
-        return hidden, [place for path in paths for place in path.tolist()]
+        places = list[int]()
+        for text, row in zip(texts, rows, strict=True):
+            places += _masked(tree.paths[text][-len(row.token_ids) :].tolist(), row)
+        return hidden, places
 
     def _padded(self, rows: Sequence[TrainingSample]) -> tuple[Tensor, list[int]]:
         """Logits, since only the model knows what it does to them after its head."""
@@ -98,9 +110,13 @@ class Scorer(torch.nn.Module):
         keep, places = max(len(row.token_ids) for row in rows), list[int]()
         for row in rows:
             end = keep * (1 + lines.setdefault(text_of(row), len(lines)))
-            places += range(end - len(row.token_ids), end)
+            places += _masked(range(end - len(row.token_ids), end), row)
         logits, _ = self.model.forward(*self.model.pad_left(list(lines)), keep)
         return logits.flatten(0, 1), places
+
+
+def _masked(places: Iterable[int], row: TrainingSample) -> Iterable[int]:
+    return itertools.compress(places, row.mask) if row.mask else places
 
 
 def logits_at_once(device_type: str, compiled: bool) -> int:
@@ -109,7 +125,11 @@ def logits_at_once(device_type: str, compiled: bool) -> int:
 
 
 def _scores(
-    logits: Tensor, tokens: Tensor, temperature: float, allowed: Tensor | None, detail: bool
+    logits: Tensor,
+    tokens: Tensor,
+    temperature: float | Tensor,
+    allowed: Tensor | None,
+    detail: bool,
 ) -> Tensor:
     """Compiled, this and its gradient read the logits and store nothing else of their size."""
     distributions = policy_logprobs(logits, temperature, allowed)

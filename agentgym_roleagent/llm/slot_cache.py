@@ -36,6 +36,10 @@ class SlotCache:
         """Each layer's keys and values, as (slots, room, heads, width)."""
 
     @property
+    def slots(self) -> int:
+        return len(self._texts)
+
+    @property
     def room(self) -> int:
         return int(self._texts.shape[1])
 
@@ -67,8 +71,12 @@ class SlotCache:
             for each in stored:
                 each[places, :tokens] = each[sources, :tokens]
 
-    def read(self, texts: Mapping[int, Tokens]) -> None:
-        """Fill each of these slots with a text. No prefix is computed twice."""
+    def length(self, slot: int) -> int:
+        return int((self._texts[slot] != _NO_TOKEN).sum())
+
+    def read(self, texts: Mapping[int, Tokens]) -> dict[Tokens, int]:
+        """Fill each of these slots with a text. Return how many tokens each text had computed."""
+        computed: dict[Tokens, int] = {}
         for pack in packs(filter(None, texts.values()), self._model.tokens_in_a_reading):
             # At least one token is left to compute, since a tree has no empty branch.
             found = {text: self._longest_match(text[:-1]) for text in pack}
@@ -79,9 +87,11 @@ class SlotCache:
             self._model.hidden(*self._model.inputs_of(tree), layout, self.layers)
             for slot, text in filled.items():
                 self.note(slot, text)
+            computed |= tree.own
         for slot, text in texts.items():
             if not text:
                 self.note(slot, text)
+        return computed
 
     def next_tokens(self, positions: Tensor, going: Tensor, width: int) -> Layout:
         """For one more token in each of the first slots. All `positions` are below `width`."""

@@ -9,7 +9,7 @@ import torch
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.compiling import Graphs
 from agentgym_roleagent.llm.drawing import STEPS_IN_A_BURST, Burst, Row, draw
-from agentgym_roleagent.llm.interfaces import SampleRequest
+from agentgym_roleagent.llm.interfaces import Lease, SampleRequest
 from agentgym_roleagent.llm.slot_cache import SlotCache
 from agentgym_roleagent.types import Completion
 
@@ -18,6 +18,8 @@ _FEWEST_SLOTS = 16
 
 class SlotStream:
     """A `Stream`. The rows are kept in the first slots, and a step computes only those.
+
+    A request with a lease takes the slot in which the last one with that lease ended.
 
     Args:
         fixed: Take steps of a few fixed shapes, in bursts, as suits a GPU. Otherwise each step
@@ -39,6 +41,7 @@ class SlotStream:
         self._cache, self._graphs = SlotCache(model), Graphs(model.device)
         self._waiting, self._deferred = collections.deque[Row](), collections.deque[Row]()
         self._rows: dict[int, Row] = {}
+        self._leases: dict[int, Lease] = {}
         self._bursts: dict[Hashable, Burst] = {}
         self._launched: tuple[Burst, list[Row | None]] | None = None
 
@@ -55,21 +58,20 @@ class SlotStream:
         (self._deferred if deferred else self._waiting).append(Row(request, ticket))
 
     def admit(self) -> None:
-        joining: list[Row] = []
-        for queue in (self._waiting, self._deferred):
-            while queue and len(self._rows) + len(joining) < self._batch_size:
-                joining.append(queue.popleft())
-        if not (everyone := [*self._rows.values(), *joining]):
+        seated = self._seat()
+        if not (everyone := [*self._rows.values(), *seated.values()]):
             return
         needed = max(row.length for row in everyone)
         if self._fixed:
             needed = max(row.length + row.left for row in everyone) + self._steps
-        size = self._size_for(len(everyone))
-        if self._cache.reserve(size, needed):
+        slots = self._size_for(max([*self._rows, *seated]) + 1)
+        if self._cache.reserve(slots, needed):
             self._graphs.clear()
-        seated = dict(zip(self._free_below(size), joining, strict=False))
         # A prompt's last token is read by the step that draws the reply's first.
-        self._cache.read({slot: row.request.prompt_ids[:-1] for slot, row in seated.items()})
+        texts = {slot: row.request.prompt_ids[:-1] for slot, row in seated.items()}
+        computed = self._cache.read(texts)
+        for slot, row in seated.items():
+            row.read = computed.pop(texts[slot], 0)
         self._rows |= seated
 
     def launch(self) -> None:
@@ -111,13 +113,43 @@ class SlotStream:
         self._graphs.clear()
         self._cache.layers.clear()
 
+    def _seat(self) -> dict[int, Row]:
+        """Take as many rows from the queues as there are slots for."""
+        if len(self._rows) == self._batch_size or not (self._waiting or self._deferred):
+            return {}
+        self._leases = {slot: lease for slot, lease in self._leases.items() if lease.held}
+        homes = {lease: slot for slot, lease in self._leases.items()}
+        idle = [slot for slot in reversed(range(self._batch_size)) if slot not in self._rows]
+        free, seated = [slot for slot in idle if slot not in self._leases], dict[int, Row]()
+        for queue in (self._waiting, self._deferred):
+            for _ in range(len(queue)):
+                row = queue.popleft()
+                lease = row.request.lease
+                slot = homes.get(lease) if lease else None
+                if slot is None or slot in self._rows or slot in seated:
+                    slot = free.pop() if free else None
+                # With more leases than slots, one has to lose what it kept.
+                if slot is None and not (self._rows or seated):
+                    slot = idle[0]
+                    del homes[self._leases.pop(slot)]
+                if slot is None:
+                    queue.append(row)
+                    continue
+                seated[slot] = row
+                if lease and lease not in homes:
+                    homes[lease], self._leases[slot] = slot, lease
+        return seated
+
     def _pack_rows(self) -> list[Row | None]:
         """Move the rows into the slots of the smallest step that holds them, and list those."""
         size = self._size_for(len(self._rows))
         outside = [slot for slot in self._rows if slot >= size]
         if moves := dict(zip(outside, self._free_below(size), strict=False)):
-            self._cache.move(moves, self._longest())
+            kept = {new: old for old, new in moves.items() if new in self._leases}
+            moves |= kept
+            self._cache.move(moves, max([self._longest(), *map(self._cache.length, kept)]))
             self._rows = {moves.get(slot, slot): row for slot, row in self._rows.items()}
+            self._leases = {moves.get(slot, slot): each for slot, each in self._leases.items()}
         return [self._rows.get(slot) for slot in range(size)]
 
     def _size_for(self, rows: int) -> int:

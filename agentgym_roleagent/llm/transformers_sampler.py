@@ -61,8 +61,9 @@ class TransformersSampler(LocalSampler):
             return self._in_slots(stream, requests) if stream else self._padded(requests)
 
     def _in_slots(self, stream: SlotStream, requests: Sequence[SampleRequest]) -> list[Completion]:
-        # Prompts that share a prefix go together.
-        for number in sorted(range(len(requests)), key=lambda n: requests[n].prompt_ids):
+        # Prompts that share a prefix go together. Those with leases keep their order.
+        prompts = [() if each.lease else each.prompt_ids for each in requests]
+        for number in sorted(range(len(requests)), key=prompts.__getitem__):
             stream.add(number, requests[number])
         done: dict[Hashable, Completion] = {}
         while stream.busy:
@@ -79,4 +80,5 @@ class TransformersSampler(LocalSampler):
         return [self._finish(row) for row in rows]
 
     def _finish(self, row: Row) -> Completion:
+        self.computed_tokens += row.read + len(row.tokens)
         return self._completion(row.request, row.tokens, row.logprobs, row.allowed)

@@ -150,6 +150,8 @@ class VllmSampler(LocalSampler):
             tokens, options = list(output.outputs[0].token_ids), output.outputs[0].logprobs
             logprobs = [each[token].logprob for token, each in zip(tokens, options, strict=True)]
             completions.append(self._completion(request, tokens, logprobs))
+            read = len(request.prompt_ids) - (output.num_cached_tokens or 0)
+            self.computed_tokens += read + len(tokens) - 1
         return completions
 
 

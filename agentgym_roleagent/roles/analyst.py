@@ -43,10 +43,9 @@ class Analyst:
             episodes: Failed episodes.
             taxonomy: The failure types to choose from, each with its meaning.
         """
-        prompts = [_analysis_prompt(each, taxonomy, self._max_characters) for each in episodes]
         return [
             _read_analysis(reply, episode, taxonomy)
-            for episode, reply in zip(episodes, self._ask(prompts), strict=True)
+            for episode, reply in zip(episodes, self._analyses(episodes, taxonomy), strict=True)
         ]
 
     def select(self, shortlists: Sequence[Shortlist]) -> list[list[int] | None]:
@@ -63,6 +62,10 @@ class Analyst:
             for each in shortlists
         ]
 
+    def _analyses(self, episodes: Sequence[Episode], taxonomy: Taxonomy) -> list[str]:
+        limit = self._max_characters
+        return self._ask([_analysis_prompt(each, taxonomy, limit) for each in episodes])
+
     def _ask(self, prompts: Sequence[str]) -> list[str]:
         # A group often fails in just the same way, and needs asking only once.
         distinct = list(dict.fromkeys(prompts))
@@ -76,12 +79,27 @@ class Analyst:
 
 
 def _analysis_prompt(episode: Episode, taxonomy: Taxonomy, max_characters: int) -> str:
-    types = "\n".join(f"{name}: {meaning}" for name, meaning in taxonomy.items())
-    ending = "The steps ran out" if episode.truncated else "The episode ended"
     return (
         "An agent failed a task in a text environment. Find the main cause.\n\n"
         f"Task: {quoting.line(episode.task.description, _MAX_TASK)}\n\n"
-        f"{episode_trace(episode, max_characters)}\n\n"
+        f"{episode_trace(episode, max_characters)}\n\n{_request(episode, taxonomy)}"
+    )
+
+
+def analysis_aside(episode: Episode, taxonomy: Taxonomy) -> str:
+    """The question, to follow what the agent had seen before its last step."""
+    command = quoting.line(episode.steps[-1].response.command, _MAX_FIELD) or "(none)"
+    return (
+        f"\n\nThe agent then took step {len(episode.steps)}, its last: {command}\n"
+        f"The result: {quoting.line(episode.final_observation, _MAX_TASK)}\n\n"
+        f"It failed the task. Find the main cause. {_request(episode, taxonomy)}"
+    )
+
+
+def _request(episode: Episode, taxonomy: Taxonomy) -> str:
+    types = "\n".join(f"{name}: {meaning}" for name, meaning in taxonomy.items())
+    ending = "The steps ran out" if episode.truncated else "The episode ended"
+    return (
         f"{ending} with a score of {episode.score:g} out of 1.\n\n"
         f"Failure types:\n{types}\n\n"
         "Answer with these five elements:\n"

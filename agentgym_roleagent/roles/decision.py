@@ -89,7 +89,7 @@ DOMAINS = {
 
 
 def describe_decision(decision: Decision, max_characters: int) -> str:
-    situation, proposal = decision.situation, decision.proposal
+    situation = decision.situation
     # The task and the history get two parts each; the observation, reasoning and action get one.
     part = max_characters // 7
     seen = [*(observation for observation, _ in situation.turns), situation.observation]
@@ -100,11 +100,15 @@ def describe_decision(decision: Decision, max_characters: int) -> str:
         sections.append(f"History:\n{quoting.trace(seen[0], steps, 2 * part)}")
     if situation.observation:
         sections.append(f"Current observation: {quoting.block(situation.observation, part)}")
-    sections.append(
+    return "\n\n".join([*sections, describe_proposal(decision, max_characters)])
+
+
+def describe_proposal(decision: Decision, max_characters: int) -> str:
+    proposal, part = decision.proposal, max_characters // 7
+    return (
         f"Proposed reasoning: {quoting.block(proposal.reasoning, part) or '(none)'}\n"
         f"Proposed action: {quoting.block(proposal.command, part) or '(none)'}"
     )
-    return "\n\n".join(sections)
 
 
 def compact_decision(decision: Decision) -> str:

@@ -7,13 +7,16 @@ from agentgym_roleagent.roles.situation import Situation, describe
 
 def forecast_prompt(situation: Situation, count: int, history: int, compact: bool) -> str:
     seen = describe(situation, history, compact=compact)
+    opening = "" if compact else "You are an agent that completes a task in a text environment.\n\n"
+    return opening + seen + forecast_aside(count, compact)
+
+
+def forecast_aside(count: int, compact: bool) -> str:
+    """The question, to follow what the agent has seen."""
     if compact:
-        return f"{seen} | next {count}"
+        return f" | next {count}"
     actions = "the next action" if count == 1 else f"the next {count} actions, in order, one a line"
-    return (
-        f"You are an agent that completes a task in a text environment.\n\n{seen}\n\n"
-        f"Plan ahead: list {actions}. Write only commands, with no tags or reasoning."
-    )
+    return f"\n\nPlan ahead: list {actions}. Write only commands, with no tags or reasoning."
 
 
 def looks_like_forecast(reply: str) -> bool:

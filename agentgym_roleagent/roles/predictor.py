@@ -42,16 +42,25 @@ class Predictor:
         """Return the predicted observations for each of `requests`, the nearest first."""
         prompts = [prediction_prompt(each, self._history, self._compact) for each in requests]
         replies = self._chat_model.chat([user_turn(prompt) for prompt in prompts])
-        return [split_predictions(answer_of(reply))[1] for reply in replies]
+        return [read_predictions(reply) for reply in replies]
+
+
+def read_predictions(reply: str) -> tuple[str, ...]:
+    return split_predictions(answer_of(reply))[1]
 
 
 def prediction_prompt(request: PredictionRequest, history: int, compact: bool) -> str:
     seen = describe(request.situation, history, compact=compact)
+    opening = "" if compact else "An agent is completing a task in a text environment.\n\n"
+    return opening + seen + prediction_aside(request, compact)
+
+
+def prediction_aside(request: PredictionRequest, compact: bool) -> str:
+    """The question, to follow what the agent has seen."""
     if compact:
-        return f"{seen} | predict {request.command}"
+        return f" | predict {request.command}"
     return (
-        f"An agent is completing a task in a text environment.\n\n{seen}\n\n"
-        f"The agent now takes this action: {request.command or '(none)'}\n\n"
+        f"\n\nThe agent now takes this action: {request.command or '(none)'}\n\n"
         f"In the environment's own words, {prediction_instruction(request.horizon)}"
     )
 

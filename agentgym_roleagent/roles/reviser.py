@@ -14,6 +14,7 @@ from agentgym_roleagent.roles.decision import (
     ModelRole,
     compact_decision,
     describe_decision,
+    describe_proposal,
 )
 from agentgym_roleagent.types import Response
 
@@ -35,7 +36,7 @@ class Reviser(ModelRole):
 
         None stands for an empty reply, and a response without `format_ok` for a bad one.
         """
-        reply = self._ask(reviser_prompt(decision, self._compact, self._max_characters))
+        reply = self._ask(self._prompt(decision))
         if not reply.strip():
             return None
         whole = whole_reply(reply, reply.cut_off, began_in_reasoning=not self._compact)
@@ -59,6 +60,9 @@ class Reviser(ModelRole):
             return revision
         return dataclasses.replace(revision, reasoning=separate.strip())
 
+    def _prompt(self, decision: Decision) -> str:
+        return reviser_prompt(decision, self._compact, self._max_characters)
+
 
 def reviser_prompt(decision: Decision, compact: bool, max_characters: int = 24_000) -> str:
     admissible = decision.situation.admissible_actions
@@ -79,6 +83,17 @@ def reviser_prompt(decision: Decision, compact: bool, max_characters: int = 24_0
             f"Tools:\n{quoting.defang(decision.tools)}\n"
             'An action is one call, written as tool_name({"argument": "value"}).'
         )
+    return "\n\n".join([*sections, *_request(decision)])
+
+
+def reviser_aside(decision: Decision, max_characters: int) -> str:
+    """The question, to follow what the agent has seen."""
+    opening = "\n\nThis proposal for the next step would not help, and has not been executed."
+    return "\n\n".join([opening, describe_proposal(decision, max_characters), *_request(decision)])
+
+
+def _request(decision: Decision) -> list[str]:
+    sections = []
     rule = " Do not give a final answer." if decision.domain == "search" else ""
     if decision.proposal.command.startswith("<search>"):
         sections.append("A search is written as <search>query</search>.")
@@ -87,7 +102,7 @@ def reviser_prompt(decision: Decision, compact: bool, max_characters: int = 24_0
         "mentioning the proposal. Use only what it has seen. Reason inside <think></think>. Then "
         f"give exactly one action inside <action></action>.{rule}"
     )
-    return "\n\n".join(sections)
+    return sections
 
 
 def write_revision(revision: Response, compact: bool) -> str:

@@ -108,7 +108,7 @@ class Collector:
 
 
 def _group(task: Task, members: Sequence[Played]) -> Group:
-    episodes, completions, numbers = [], [], []
+    episodes, completions, numbers, analyses = [], [], [], []
     for played in members:
         if played.episode is None:
             continue
@@ -123,5 +123,6 @@ def _group(task: Task, members: Sequence[Played]) -> Group:
         episodes.append(dataclasses.replace(played.episode, steps=steps))
         completions.append(own)
         numbers.append(played.numbers)
+        analyses.append(played.analysis)
     outgrown = sum(played.outgrown for played in members)
-    return Group(task, tuple(episodes), tuple(completions), tuple(numbers), outgrown)
+    return Group(task, tuple(episodes), tuple(completions), tuple(numbers), outgrown, (*analyses,))

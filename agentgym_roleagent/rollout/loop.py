@@ -49,6 +49,8 @@ class Played:
     turns: list[Turn] = field(default_factory=list)
     numbers: dict[str, float] = field(default_factory=dict)
     """The last value of each number in `info` that is the env's own."""
+    analysis: str | None = None
+    """The player's account of why it lost, if it was asked."""
 
 
 def play_episode(

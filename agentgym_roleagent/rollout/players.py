@@ -1,6 +1,8 @@
 """Every player but a local model: scripts, chance, a user's function, and chat models."""
 
 import contextlib
+import functools
+import inspect
 import itertools
 import random
 from collections.abc import Callable, Iterator, Mapping
@@ -10,7 +12,7 @@ from agentgym_roleagent._functions import Function, with_place, wrong_result
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.envs.base import Expert, TaskEnv
 from agentgym_roleagent.envs.tasks import random_action, task_set_of
-from agentgym_roleagent.llm.interfaces import Reply, messages_of
+from agentgym_roleagent.llm.interfaces import Reply, SafePart, messages_of
 from agentgym_roleagent.response import Written, whole_reply
 from agentgym_roleagent.roles.actor import write_reply
 from agentgym_roleagent.roles.situation import admissible_actions
@@ -31,10 +33,16 @@ class Scripted:
         return _written(self._respond(info["raw_observation"], info), self._style)
 
 
-def expert_of(env: TextEnv, seed: int) -> Expert:
+def expert_of(env: TextEnv, seed: int, arguments: Mapping[str, Any] | None = None) -> Expert:
     if not hasattr(env.unwrapped, "expert"):
         raise ValueError(f"{task_set_of(env)} has no expert.")
     make = env.unwrapped.expert
+    if arguments:
+        try:
+            inspect.signature(make).bind(seed=seed, **arguments)
+        except TypeError as error:
+            raise ValueError(f"warm_start.expert does not suit {task_set_of(env)}: {error}") from None
+        make = functools.partial(make, **arguments)
     if isinstance(env.unwrapped, TaskEnv):
         expert: Expert = make(seed=seed)
         return expert
@@ -114,4 +122,6 @@ def _whole(reply: str, prompt: str) -> str:
     # before it closed any reasoning, was most likely still at it.
     asked_to_reason = True if "</think>" in prompt else None
     text = whole_reply(reply, reply.cut_off, began_in_reasoning=asked_to_reason)
-    return Reply(text, **vars(reply))
+    part = SafePart(text, **vars(reply))
+    part.written = str(reply)
+    return part

@@ -13,6 +13,7 @@ from agentgym_roleagent._functions import users_line, with_place
 from agentgym_roleagent._threads import OwnThread
 from agentgym_roleagent.envs.making import make_env
 from agentgym_roleagent.llm.openai_chat import ChatError, TooLongError
+from agentgym_roleagent.rollout.agent import Agent
 from agentgym_roleagent.rollout.guard import AbandonedError, EnvFaultError, Guard, Watch
 from agentgym_roleagent.rollout.loop import Played, Player, play_episode
 from agentgym_roleagent.rollout.stack import Stack
@@ -41,6 +42,10 @@ class Seat:
         # The context holds the player's line to the batcher.
         job = self._thread.submit(functools.partial(contextvars.copy_context().run, episode))
         played = self._wait(job, source.profile.step_timeout or self._stack.step_timeout)
+        if isinstance(self.player, Agent):
+            if self._stack.analyse and played.episode and not played.episode.success:
+                played.analysis = self._stack.analyse(self.player, source, played.episode)
+            self.player.end()
         if isinstance(played.error, EnvFaultError) and not self.stopped:
             self._close_thread()
             self._open()
@@ -70,8 +75,8 @@ class Seat:
             raise
 
     def _make_envs(self) -> dict[str, TextEnv]:
-        judge, envs = self._stack.judge, {}
-        roles = {name: self._watched(role) for name, role in judge.roles().items()} if judge else {}
+        roles = {name: self._watched(role) for name, role in self._stack.roles(self.player).items()}
+        envs = {}
         for name, source in self._suite.sources.items():
             env = Guard(self._opened.enter_context(make_env(source.settings)), self._watch)
             envs[name] = self._stack.around(env, self.player, roles)

@@ -1,6 +1,7 @@
 """The wrappers that a run or an evaluation puts around an env."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,11 +9,14 @@ from agentgym_roleagent import wrappers
 from agentgym_roleagent.editing.judge.loading import WorldModel
 from agentgym_roleagent.response.reply import read_verbatim
 from agentgym_roleagent.roles.predictor import Predictor
+from agentgym_roleagent.rollout import asides
 from agentgym_roleagent.rollout.agent import Agent
 from agentgym_roleagent.rollout.loop import Player
+from agentgym_roleagent.rollout.suite import Source
 from agentgym_roleagent.runs.config import PromptConfig
-from agentgym_roleagent.types import TextEnv
+from agentgym_roleagent.types import Episode, TextEnv
 from agentgym_roleagent.wrappers.base import layers
+from agentgym_roleagent.wrappers.world_in_agent import Predict
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +32,16 @@ class Stack:
     editact: Mapping[str, Any] = field(default_factory=dict)
     step_timeout: float = 120.0
     """Seconds, for an env that has no limit of its own."""
+    own_judge_tokens: int | None = None
+    """If set, the player is its own judge, within its conversation, in replies of this length."""
+    analyse: Callable[[Agent, Source, Episode], str] | None = None
+    """Asks the player about an episode that it has just lost."""
+
+    def roles(self, player: Player) -> dict[str, Any]:
+        """As arguments of `EditAct`."""
+        if self.own_judge_tokens and isinstance(player, Agent):
+            return asides.editing_roles(player, self.own_judge_tokens)
+        return self.judge.roles() if self.judge else {}
 
     def around(self, env: TextEnv, player: Player, roles: Mapping[str, Any]) -> TextEnv:
         """In the order of `wrappers.wrap`. What the env has already is kept, unless overruled."""
@@ -42,7 +56,7 @@ class Stack:
             env = wrappers.WorldInAgent(env, predictor=self._predictor(player), **self.wia)
         overruled = prompt.function or prompt.template
         keeps_its_own = wrappers.Prompt in own and not overruled
-        if not keeps_its_own or prompt.system or prompt.examples:
+        if not keeps_its_own or prompt.system or prompt.examples or prompt.conversation:
             # The raw style passes on whatever the env gives, and so its own prompt.
             style = "raw" if keeps_its_own else prompt.function or prompt.style
             options = prompt.model_dump(
@@ -54,9 +68,11 @@ class Stack:
             env = wrappers.EditAct(env, **options)
         return env if wrappers.RecordEpisodes in own else wrappers.RecordEpisodes(env)
 
-    def _predictor(self, player: Player) -> Predictor | None:
+    def _predictor(self, player: Player) -> Predict | None:
         if not self.asks_for_predictions:
             return None
         assert isinstance(player, Agent)
         prompt = self.prompt
-        return Predictor(player, history=prompt.history, compact=prompt.style == "compact")
+        if prompt.history == "all":
+            return functools.partial(asides.predict, player, prompt.compact)
+        return Predictor(player, history=prompt.history, compact=prompt.compact)

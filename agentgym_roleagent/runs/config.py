@@ -6,12 +6,14 @@ from pydantic import Field, model_validator
 
 from agentgym_roleagent._support import check_choice
 from agentgym_roleagent.llm.openai_chat import check_base_url
+from agentgym_roleagent.roles.actor import COMPACT_STYLES
 from agentgym_roleagent.roles.decision import DOMAINS
 from agentgym_roleagent.roles.template import check_template
 from agentgym_roleagent.runs.settings import (
     Count,
     Env,
     Fraction,
+    History,
     Name,
     NonNegative,
     OneOrMany,
@@ -42,6 +44,14 @@ class ModelConfig(Section):
     template_arguments: dict[str, Any] | None = None
     tiny_layers: Count = 2
     tiny_width: Annotated[int, Field(ge=16, multiple_of=16)] = 128
+    tiny_heads: Count = 8
+    tiny_phrases: Name | None = None
+
+    @model_validator(mode="after")
+    def _check_the_heads(self) -> Self:
+        if self.tiny_width % (2 * self.tiny_heads):
+            raise ValueError("tiny_width must be a multiple of twice tiny_heads.")
+        return self
 
 
 class Example(Section):
@@ -50,14 +60,22 @@ class Example(Section):
 
 
 class PromptConfig(Section):
-    style: Literal["think", "action", "compact", "raw"] = "think"
-    history: Whole = 2
+    style: Literal["think", "action", "compact", "brief", "raw"] = "think"
+    history: History = 2
     system: str | None = None
     examples: list[Example] | None = None
     template: str | None = None
     function: OwnFunction | None = None
     parser: OwnFunction | None = None
     writer: OwnFunction | None = None
+
+    @property
+    def conversation(self) -> bool:
+        return self.history == "all"
+
+    @property
+    def compact(self) -> bool:
+        return self.style in COMPACT_STYLES
 
     def check_functions(self) -> None:
         for role, function, argument in (
@@ -80,9 +98,14 @@ class PromptConfig(Section):
 class WarmStartConfig(Section):
     steps: Whole = 0
     recorded: str | list[str] | None = None
+    expert: dict[str, Any] | None = None
     episodes: Count = 1000
     batch_size: Count = 32
     learning_rate: Positive = 1e-5
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    warmup: Whole = 0
+    decay: Fraction = 0.0
+    restrict_actions: bool = False
     horizon: Whole | None = None
 
 
@@ -162,6 +185,10 @@ class EditActConfig(Section):
 
 class UpdateConfig(Section):
     learning_rate: Positive = 1e-6
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    warmup: Whole = 0
+    decay: Fraction = 0.0
+    epochs: Count = 1
     minibatch_size: Count = 256
     microbatch_tokens: Count | None = None
     microbatch_size: Count | None = None
@@ -220,6 +247,11 @@ class Config(Section):
     eval: EvalConfig = EvalConfig()
 
     @property
+    def analyses_in_episodes(self) -> bool:
+        """Whether the policy analyses each failure at its end, while it has it in its cache."""
+        return self.aiw.enabled and self.aiw.analyst == "policy" and self.prompt.conversation
+
+    @property
     def state_weight(self) -> float:
         if self.advantage.state_weight is None:
             return 0.0 if "grpo" in ALGORITHMS[self.algorithm] else 1.0
@@ -263,6 +295,11 @@ class Config(Section):
             check_choice("editact.domain", self.editact.domain, DOMAINS)
         if self.warm_start.recorded and not self.warm_start.steps:
             raise ValueError("warm_start.recorded would do nothing, since warm_start.steps is 0.")
+        if self.warm_start.restrict_actions and not self.rollout.restrict_actions:
+            raise ValueError(
+                "With warm_start.restrict_actions the model never learns which actions are "
+                "admissible, so it needs rollout.restrict_actions too."
+            )
         advantage, *parts = ALGORITHMS[self.algorithm]
         for part in parts:
             if not getattr(self, part).enabled:

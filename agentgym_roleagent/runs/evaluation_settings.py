@@ -22,6 +22,7 @@ from agentgym_roleagent.runs.run_folder import RunFolder
 from agentgym_roleagent.runs.settings import (
     Count,
     Env,
+    History,
     NonNegative,
     OneOrMany,
     OwnFunction,
@@ -57,7 +58,7 @@ class Settings(Section):
     send_seed: bool = False
     """Only if a seed was asked for, since some servers refuse the field."""
     style: str = "think"
-    history: Whole = 2
+    history: History = 2
     prompt: OwnFunction | None = None
     parser: OwnFunction | None = None
     writer: OwnFunction | None = None
@@ -121,10 +122,10 @@ class Settings(Section):
                 "--mode, --rate, --samples, --best-of and --judge-url need a --judge. To play each "
                 "task several times, use --repeats."
             )
-        if self.mode in ("reasoning", "action"):
+        if self.mode in ("reasoning", "action") and self.history != "all":
             raise ValueError(
                 f"The {self.mode} mode is for agents whose history holds their reasoning, and "
-                "these prompts hold only commands. Use the wrapper or the middleware."
+                "these prompts hold only commands. Add --history all."
             )
         if self.restrict_actions and (self.base_url or self.function or self.style == "think"):
             raise ValueError(

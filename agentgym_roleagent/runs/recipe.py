@@ -15,13 +15,15 @@ from agentgym_roleagent.runs.settings import assign, plain, put, read_assignment
 Recipe: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
 
 DEMO_RECIPE = Path(__file__).with_name("demo.toml")
+_OWN_FILES = ("alfworld-cpu", "alfworld-cpu-rl")
+BUILT_IN = (*ALGORITHMS, *_OWN_FILES)
 _ABLATION_RECIPE = DEMO_RECIPE.with_name("ablation.toml")
 
 
 def load_config(
     recipe: Recipe = None, overrides: Sequence[str] = (), changes: Sequence[Mapping[str, Any]] = ()
 ) -> Config:
-    """`recipe` is a file, an algorithm's name or a dict. With none, this gives the demo.
+    """`recipe` is a file, a built-in name or a dict. With none, this gives the demo.
 
     `overrides` are `key=value`, and each of `changes` has dotted keys. Later ones win.
     """
@@ -55,10 +57,12 @@ def config_to_resume(
 def _read(recipe: Path, extended_by: tuple[Path, ...] = ()) -> dict[str, Any]:
     if not recipe.is_file() and str(recipe) in ALGORITHMS:
         return {**_read(_ABLATION_RECIPE), "algorithm": str(recipe)}
+    if not recipe.is_file() and str(recipe) in _OWN_FILES:
+        recipe = DEMO_RECIPE.with_name(f"{recipe}.toml")
     if not recipe.exists():
-        hint = did_you_mean(str(recipe), ALGORITHMS)
+        hint = did_you_mean(str(recipe), BUILT_IN)
         raise FileNotFoundError(
-            f"There is no recipe {recipe}. Give a file, or one of {', '.join(ALGORITHMS)}.{hint}"
+            f"There is no recipe {recipe}. Give a file, or one of {', '.join(BUILT_IN)}.{hint}"
         )
     if recipe.resolve() in extended_by:
         raise ValueError(f"{recipe} extends itself.")
@@ -73,7 +77,7 @@ def _extended(
     if "extends" not in settings:
         return settings
     name = str(settings.pop("extends"))
-    base = Path(name) if name in ALGORITHMS else folder / name
+    base = Path(name) if name in BUILT_IN else folder / name
     return _merge(_read(base, extended_by), settings)
 
 

@@ -4,7 +4,7 @@ import datetime
 import os
 import tomllib
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -22,6 +22,17 @@ Name = Annotated[str, Field(min_length=1)]
 OwnFunction = Annotated[Function, BeforeValidator(Function.of)]
 Env = Annotated[dict[str, Any], AfterValidator(with_functions)]
 OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+
+
+def _history(value: object) -> object:
+    if isinstance(value, str) and value.strip().lower() == "all":
+        return "all"
+    if type(value) is not int or value < 0:
+        raise ValueError(f"Give a whole number of turns, 0 or more, or all; got {value!r}.")
+    return value
+
+
+History = Annotated[int | Literal["all"], BeforeValidator(_history)]
 
 _INCIDENTAL = {
     "iterations",

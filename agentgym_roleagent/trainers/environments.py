@@ -45,7 +45,21 @@ def stack_for(config: Config, *, learning: bool, judge: WorldModel | None = None
         wia["gamma"] = config.advantage.gamma
     # Similar states are merged over a whole group, after the episodes.
     state_key = "state" if config.advantage.state_key == "state" else "observation"
-    return Stack(config.prompt, state_key, wia, separate, judge, {"domain": config.editact.domain})
+    editact = config.editact
+    own_judge = judge and editact.judge == "policy" and editact.base_url is None
+    analyses = learning and config.analyses_in_episodes
+    return Stack(
+        config.prompt,
+        state_key,
+        wia,
+        separate,
+        judge,
+        {"domain": editact.domain},
+        own_judge_tokens=editact.max_new_tokens
+        if own_judge and config.prompt.conversation
+        else None,
+        analyse=functools.partial(aiw.ask_why_it_failed, config.aiw) if analyses else None,
+    )
 
 
 def schedules_for(

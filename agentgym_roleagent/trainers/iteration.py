@@ -75,11 +75,12 @@ class Iterations:
         config, iteration, groups = self.config, rollout.iteration, rollout.groups
         started, episodes = time.perf_counter(), _episodes(groups)
         self.policy.rest_sampler()
+        self.learner.optimizer.set_rate(iteration, config.iterations)
         learned = self._update(rollout.kept, derive_seed(config.seed, iteration))
         learned["seconds_log_probs"] = learned.pop("log_prob_seconds")
         updated = time.perf_counter()
         syncing = self.policy.sync()
-        steering = self.ranks.from_first(lambda: self._steer(iteration, episodes))
+        steering = self.ranks.from_first(lambda: self._steer(iteration, groups))
         steered = time.perf_counter()
 
         row: dict[str, Any] = {
@@ -87,6 +88,7 @@ class Iterations:
             **metrics.rollout_metrics(groups, config.rollout, config.advantage),
             **dict.fromkeys(("kl", "entropy", "logprob_gap")),
             **learned,
+            "learning_rate": self.learner.optimizer.rate,
             **(metrics.edit_metrics(episodes) if config.editact.enabled else {}),
             **rollout.costs,
             "seconds_update": updated - started - _seconds(learned),
@@ -107,24 +109,29 @@ class Iterations:
         return episodes, self.algorithm.keeps(episodes)
 
     @during("sampling")
-    def _steer(self, iteration: int, episodes: Sequence[Episode]) -> dict[str, Any] | None:
-        return self.schedules.learn(iteration, episodes) if self.schedules else None
+    def _steer(self, iteration: int, groups: Sequence[Group]) -> dict[str, Any] | None:
+        return self.schedules.learn(iteration, groups) if self.schedules else None
 
     def _update(self, groups: Sequence[Group], seed: int) -> dict[str, Any]:
         """The policy's steps, with any joint objective, and then each separate one's."""
         learner, objectives = self.learner, self.algorithm.objectives
+        settings, whole = self.config.update, self.config.prompt.conversation
         samples = [
-            row for each in groups for row in policy_samples(each, self.config.update.average)
+            row
+            for number, group in enumerate(groups)
+            for row in policy_samples(group, settings.average, number if whole else None)
         ]
         rows, seconds = {}, {}
         for objective in objectives:
             started = time.perf_counter()
             find = functools.partial(objective.targets, [group.episodes for group in groups])
-            rows[objective.name] = target_samples(self.ranks.from_first(find), self.policy.sampler)
+            targets = self.ranks.from_first(find)
+            rows[objective.name] = target_samples(targets, self.policy.sampler, groups)
             seconds[objective.name] = time.perf_counter() - started
 
         joint = next((each for each in objectives if each.joint), None)
-        with self.display.bar("Update", len(samples) + sum(map(len, rows.values()))) as advance:
+        total = settings.epochs * (len(samples) + sum(map(len, rows.values())))
+        with self.display.bar("Update", total) as advance:
             joining, weight = (rows[joint.name], joint.weight) if joint else ([], 1.0)
             learned: dict[str, Any] = learner.update(samples + joining, seed, advance, weight)
             learned["seconds_forecast"] = 0.0

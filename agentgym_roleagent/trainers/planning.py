@@ -8,7 +8,7 @@ from typing import Any
 import psutil
 import torch
 
-from agentgym_roleagent.llm import local, models, shapes
+from agentgym_roleagent.llm import local, shapes, tiny
 from agentgym_roleagent.llm.interfaces import TINY_MODEL
 from agentgym_roleagent.runs.config import Config
 from agentgym_roleagent.trainers.memory import Estimate, Hardware
@@ -32,7 +32,9 @@ def find_shape(config: Config, saved: Path | None = None) -> shapes.Shape:
     """No weights are read. A `saved` model replaces the config's."""
     model = config.model
     if model.name == TINY_MODEL:
-        return shapes.Shape.of(models.tiny_config(model.tiny_layers, model.tiny_width))
+        return shapes.Shape.of(
+            tiny.tiny_config(model.tiny_layers, model.tiny_width, model.tiny_heads)
+        )
     return shapes.Shape.of(shapes.find_config(str(saved or model.name)))
 
 

@@ -44,6 +44,7 @@ class Players:
         """Return every rank's groups, with the tokens of all and the seconds of the slowest."""
         share, batcher = self._ranks.share(len(tasks)), Batcher(self._sampler)
         started, own = time.perf_counter(), [tasks[number] for number in share]
+        computed = self._sampler.computed_tokens
         interrupts.stop_if_asked()
         with interrupts.alone(), self._display.bar(title, len(own) * group_size) as advance:
             groups, errors = self._collector.collect(
@@ -53,6 +54,7 @@ class Players:
         tokens = {
             "prompt_tokens": acting.prompt_tokens,
             "reply_tokens": acting.sampled_tokens,
+            "computed_tokens": self._sampler.computed_tokens - computed,
             "prediction_tokens": predicting.prompt_tokens + predicting.sampled_tokens,
         }
         seconds = {

@@ -1,21 +1,24 @@
 """From played groups and an objective's targets to the learner's rows."""
 
+import dataclasses
 import statistics
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from agentgym_roleagent.llm.interfaces import Sampler, messages_of
-from agentgym_roleagent.types import Group, Target, TrainingSample
+from agentgym_roleagent.types import Aside, Group, Target, TrainingSample
 
 
-def policy_samples(group: Group, average: str) -> list[TrainingSample]:
+def policy_samples(group: Group, average: str, number: int | None = None) -> list[TrainingSample]:
+    """A row for each step. Given the group's `number`, each episode's rows are `joined`."""
     samples = []
-    for episode, completions in zip(group.episodes, group.completions, strict=True):
-        own = [pair for pair in zip(episode.steps, completions, strict=True) if not pair[0].edited]
-        tokens = sum(len(completion.token_ids) for _, completion in own)
+    for member, episode in enumerate(group.episodes):
+        pairs = zip(episode.steps, group.completions[member], strict=True)
+        own = [pair for pair in pairs if not pair[0].edited]
+        tokens, rows = sum(len(completion.token_ids) for _, completion in own), []
         for step, completion in own:
             assert step.advantage is not None
-            samples.append(
+            rows.append(
                 TrainingSample(
                     completion.prompt_ids,
                     completion.token_ids,
@@ -24,22 +27,59 @@ def policy_samples(group: Group, average: str) -> list[TrainingSample]:
                     advantage=step.advantage,
                     sampler_logprobs=completion.logprobs,
                     allowed=completion.allowed,
+                    episode=None if number is None else (number, member),
                 )
             )
+        samples += rows if number is None else joined(rows)
     return samples
 
 
-def target_samples(targets: Sequence[Target], sampler: Sampler) -> list[TrainingSample]:
+def joined(turns: Iterable[TrainingSample]) -> list[TrainingSample]:
+    """One row for each run of turns in which a prompt begins with the last prompt and its reply."""
+    runs: list[list[TrainingSample]] = []
+    text: tuple[int, ...] = ()
+    for turn in turns:
+        if not runs or turn.prompt_ids[: len(text)] != text:
+            runs.append([])
+        runs[-1].append(turn)
+        text = turn.prompt_ids + turn.token_ids
+    return [_as_one(run) for run in runs]
+
+
+def _as_one(turns: Sequence[TrainingSample]) -> TrainingSample:
+    start, last = len(turns[0].prompt_ids), turns[-1]
+    mask: list[bool] = []
+    for turn in turns:
+        mask += [False] * (len(turn.prompt_ids) - start - len(mask)) + [True] * len(turn.token_ids)
+    return dataclasses.replace(
+        turns[0],
+        token_ids=last.prompt_ids[start:] + last.token_ids,
+        mask=tuple(mask),
+        turns=len(turns),
+        advantage=tuple(each for turn in turns for each in turn.advantages),
+        sampler_logprobs=tuple(each for turn in turns for each in turn.sampler_logprobs),
+        allowed=tuple(each for turn in turns for each in turn.options),
+    )
+
+
+def target_samples(
+    targets: Sequence[Target], sampler: Sampler, groups: Sequence[Group] = ()
+) -> list[TrainingSample]:
     """A sample's tokens share its weight, and the samples' weights have a mean of 1."""
     mean = statistics.fmean(target.weight for target in targets) if targets else 1.0
     samples = []
     for target in targets:
-        prompt = target.prompt
-        prompt_ids = sampler.encode_prompt(
-            messages_of(prompt) if isinstance(prompt, str) else prompt
-        )
+        prompt, episode = target.prompt, None
+        if isinstance(target, Aside):
+            episode = target.group, target.episode
+            acting = groups[target.group].completions[target.episode][target.step].prompt_ids
+            prompt_ids = sampler.with_question(acting, str(prompt))
+        else:
+            messages = messages_of(prompt) if isinstance(prompt, str) else prompt
+            prompt_ids = sampler.encode_prompt(messages)
         ids = sampler.encode_reply(target.reply)
-        samples.append(TrainingSample(prompt_ids, ids, "ce", target.weight / mean / len(ids)))
+        weight = target.weight / mean / len(ids)
+        samples.append(TrainingSample(prompt_ids, ids, "ce", weight, episode=episode))
     return that_fit(samples, sampler, "targets")
 
 

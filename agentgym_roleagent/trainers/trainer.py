@@ -249,6 +249,9 @@ class _Trainer:
         else:
             seats = min(len(ranks.share(len(suite.tasks))), config.rollout.batch_size)
             decoding = dataclasses.replace(decoding, temperature=config.eval.temperature)
+        if config.prompt.conversation:
+            # Each episode keeps a place in the sampler's cache until it ends.
+            seats = min(seats, config.rollout.batch_size)
         stack = environments.stack_for(config, learning=learning, judge=judge)
         players = Players(suite, stack, policy.sampler, decoding, seats, ranks, self._display)
         return self._resources.enter_context(contextlib.closing(players))

@@ -1,12 +1,18 @@
 """`Prompt`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from agentgym_roleagent._functions import wrong_result
 from agentgym_roleagent._support import check_choice
-from agentgym_roleagent.llm.interfaces import Conversation, Messages, is_messages, messages_of
-from agentgym_roleagent.roles.actor import STYLES, Guide, acting_prompt
+from agentgym_roleagent.llm.interfaces import (
+    Conversation,
+    Messages,
+    SafePart,
+    is_messages,
+    messages_of,
+)
+from agentgym_roleagent.roles.actor import STYLES, Guide, acting_prompt, next_message
 from agentgym_roleagent.roles.situation import Situation, first_situation, next_situation
 from agentgym_roleagent.roles.template import check_template, fill_template
 from agentgym_roleagent.spaces import TextSpace
@@ -19,15 +25,18 @@ PromptFunction = Callable[[Situation], str | Messages]
 class Prompt(TextWrapper):
     """Replaces each observation by a prompt; the env's text moves to `info["raw_observation"]`.
 
-    The history holds executed commands only. If a wrapper inside reads inline predictions, the
+    A sliding history holds executed commands only. If a wrapper inside reads inline predictions, the
     prompt asks for them. An env's `action_guide`, if it has one, says how actions are written.
     A prompt of several messages is still a `str`, and has them in its attribute `messages`.
 
     Args:
         style: `think` asks for reasoning and an action, and `action` for the action alone.
-            `compact` is one line with no instructions, and `raw` is the env's text alone. A
-            function of the `Situation` writes your own prompt, as text or as a list of messages.
-        history: How many earlier turns the built-in styles and a template show.
+            `compact` is one line with no instructions, and `brief` is that with each observation
+            put through the env's `shorten`. `raw` is the env's text alone. A function of the
+            `Situation` writes your own prompt, as text or as a list of messages.
+        history: How many earlier turns the built-in styles and a template show. With `all`,
+            the episode is one conversation: each prompt is the last, the whole reply that was
+            executed, and one new message. Of a function's messages, that is the last.
         system: A system message to put first.
         examples: Turns to put before the prompt, each `{"user": ..., "assistant": ...}`.
         template: Text to use in place of the style's, with any of `{task}`, `{observation}`,
@@ -45,15 +54,17 @@ class Prompt(TextWrapper):
         env: TextEnv,
         style: str | PromptFunction = "think",
         *,
-        history: int = 2,
+        history: int | Literal["all"] = 2,
         system: str | None = None,
         examples: Sequence[Mapping[str, str]] = (),
         template: str | None = None,
     ) -> None:
         if not callable(style):
             check_choice("style", style, STYLES)
-        if not isinstance(history, int) or history < 0:
-            raise ValueError(f"history must be a whole number, 0 or more; got {history!r}.")
+        if history != "all" and (not isinstance(history, int) or history < 0):
+            raise ValueError(
+                f"history must be a whole number, 0 or more, or 'all'; got {history!r}."
+            )
         if template is not None:
             check_template(template)
             if callable(style):
@@ -64,7 +75,8 @@ class Prompt(TextWrapper):
         )
         self.observation_space = TextSpace()
         self._style = style
-        self._history = history
+        self._grows = history == "all"
+        self._history = 0 if history == "all" else history
         self._template = template
 
     def reset(
@@ -74,7 +86,12 @@ class Prompt(TextWrapper):
         self._predictions = inline_horizon(self.env)
         text = raw_observation(observation, info)
         self._situation = first_situation(text, info)
-        return self._prompt(observation), {**info, "raw_observation": text}
+        self._guide = Guide.of(self.env)
+        prompt = self._prompt(observation)
+        if self._grows:
+            self._messages = [*messages_of(prompt)]
+            prompt = Conversation(self._messages)
+        return prompt, {**info, "raw_observation": text}
 
     def step(self, action: str) -> StepResult:
         observation, reward, terminated, truncated, info = self.env.step(action)
@@ -82,7 +99,19 @@ class Prompt(TextWrapper):
         command = executed(action, info).command
         self._situation = next_situation(self._situation, command, text, info)
         info = {**info, "raw_observation": text}
-        return self._prompt(observation), float(reward), terminated, truncated, info
+        self._guide = Guide.of(self.env)
+        prompt = self._extended(action, observation) if self._grows else self._prompt(observation)
+        return prompt, float(reward), terminated, truncated, info
+
+    def _extended(self, reply: str, observation: str) -> Conversation:
+        style = self._style
+        if callable(style) or style == "raw" or self._template is not None:
+            message = messages_of(self._body(observation))[-1]
+        else:
+            message = {"role": "user", "content": next_message(self._situation, self._guide, style)}
+        written = reply.written if isinstance(reply, SafePart) else str(reply)
+        self._messages += [{"role": "assistant", "content": written}, message]
+        return Conversation(self._messages)
 
     def _prompt(self, observation: str) -> str:
         body = self._body(observation)
@@ -95,7 +124,7 @@ class Prompt(TextWrapper):
         return Conversation([{"role": "system", "content": system}, *turns] if system else turns)
 
     def _body(self, observation: str) -> str:
-        style, situation, guide = self._style, self._situation, Guide.of(self.env)
+        style, situation, guide = self._style, self._situation, self._guide
         if callable(style):
             written = style(situation)
             if isinstance(written, str):
@@ -103,7 +132,7 @@ class Prompt(TextWrapper):
             if not is_messages(written):
                 wanted = 'text, or a list of {"role": text, "content": text}'
                 raise wrong_result("prompt", style, wanted, written)
-            return Conversation(written)
+            return Conversation([dict(each) for each in written])
         if self._template is not None:
             return fill_template(self._template, situation, guide.text, self._history)
         if style == "raw":

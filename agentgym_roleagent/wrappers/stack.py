@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from agentgym_roleagent.types import Response, TextEnv
 from agentgym_roleagent.wrappers.agent_in_world import AgentInWorld
@@ -18,7 +18,7 @@ def wrap(
     env: TextEnv,
     *,
     style: str | PromptFunction = "think",
-    history: int = 2,
+    history: int | Literal["all"] = 2,
     state_key: str = "observation",
     wia: Mapping[str, Any] | None = None,
     record_to: str | os.PathLike[str] | None = None,

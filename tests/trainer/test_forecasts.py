@@ -107,7 +107,7 @@ def gradients(model, samples, weight=1.0, minibatch_size=8):
         Learner(Scorer(model), UpdateConfig(minibatch_size=minibatch_size, max_grad_norm=1e9)),
         [],
     )
-    learner.optimizer.adam.step = lambda: seen.append(
+    learner.optimizer.parts[0].step = lambda: seen.append(
         torch.cat([each.grad.flatten() for each in model.module.parameters()])
     )
     learner.update(samples, 0, ce_weight=weight)

@@ -42,7 +42,9 @@ def update(model, samples, reference=None, temperature=TEMPERATURE, **settings):
         Scorer(model), config, temperature=temperature, reference=reference and Scorer(reference)
     )
     gradients = [None]
-    learner.optimizer.adam.register_step_pre_hook(lambda *_: gradients.append(gradient_of(model)))
+    learner.optimizer.parts[0].register_step_pre_hook(
+        lambda *_: gradients.append(gradient_of(model))
+    )
     return learner.update(samples, seed=0), gradients[-1], model
 
 

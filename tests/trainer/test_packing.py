@@ -81,7 +81,7 @@ def learn(module, rows, *, pack=True, flash=False, checkpoint=False, learner=(),
         model.checkpoint_layers()
     config = UpdateConfig(**{"entropy_weight": 0, "max_grad_norm": 1e9, **settings})
     made, gradients, read = Learner(Scorer(model), config, **dict(learner)), [], []
-    made.optimizer.adam.register_step_pre_hook(
+    made.optimizer.parts[0].register_step_pre_hook(
         lambda *_: gradients.append(
             torch.cat([w.grad.flatten() for w in model.module.parameters()])
         )

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from agentgym_roleagent.llm import models
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.interfaces import SampleRequest, user_turn
+from agentgym_roleagent.llm.tiny import build_tiny
 from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
 from agentgym_roleagent.response import parse_response
 
@@ -14,7 +14,7 @@ THINKS = "<reply><think>\n{% if enable_thinking is false %}</think>{% endif %}"
 
 def sampler_with(turn="{{ m.content }}<turn>\n", prompt="<reply>", **options):
     """Returns a sampler, its tokenizer, and a function that makes its model say a text."""
-    module, tokenizer = models.build_tiny(["look"], layers=1, width=32, seed=0)
+    module, tokenizer = build_tiny(["look"], layers=1, width=32, seed=0)
     tokenizer.add_tokens(["<turn>", "<think>", "</think>", "<|END_RESPONSE|>"], special_tokens=True)
     module.resize_token_embeddings(len(tokenizer), mean_resizing=False)
     tokenizer.chat_template = (

@@ -21,6 +21,7 @@ from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.interfaces import SampleRequest
 from agentgym_roleagent.llm.local_sampler import ContextOverflowError
 from agentgym_roleagent.llm.scoring import Scorer
+from agentgym_roleagent.llm.tiny import build_tiny
 from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
 from agentgym_roleagent.llm.vllm_sampler import VllmSampler
 from agentgym_roleagent.trainers.learning.lora import Adapter
@@ -165,7 +166,7 @@ def test_a_multimodal_model_is_refused_by_name(vllm, tiny):
 
 def wide_model(layers):
     """Its heads are of a size that vLLM's kernels take."""
-    module, tokenizer = models.build_tiny(["go to desk 1"], layers=layers, width=512, seed=0)
+    module, tokenizer = build_tiny(["go to desk 1"], layers=layers, width=512, seed=0)
     return module.to("cuda" if torch.cuda.is_available() else "cpu"), tokenizer
 
 

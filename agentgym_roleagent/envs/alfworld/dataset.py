@@ -13,6 +13,7 @@ from agentgym_roleagent.envs.files.store import cache_root
 from agentgym_roleagent.types import Task
 
 SPLITS = ("train", "valid_seen", "valid_unseen")
+CHOICES = (*SPLITS, "train/tuning", "train/rest")
 RELEASE_FOLDER = "json_2.1.1"
 GAME_FILE = "game.tw-pddl"
 DOWNLOAD_COMMAND = "roleagent data download alfworld"
@@ -33,6 +34,7 @@ class OfficialGames:
     def __init__(self, data_dir: Path, split: str) -> None:
         self.name = f"alfworld/{split}"
         self._root = data_dir.absolute() / RELEASE_FOLDER
+        split, _, part = split.partition("/")
         folder = self._root / split
         listing = _list_games(folder) if folder.is_dir() else ()
         if not listing:
@@ -43,10 +45,19 @@ class OfficialGames:
             )
             raise FileNotFoundError(f"No ALFWorld games for split {split!r} in {folder}. {hint}")
         self.tasks = _load_tasks(folder, listing)
+        if part:
+            self.tasks = tuple(
+                each for each in self.tasks if _is_for_tuning(each) == (part == "tuning")
+            )
 
     def load(self, task: Task) -> Game:
         path = self._root / task.id / GAME_FILE
         return _read_game(path, _stamp(path))
+
+
+def _is_for_tuning(task: Task) -> bool:
+    """A task's folder ends with the number of its room."""
+    return task.id.split("/")[1].endswith("3")
 
 
 def _stamp(path: str | Path) -> str:

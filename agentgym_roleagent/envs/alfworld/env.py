@@ -30,6 +30,7 @@ class ALFWorldEnv(TaskEnv):
         split: `train`, `valid_seen` or `valid_unseen` for the official games, or
             `generated/train`, `generated/valid` or `generated/test`. The default is `train` where
             the official games are installed; otherwise it is `generated/train`, with a warning.
+            `train/tuning` has a tenth of the rooms of `train`, and `train/rest` the others.
         data_dir: The folder that holds `json_2.1.1`.
         engine: `native`, or `textworld` for the official engine.
         task_types: Keep only these of `TASK_TYPES`.
@@ -83,22 +84,28 @@ class ALFWorldEnv(TaskEnv):
         self._running()
         return f"{self._task.id} {self._engine.state_key()}"
 
-    def expert(self, *, omniscient: bool = False, seed: int = 0) -> Expert:
+    def expert(self, *, omniscient: bool = False, seed: int = 0, ordered: bool = False) -> Expert:
         """Return a scripted player, `(observation, info) -> Response`, for the episode just begun.
 
-        It uses only what an agent could see, unless `omniscient`. `seed` orders its search.
+        It uses only what an agent could see, unless `omniscient`. `seed` shuffles its search,
+        unless that is `ordered` by name and number, which a small model learns sooner.
         """
         self._check_just_reset()
-        game = self._game
+        game, order = self._game, None if ordered else seed
         if omniscient:
             scene = load_scene(game)
-            return Expert(scene.goal, scene, seed)
+            return Expert(scene.goal, scene, order)
         goal = goal_from_description(game.description)
         if goal is None:
             raise ValueError(
                 f"The expert cannot read the task {game.description!r}. Pass omniscient=True."
             )
-        return Expert(goal, seed=seed)
+        return Expert(goal, seed=order)
+
+    @staticmethod
+    def shorten(observation: str) -> str:
+        """The kinds of object in view, with no numbers, or one word for what happened."""
+        return wording.shortened(observation)
 
     def hindsight(self) -> Hindsight:
         """A second engine at the start of this game, whose `verdict` labels commands."""
@@ -120,7 +127,7 @@ class ALFWorldEnv(TaskEnv):
     @classmethod
     def with_changes(cls, arguments: Mapping[str, Any], **changes: Any) -> dict[str, Any]:
         """An official split rules out `size` and `games`."""
-        ruled_out = ("size", "games") if changes.get("split") in dataset.SPLITS else ()
+        ruled_out = ("size", "games") if changes.get("split") in dataset.CHOICES else ()
         return {key: value for key, value in arguments.items() if key not in ruled_out} | changes
 
     @classmethod
@@ -187,9 +194,9 @@ def _open_games(
         _warn_of_missing_games(folder)
         split = "generated/train"
     split = "train" if split is None else split
-    check_choice("split", split, (*dataset.SPLITS, *generator.SPLITS))
+    check_choice("split", split, (*dataset.CHOICES, *generator.SPLITS))
 
-    if split in dataset.SPLITS:
+    if split in dataset.CHOICES:
         if size is not None or count is not None:
             raise ValueError(f"size and games are for generated splits, and {split!r} is official.")
         return dataset.OfficialGames(folder, split)

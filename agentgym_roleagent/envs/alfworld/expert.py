@@ -24,10 +24,11 @@ class Expert:
     """Call it with every observation of one episode; it replies with its next command.
 
     Given the `scene`, it knows from the start where everything is. Otherwise it searches, in an
-    order drawn from `seed`. It carries on if some other command is executed in place of its own.
+    order drawn from `seed`, or by name and number if that is None. It carries on if some other
+    command is executed in place of its own.
     """
 
-    def __init__(self, goal: Goal, scene: Scene | None = None, seed: int = 0) -> None:
+    def __init__(self, goal: Goal, scene: Scene | None = None, seed: int | None = 0) -> None:
         self._goal = goal
         self._treatment = TREATMENTS.get(goal.kind)
         self._seed = seed
@@ -49,7 +50,10 @@ class Expert:
     def _read(self, observation: str) -> None:
         if not self._receptacles:
             self._receptacles = sorted(set(re.findall(_NAME, " ".join(self._admissible))))
-            random.Random(self._seed).shuffle(self._receptacles)
+            if self._seed is None:
+                self._receptacles.sort(key=lambda name: (_type(name), len(name)))
+            else:
+                random.Random(self._seed).shuffle(self._receptacles)
         if seen := _CONTENTS.search(observation):
             self._contents[seen[1] or seen[2]] = set(re.findall(_NAME, seen[3]))
         if event := _EVENT.fullmatch(observation):

@@ -1,5 +1,6 @@
 """ALFWorld's longer messages and its way of writing lists (see NOTICE)."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from agentgym_roleagent.envs.alfworld.scene import Thing
@@ -22,6 +23,10 @@ Available commands:
   cool (object) with (receptacle):  cool an object using a receptacle
   slice (object) with (object):     slice an object using a sharp object
 """
+
+_THING = re.compile(r"(\w+) \d+")
+_CONTENTS = re.compile(r"(?:On the \w+ \d+|In it), you see (.*)")
+_DONE = re.compile(r"You (?:pick up|put|move|clean|heat|cool|close|turn on|sliced) the ")
 
 # The first row whose conditions all hold is used.
 _ADJECTIVES = (
@@ -59,6 +64,17 @@ def intro(view: str, description: str) -> str:
 
 def place_command(verb: str, thing: str, receptacle: str) -> str:
     return f"{verb} {thing} {'to' if verb == 'move' else 'in/on'} {receptacle}"
+
+
+def shortened(observation: str) -> str:
+    """It leaves out what the task, the last command or the admissible commands already say."""
+    if "Your task is to: " in observation:
+        return "start"
+    if contents := _CONTENTS.search(observation):
+        return " ".join(_THING.findall(contents[1])) or "nothing"
+    if observation.endswith(" is closed."):
+        return "closed"
+    return "done" if _DONE.match(observation) else observation
 
 
 def describe_thing(name: str, thing: Thing, conditions: set[str]) -> str:

@@ -48,13 +48,15 @@ def for_cut_off(run: Folder) -> Advice:
 def for_loops(run: Folder) -> Advice:
     reminder, judge = "so that the model sees what it has tried", "to have a judge revise repeats"
     if run.training:
-        yield f"prompt.history={run.setting('prompt.history', 2) + 4}", reminder
+        if run.settings.get("prompt.history") != "all":
+            yield f"prompt.history={run.setting('prompt.history', 2) + 4}", reminder
         if not run.setting("editact.enabled", False):
             yield "editact.enabled=true", judge
         return
     scripted = run.settings.get("agent") in ("expert", "random")
     if not scripted:
-        yield f"--history {run.setting('history', 2) + 4}", reminder
+        if run.settings.get("history") != "all":
+            yield f"--history {run.setting('history', 2) + 4}", reminder
         if not run.setting("temperature", 0.0):
             yield "--temperature 0.4", "since greedy decoding repeats itself"
     if scripted or not run.settings.get("judge"):

@@ -6,16 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from agentgym_roleagent._support import derive_seed
-from agentgym_roleagent.curriculum import Curriculum
+from agentgym_roleagent.curriculum import Curriculum, taxonomies
+from agentgym_roleagent.curriculum.taxonomies import Taxonomy
 from agentgym_roleagent.llm.interfaces import Sampler
 from agentgym_roleagent.llm.loading import load_chat_model
 from agentgym_roleagent.llm.local import find_device
 from agentgym_roleagent.llm.sentence_encoder import load_encoder
 from agentgym_roleagent.llm.transformers_chat import TransformersChat
-from agentgym_roleagent.roles.analyst import Analyst
+from agentgym_roleagent.response.reasoning import answer_of
+from agentgym_roleagent.roles.analyst import Analyst, analysis_aside
+from agentgym_roleagent.rollout.agent import Agent
 from agentgym_roleagent.rollout.suite import Source
 from agentgym_roleagent.runs.config import AiwConfig, ModelConfig
-from agentgym_roleagent.types import Episode, FailureMode, Task
+from agentgym_roleagent.types import Episode, FailureMode, Group, Task
 
 _FILE = "curriculum.json"
 _OF_THE_CURRICULUM = {"taxonomy", "floor", "half_life", "max_share", "shortlist", "capacity"}
@@ -48,18 +51,41 @@ class Steering:
         if settings.encoder != "lexical":
             self.encoder = load_encoder(settings.encoder, str(find_device(model.device)))
 
-    def __call__(self, source: Source) -> "_Steered":
+    def __call__(self, source: Source) -> "Steered":
         options = self.settings.model_dump(include=_OF_THE_CURRICULUM, exclude_none=True)
         options.setdefault("taxonomy", source.profile.failure_taxonomy)
-        analyst = Analyst(self.chat) if self.chat else None
-        return _Steered(
-            Curriculum(source.tasks, analyst=analyst, encoder=self.encoder, **options), self
-        )
+        analyst = _Analyst(self.chat) if self.chat else None
+        curriculum = Curriculum(source.tasks, analyst=analyst, encoder=self.encoder, **options)
+        return Steered(curriculum, analyst, self)
 
 
-class _Steered:
-    def __init__(self, curriculum: Curriculum, steering: Steering) -> None:
-        self._curriculum, self._steering = curriculum, steering
+def ask_why_it_failed(settings: AiwConfig, agent: Agent, source: Source, episode: Episode) -> str:
+    """In the conversation that has just ended, while the sampler still holds it."""
+    taxonomy = taxonomies.resolve(settings.taxonomy or source.profile.failure_taxonomy)
+    question = len(episode.steps) - 1, analysis_aside(episode, taxonomy)
+    [reply] = agent.ask([question], settings.max_new_tokens, temperature=settings.temperature)
+    return answer_of(reply)
+
+
+class _Analyst(Analyst):
+    given: Sequence[str] = ()
+    """The answers for this iteration's failures, if they were asked for in the episodes."""
+
+    def _analyses(self, episodes: Sequence[Episode], taxonomy: Taxonomy) -> list[str]:
+        return [*self.given] or super()._analyses(episodes, taxonomy)
+
+
+class Steered:
+    def __init__(
+        self, curriculum: Curriculum, analyst: _Analyst | None, steering: Steering
+    ) -> None:
+        self._curriculum, self._analyst, self._steering = curriculum, analyst, steering
+
+    def hear(self, groups: Sequence[Group]) -> None:
+        """Call before `learn`, with the same episodes."""
+        if self._analyst:
+            analyses = (each for group in groups for each in group.analyses)
+            self._analyst.given = [each for each in analyses if each is not None]
 
     def draw(self, iteration: int, count: int) -> list[Task]:
         seed = derive_seed(self._steering.seed, "tasks", iteration)

@@ -2,23 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 
-from agentgym_roleagent.roles.forecaster import forecast_prompt
+from agentgym_roleagent.roles.forecaster import forecast_aside, forecast_prompt
 from agentgym_roleagent.roles.situation import situation_before
 from agentgym_roleagent.runs.config import CopeConfig, PromptConfig
-from agentgym_roleagent.types import Episode, Target
+from agentgym_roleagent.types import Aside, Episode, Target
 
 
 def objective(
     groups: Sequence[Sequence[Episode]], settings: CopeConfig, prompt: PromptConfig
 ) -> Iterator[Target]:
-    for group in groups:
-        wins = [episode for episode in group if episode.success]
-        for episode in wins:
+    for place, group in enumerate(groups):
+        wins = {member: episode for member, episode in enumerate(group) if episode.success}
+        for member, episode in wins.items():
             weight = 1 / len(wins) if settings.group_weighting else 1.0
-            for number, ahead in _commands_ahead(episode, settings):
-                seen, compact = situation_before(episode, number), prompt.style == "compact"
-                question = forecast_prompt(seen, len(ahead), prompt.history, compact)
-                yield Target(question, "\n".join(ahead), weight)
+            for step, ahead in _commands_ahead(episode, settings):
+                reply = "\n".join(ahead)
+                if prompt.history == "all":
+                    question = forecast_aside(len(ahead), prompt.compact)
+                    yield Aside(question, reply, weight, group=place, episode=member, step=step)
+                else:
+                    seen = situation_before(episode, step)
+                    question = forecast_prompt(seen, len(ahead), prompt.history, prompt.compact)
+                    yield Target(question, reply, weight)
 
 
 def _commands_ahead(episode: Episode, settings: CopeConfig) -> Iterator[tuple[int, list[str]]]:

@@ -15,7 +15,8 @@ from agentgym_roleagent._functions import Function, FunctionError, check_signatu
 from agentgym_roleagent._support import derive_seed, shuffled_for_ever
 from agentgym_roleagent.rollout.suite import Source, Suite
 from agentgym_roleagent.runs.settings import plain
-from agentgym_roleagent.types import Episode, Task
+from agentgym_roleagent.trainers.algorithms.aiw import Steered
+from agentgym_roleagent.types import Group, Task
 
 _METHODS = {
     "draw": ("iteration", "count"),
@@ -79,12 +80,15 @@ class Schedules:
             tasks += own[:count]
         return tasks
 
-    def learn(self, iteration: int, episodes: Sequence[Episode]) -> dict[str, Any] | None:
+    def learn(self, iteration: int, groups: Sequence[Group]) -> dict[str, Any] | None:
         """Return what to log, or None if no schedule learns."""
         logs: dict[str, Any] = {}
         for name, learn in self._with("learn"):
-            own = [each for each in episodes if self._suite.source_of(each.task).name == name]
-            logs[name] = _loggable(learn, learn(iteration, own) or {})
+            own = [each for each in groups if self._suite.source_of(each.task).name == name]
+            if isinstance(schedule := self._schedules[name], Steered):
+                schedule.hear(own)
+            episodes = [episode for group in own for episode in group.episodes]
+            logs[name] = _loggable(learn, learn(iteration, episodes) or {})
         if not logs:
             return None
         return {"schedule_by_env": logs} if self._suite.is_mix else {**logs[""]}

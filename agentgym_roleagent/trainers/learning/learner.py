@@ -1,28 +1,28 @@
 """Turns training samples into optimiser steps. It knows no algorithm's name."""
 
 import math
-import random
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from agentgym_roleagent.llm.prefix_tree import PrefixTree
 from agentgym_roleagent.llm.scoring import Request, Scorer, Scores, text_of
 from agentgym_roleagent.llm.tensors import send
 from agentgym_roleagent.runs.config import UpdateConfig
-from agentgym_roleagent.trainers.learning import losses
+from agentgym_roleagent.trainers.learning import dealing, losses
 from agentgym_roleagent.trainers.learning.advice import during
 from agentgym_roleagent.trainers.learning.optimizer import Optimizer
 from agentgym_roleagent.trainers.learning.ranks import ALONE, Ranks
-from agentgym_roleagent.types import Tokens, TrainingSample
+from agentgym_roleagent.types import TrainingSample
 
 Score: TypeAlias = Callable[[Request], Scores]
 _Rows: TypeAlias = Sequence[TrainingSample]
-_Known: TypeAlias = dict[tuple[Tokens, Tokens, tuple[Tokens, ...]], list[float]]
+_Known: TypeAlias = dict[Hashable, list[float]]
 
 # FSDP needs every rank to make the same number of passes.
 _FILLER = [TrainingSample((0,), (0,), "ce", weight=0.0)]
@@ -65,39 +65,48 @@ class Learner:
         seed: int,
         on_samples: Callable[[int], None] = lambda count: None,
         ce_weight: float = 1.0,
+        *,
+        one_step: bool = False,
     ) -> dict[str, float]:
-        """Pass over `samples` once, with a step for each mini-batch. Return the means to log.
+        """Pass over `samples` in each epoch, with a step a mini-batch. Return the means to log.
 
         A mini-batch's loss is its policy loss + `ce_weight` times its cross-entropy.
         """
-        minibatches, started = self._deal(samples, seed), self._now()
+        config, started = self._config, self._now()
+        size = sum(row.turns for row in samples) if one_step else config.minibatch_size
+        minibatches = [
+            rows
+            for epoch in range(config.epochs)
+            for rows in dealing.minibatches(samples, size, seed + epoch)
+        ]
         pg = [
-            [row for row in rows if row.loss == "pg" and self._counts(row)] for rows in minibatches
+            [row for row in rows if row.loss == "pg" and self._counts(row)]
+            for rows in minibatches[: len(minibatches) // config.epochs]
         ]
         # Over the whole batch, these passes find more to share than they would in a mini-batch.
-        reference = self._logprobs(self.reference, (row for rows in pg for row in rows))
+        reference = self._logprobs(self.reference, [row for rows in pg for row in rows])
         # The first mini-batch meets unchanged weights, and needs no pass of its own for this.
-        later = (row for rows in pg[1:] for row in rows)
+        later = [row for rows in pg[config.epochs == 1 :] for row in rows]
         old = self._logprobs(None if self._exact_sampler else self._scorer, later)
-        seconds = {"log_prob_seconds": self._now() - started}
+        seconds = defaultdict(float, log_prob_seconds=self._now() - started)
 
         measured: defaultdict[str, list[Tensor]] = defaultdict(list)
         norms = []
         for number, minibatch in enumerate(minibatches):
-            for kind, scale in (("pg", 1.0), ("ce", ce_weight)):
-                if not (rows := [row for row in minibatch if row.loss == kind]):
-                    continue
-                # The weight of all such tokens, so that no split or skipped row changes it.
-                scale /= sum(row.weight * len(row.token_ids) for row in rows)
+            # The weight of all such tokens, so that no split or skipped row changes it.
+            weights = defaultdict[str, float](float)
+            for row in minibatch:
+                weights[row.loss] += row.weight * len(row.scored)
+            scales = {kind: (ce_weight if kind == "ce" else 1) / weights[kind] for kind in weights}
+            for rows, ce_share in _read_together([*filter(self._counts, minibatch)]):
                 started = self._now()
-                for batch in self._microbatches(filter(self._counts, rows)):
-                    terms = self._learn(batch, scale, old if number else None, reference)
+                for batch in self._microbatches(rows):
+                    terms = self._learn(batch, scales, old if number else None, reference)
                     for name, values in terms.items():
                         measured[name].append(values.detach().float())
                     on_samples(len(batch) * self._ranks.size)
-                if kind == "ce":
-                    key = "seconds_cross_entropy"
-                    seconds[key] = seconds.get(key, 0.0) + self._now() - started
+                if ce_share:
+                    seconds["seconds_cross_entropy"] += ce_share * (self._now() - started)
             with during("an optimiser step"):
                 norms.append(self.optimizer.step())
         skipped = sum(not math.isfinite(norm) for norm in norms)
@@ -105,36 +114,24 @@ class Learner:
         grad_norm = {"grad_norm": sum(norms) / len(norms)} if norms else {}
         return {**self._means(measured), **grad_norm, **seconds, **counts}
 
-    def _deal(self, samples: _Rows, seed: int) -> list[list[TrainingSample]]:
-        """Cross-entropy rows join the policy's mini-batches, and leave those as they would be."""
-        pg, ce = ([row for row in samples if row.loss == kind] for kind in ("pg", "ce"))
-        pg, ce = (random.Random(seed).sample(rows, len(rows)) for rows in (pg, ce))
-        # Equal mini-batches, so that a few rows left over do not get a whole step.
-        count = math.ceil(len(pg or ce) / self._config.minibatch_size)
-        return [pg[start::count] + ce[start::count] for start in range(count)]
-
     def _counts(self, row: TrainingSample) -> bool:
         """Whether the row has any gradient."""
         regularised = self._config.entropy_weight or self.reference is not None
-        return bool(row.loss == "ce" or row.advantage or regularised)
+        return bool(row.loss == "ce" or regularised or any(row.advantages))
 
-    def _microbatches(self, rows: Iterable[TrainingSample]) -> Iterator[_Rows]:
-        """This rank's. Rows with the same text are in the same one."""
+    def _microbatches(self, rows: dealing.Rows) -> Iterator[_Rows]:
+        """This rank's."""
         config, ranks = self._config, self._ranks
-        alike = defaultdict(list)
-        for row in rows:
-            alike[text_of(row)].append(row)
-        most = min(config.microbatch_size or len(alike), math.ceil(len(alike) / ranks.size))
         budget = config.microbatch_tokens or self._scorer.model.tokens_in_a_pass
-        batches = self._scorer.split(alike, budget, most)
+        batches = dealing.passes(rows, self._scorer, budget, config.microbatch_size, ranks.size)
         for start in range(0, len(batches), ranks.size):
             if start + ranks.rank < len(batches):
-                yield [row for text in batches[start + ranks.rank] for row in alike[text]]
+                yield batches[start + ranks.rank]
             elif self.optimizer.sharded:
                 yield _FILLER
 
     @torch.no_grad()
-    def _logprobs(self, score: Score | None, rows: Iterable[TrainingSample]) -> _Known:
+    def _logprobs(self, score: Score | None, rows: dealing.Rows) -> _Known:
         if score is None:
             return {}
         # All the passes are launched before any result is awaited.
@@ -144,31 +141,40 @@ class Learner:
         ]
         known: _Known = {}
         for batch, found in passes:
-            parts = found.cpu().split([len(row.token_ids) for row in batch])
+            parts = found.cpu().split([len(row.scored) for row in batch])
             known |= {_key(row): part.tolist() for row, part in zip(batch, parts, strict=True)}
         return {key: value for each in self._ranks.gather(known) for key, value in each.items()}
 
     def _learn(
-        self, rows: _Rows, scale: float, old: _Known | None, reference: _Known
+        self, batch: _Rows, scales: dict[str, float], old: _Known | None, reference: _Known
     ) -> dict[str, Tensor]:
-        is_policy = rows[0].loss == "pg"
-        scores = self._scorer(Request(rows, self._temperature if is_policy else 1.0, detail=True))
-        if is_policy:
-            loss, terms = self._policy_loss(rows, scores, old, reference)
-        else:
-            loss = -scores.logprobs
-            terms = {"cross_entropy": loss, "accuracy": scores.logprobs == scores.likeliest}
-        weights = self._floats(row.weight for row in rows for _ in row.token_ids)
+        pg, ce = ([row for row in batch if row.loss == kind] for kind in ("pg", "ce"))
+        scores = self._scorer(Request(pg + ce, self._temperature, detail=True))
+        edge, parts, terms = sum(len(row.scored) for row in pg), [], dict[str, Tensor]()
+        if pg:
+            own = Scores(*(each[:edge] for each in scores))
+            loss, terms = self._policy_loss(pg, own, old, reference)
+            parts.append((pg, loss))
+        if ce:
+            logprobs, likeliest = scores.logprobs[edge:], scores.likeliest[edge:]
+            terms |= {"cross_entropy": -logprobs, "accuracy": logprobs == likeliest}
+            parts.append((ce, -logprobs))
         # FSDP averages the ranks' gradients, which are parts of one sum.
-        scale *= self._ranks.size if self.optimizer.sharded else 1
-        (scale * (weights * loss).sum()).backward()
-        return {} if rows is _FILLER else terms
+        ranks, total = (
+            self._ranks.size if self.optimizer.sharded else 1,
+            scores.logprobs.new_zeros(()),
+        )
+        for rows, loss in parts:
+            weights = self._floats(row.weight for row in rows for _ in row.scored)
+            total = total + ranks * scales.get(rows[0].loss, 0.0) * (weights * loss).sum()
+        torch.autograd.backward(total)
+        return {} if batch is _FILLER else terms
 
     def _policy_loss(
         self, rows: _Rows, scores: Scores, known_old: _Known | None, reference: _Known
     ) -> tuple[Tensor, dict[str, Tensor]]:
         config, logprobs = self._config, scores.logprobs
-        advantages = self._floats(row.advantage for row in rows for _ in row.token_ids)
+        advantages = self._floats(each for row in rows for each in row.advantages)
         sampled = self._floats(logprob for row in rows for logprob in row.sampler_logprobs)
         old = logprobs.detach()
         if known_old is not None:
@@ -214,5 +220,15 @@ class Learner:
         return time.perf_counter()
 
 
-def _key(row: TrainingSample) -> tuple[Tokens, Tokens, tuple[Tokens, ...]]:
-    return row.prompt_ids, row.token_ids, row.allowed
+def _key(row: TrainingSample) -> Hashable:
+    return row.prompt_ids, row.token_ids, row.allowed, row.mask
+
+
+def _read_together(rows: dealing.Rows) -> list[tuple[dealing.Rows, float]]:
+    """Rows to split into passes, with the share of their tokens that cross-entropy alone needs."""
+    pg, ce = ([row for row in rows if row.loss == kind] for kind in ("pg", "ce"))
+    played = {row.episode for row in pg} - {None}
+    if not any(row.episode in played for row in ce):
+        return [(some, share) for some, share in ((pg, 0.0), (ce, 1.0)) if some]
+    own, whole = (len(PrefixTree(map(text_of, some)).tokens) for some in (pg, rows))
+    return [(rows, 1 - own / whole)]

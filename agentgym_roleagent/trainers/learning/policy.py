@@ -48,9 +48,14 @@ class Policy:
         if saved is not None:
             module, self._tokenizer = models.load_saved(saved)
         else:
-            shape = {"layers": settings.tiny_layers, "width": settings.tiny_width}
             module, self._tokenizer = models.load_to_train(
-                settings.name, texts, seed=config.seed, **shape
+                settings.name,
+                texts,
+                seed=config.seed,
+                layers=settings.tiny_layers,
+                width=settings.tiny_width,
+                heads=settings.tiny_heads,
+                phrases=settings.tiny_phrases,
             )
         self.model = self._place(module)
         self.scorer = Scorer(self.model)
@@ -93,6 +98,7 @@ class Policy:
             restrict_actions=rollout.restrict_actions,
             inline_predictions=config.wia.enabled and config.wia.mode == "inline",
             writer=config.prompt.writer,
+            conversation=config.prompt.conversation,
         )
 
     def learner(self, **changes: Any) -> Learner:

@@ -1,7 +1,9 @@
 """Scripted play through the training stack: examples to imitate, and prompts to size up."""
 
 import dataclasses
+import functools
 import random
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,8 +14,13 @@ from agentgym_roleagent.display import for_terminal
 from agentgym_roleagent.envs.base import Expert, following
 from agentgym_roleagent.envs.tasks import random_action
 from agentgym_roleagent.episodes import gather_episodes
+from agentgym_roleagent.llm.interfaces import messages_of
 from agentgym_roleagent.response import Written, tag_predictions
-from agentgym_roleagent.roles.predictor import PredictionRequest, prediction_prompt
+from agentgym_roleagent.roles.predictor import (
+    PredictionRequest,
+    prediction_aside,
+    prediction_prompt,
+)
 from agentgym_roleagent.roles.situation import admissible_actions, situation_before
 from agentgym_roleagent.rollout.agent import reply_text
 from agentgym_roleagent.rollout.players import AtRandom, Scripted, expert_of
@@ -36,6 +43,10 @@ class Example:
     response: Response
     admissible_actions: tuple[str, ...]
     prediction_prompt: str | None
+    """In a conversation, only the question that follows the prompt."""
+    reply: str = ""
+    """As the later prompts of a conversation hold it."""
+    episode: int = 0
 
 
 class Demonstrator:
@@ -46,6 +57,7 @@ class Demonstrator:
         self._settings, self._wia, self._seed = settings, wia, seed
         self.seat = Seat(suite, stack, AtRandom())
         self.close = self.seat.close
+        self._played = 0
         self.assumed_full_rewards: dict[str, float] = {}
 
     def wins(self) -> list[Example]:
@@ -63,13 +75,16 @@ class Demonstrator:
             raise ValueError(
                 f"{self._suite.name} has no expert to imitate; set warm_start.steps=0."
             )
+        expert = functools.partial(expert_of, arguments=self._settings.expert)
         examples, total = [], sum(source.weight for source in sources)
         for source in sources:
             count = max(round(self._settings.episodes * source.weight / total), 1)
-            for task, seed in self._draw(source, count):
-                episode, steps = self._play(expert_of, task, seed)
-                if episode and episode.success:
-                    examples += steps
+            drawn, won = [*self._draw(source, count)], {}
+            # A task's episodes are played in a row, since an env may take longer to load than play.
+            for task, seed in sorted(drawn, key=lambda pair: pair[0].id):
+                episode, steps = self._play(expert, task, seed)
+                won[seed] = steps if episode and episode.success else []
+            examples += [step for _, seed in drawn for step in won[seed]]
         if not examples:
             raise ValueError("The expert won no episode to imitate; raise env.max_episode_steps.")
         return examples
@@ -136,7 +151,8 @@ class Demonstrator:
         if played.success_is_assumed:
             source = self._suite.source_of(task)
             self.assumed_full_rewards[source.task_set] = source.profile.winning_reward
-        horizon, examples = self._horizon(task), []
+        horizon, examples, settings = self._horizon(task), [], self._prompt
+        self._played += 1
         results = [step.observation for step in episode.steps[1:]] + [episode.final_observation]
         for step, turn in enumerate(played.turns):
             assert isinstance(turn.reply, Written)
@@ -146,9 +162,13 @@ class Demonstrator:
                 request = PredictionRequest(
                     situation_before(episode, step), response.command, horizon
                 )
-                compact = self._prompt.style == "compact"
-                question = prediction_prompt(request, self._prompt.history, compact)
-            examples.append(Example(turn.prompt, response, admissible_actions(turn.info), question))
+                if settings.history == "all":
+                    question = prediction_aside(request, settings.compact)
+                else:
+                    question = prediction_prompt(request, settings.history, settings.compact)
+            offered = tuple(map(sys.intern, map(str, admissible_actions(turn.info))))
+            reply = str(turn.reply)
+            examples.append(Example(turn.prompt, response, offered, question, reply, self._played))
         return episode, examples
 
     def _horizon(self, task: Task) -> int:
@@ -163,9 +183,14 @@ class Demonstrator:
 
 def texts(examples: Sequence[Example], prompt: PromptConfig) -> Iterator[str]:
     """Everything that the model would read or write in these examples."""
+    previous = None
     for example in examples:
         reply = reply_text(example.response, prompt.style, prompt.writer)
-        yield str(example.prompt)
+        if prompt.conversation and example.episode == previous:
+            yield messages_of(example.prompt)[-1]["content"]
+        else:
+            yield str(example.prompt)
+        previous = example.episode
         yield reply + tag_predictions(example.response.predictions)
         yield example.prediction_prompt or ""
 

@@ -10,15 +10,21 @@ from agentgym_roleagent.trainers.learning.policy import Policy
 from agentgym_roleagent.trainers.supervised.demonstrations import Example
 from agentgym_roleagent.types import Response
 
+_PROMPTS_TO_TRY = 2000
+
 
 def check_fits(policy: Policy, examples: Sequence[Example], wia: bool) -> None:
     """A few prompts that are too long will cost only their own episodes."""
     decoding, sampler = policy.decoding, policy.sampler
+    # Random play makes a conversation as long as it can be, which says little about an agent's.
+    firsts = {each.episode: each for each in reversed(examples)}
+    asked = [*firsts.values()] if decoding.conversation else examples
     for prompts, reply_tokens in (
-        ([each.prompt for each in examples], decoding.max_new_tokens),
-        ([each.prediction_prompt for each in examples], decoding.max_role_tokens),
+        ([each.prompt for each in asked], decoding.max_new_tokens),
+        ([each.prediction_prompt for each in asked], decoding.max_role_tokens),
     ):
-        lengths = [len(sampler.encode_prompt(messages_of(each))) for each in prompts if each]
+        some = prompts[:: len(prompts) // _PROMPTS_TO_TRY + 1]
+        lengths = [len(sampler.encode_prompt(messages_of(each))) for each in some if each]
         if lengths:
             sampler.check_fits(statistics.median_high(lengths), reply_tokens)
     for command in sorted({each for step in examples for each in step.admissible_actions}):

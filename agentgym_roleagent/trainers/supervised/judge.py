@@ -50,6 +50,7 @@ def train_judge(
     mixed = itertools.chain.from_iterable(zip(*streams, strict=True))
     update = UpdateConfig(
         learning_rate=settings.learning_rate,
+        decay=1 / 3,  # So that the last batches do not decide.
         minibatch_size=settings.batch_size,
         microbatch_size=min(settings.microbatch_size, settings.batch_size),
     )
@@ -62,9 +63,7 @@ def train_judge(
     with locked(out), display.bar("Training the judge", total) as advance:
         losses = []
         for step in range(1, total + 1):
-            # The rate falls to 0 over the last third, so that the last batches do not decide.
-            share = min(3 * (1 - (step - 1) / total), 1)
-            learner.optimizer.adam.param_groups[0]["lr"] = settings.learning_rate * share
+            learner.optimizer.set_rate(step, total)
             stream = mixed if step <= settings.mid_steps else streams[0]
             result = learner.update(list(itertools.islice(stream, settings.batch_size)), step)
             losses.append(result["cross_entropy"])

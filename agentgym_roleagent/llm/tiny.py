@@ -1,0 +1,102 @@
+"""A new, tiny Llama and its tokenizer, which need no download."""
+
+import collections
+from collections.abc import Iterable
+from typing import Any
+
+import tokenizers
+import torch
+import transformers
+from tokenizers import decoders, pre_tokenizers
+
+_END, _REPLY = "<end>", "<reply>"
+_VOCABULARY = 2048
+_WORD = r"</?[a-z]+>| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}<]+|\s+"
+
+
+def build_tiny(
+    texts: Iterable[str],
+    *,
+    seed: int,
+    layers: int = 2,
+    width: int = 128,
+    heads: int = 8,
+    phrases: str | None = None,
+) -> tuple[Any, Any]:
+    """Return a random model, and a tokenizer in which each common word of `texts` is one token.
+
+    So is each match of the regular expression `phrases`.
+    """
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=_byte_pairs(texts) if phrases is None else _whole_phrases(texts, phrases),
+        eos_token=_END,
+        chat_template=(
+            "{% for message in messages %}{{ message['content'] }}"
+            f"{{{{ '{_END}' if message['role'] == 'assistant' else '{_REPLY}' }}}}{{% endfor %}}"
+        ),
+    )
+    config = tiny_config(layers, width, heads, len(tokenizer), tokenizer.eos_token_id)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        return transformers.LlamaForCausalLM(config), tokenizer
+
+
+def tiny_config(
+    layers: int, width: int, heads: int, vocabulary: int = _VOCABULARY, end: int = 0
+) -> Any:
+    return transformers.LlamaConfig(
+        vocab_size=vocabulary,
+        hidden_size=width,
+        intermediate_size=2 * width,
+        num_hidden_layers=layers,
+        num_attention_heads=heads,
+        max_position_embeddings=2048,
+        # At the usual 0.02, a model this narrow is slow to learn to match the task's object.
+        initializer_range=0.08,
+        tie_word_embeddings=True,
+        bos_token_id=None,
+        eos_token_id=end,
+    )
+
+
+def _byte_pairs(texts: Iterable[str]) -> Any:
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE())
+    backend.pre_tokenizer, backend.decoder = _splitter(_WORD), decoders.ByteLevel()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=_VOCABULARY,
+        special_tokens=[_END, _REPLY],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    backend.train_from_iterator(texts, trainer)
+    return backend
+
+
+def _whole_phrases(texts: Iterable[str], phrases: str) -> Any:
+    """Anything that the texts lack is spelt in bytes. Byte pairs would double the vocabulary."""
+    try:
+        splitter = _splitter(f" (?:{phrases})|{_WORD}")
+    except Exception as error:
+        raise ValueError(f"model.tiny_phrases is not a regular expression: {error}") from None
+    counts = collections.Counter[str]()
+    for text, times in collections.Counter(texts).items():
+        for piece, _ in splitter.pre_tokenize_str(f" {text}"):
+            counts[piece] += times
+    pieces = [_END, _REPLY, *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    pieces = [*dict.fromkeys([*pieces, *(piece for piece, _ in counts.most_common())])]
+    vocabulary = {piece: number for number, piece in enumerate(pieces[:_VOCABULARY])}
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], ignore_merges=True))
+    backend.add_special_tokens([_END, _REPLY])
+    # With a space before it, a message's first word is the same token as it is elsewhere.
+    backend.normalizer, backend.pre_tokenizer = tokenizers.normalizers.Prepend(" "), splitter
+    backend.decoder = decoders.Sequence([decoders.ByteLevel(), decoders.Strip(" ", left=1)])
+    return backend
+
+
+def _splitter(pattern: str) -> Any:
+    return pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
