@@ -67,8 +67,12 @@ def gather_episodes(paths: Iterable[Path]) -> list[Episode]:
 
 
 def episode_line(episode: Episode) -> str:
-    record: dict[str, Any] = {"version": _VERSION, **dataclasses.asdict(episode)}
-    for step in record["steps"]:
-        if step["intervention"] is None:
-            del step["intervention"]
-    return json.dumps(record) + "\n"
+    return json.dumps({"version": _VERSION, **_fields(episode)}, default=_fields) + "\n"
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    """`dataclasses.asdict` would copy every value, which takes longer than playing the step."""
+    values = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    if values.get("intervention") is None:
+        values.pop("intervention", None)
+    return values

@@ -37,6 +37,8 @@ class Row:
         self.finished = False
         self.read = 0
         """How many of its prompt's tokens, short of the last, had to be computed for it."""
+        self.forced = 0
+        """How many of its last tokens were added without a step of the model."""
         self.choices = request.choices if all(request.choices) else ()
         """What is left of those that it may still make; none once one is complete."""
 
@@ -57,6 +59,16 @@ class Row:
         if self.choices:
             allowed, self.choices = _choose(self.choices, token)
             self.allowed.append(allowed)
+        if len(self.choices) == 1 and not self.finished:
+            self._finish_with(self.choices[0], stops)
+
+    def _finish_with(self, rest: Tokens, stops: Collection[int]) -> None:
+        """If the only choice that is left ends the reply, the model need not be asked."""
+        if len(rest) <= self.left and [token for token in rest if token in stops] == [rest[-1]]:
+            self.finished, self.forced = True, len(rest)
+            self.tokens += rest
+            self.logprobs += [0.0] * len(rest)
+            self.allowed += [(token,) for token in rest]
 
 
 def allowed_along(reply: Tokens, choices: Sequence[Tokens]) -> tuple[Tokens, ...]:

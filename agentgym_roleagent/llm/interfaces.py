@@ -143,6 +143,9 @@ class Sampler(Protocol):
     def render(self, messages: Messages) -> str:
         """The text of a prompt, as the chat template writes it."""
 
+    def render_turn(self, reply: str, message: str) -> str | None:
+        """What these two add to a prompt's text, or None if the template may change the rest."""
+
     def as_plain_text(self, text: str, role: str) -> str:
         """Break up anything that would be read as a control token, such as the end of a turn."""
 

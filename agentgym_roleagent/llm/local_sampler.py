@@ -22,6 +22,7 @@ from agentgym_roleagent.types import Completion, Tokens
 # Enough of a prompt's end to hold the opening of reasoning, even one spelt in single characters.
 _OPENING_TOKENS = 32
 _QUESTION = "The question ends here"
+_TRIAL_REPLIES = ("<think>Why.</think>Yes.", "No.") * 4
 
 
 class LocalSampler:
@@ -51,6 +52,7 @@ class LocalSampler:
         self._tokenizer_lock = threading.Lock()
         self._encode = functools.lru_cache(maxsize=4096)(self._encode_text)
         self._plain = functools.lru_cache(maxsize=4096)(self.as_plain_text)
+        self._turn = functools.lru_cache(maxsize=4096)(self._render_turn)
         self.computed_tokens = 0
 
     def render(self, messages: Messages) -> str:
@@ -64,6 +66,29 @@ class LocalSampler:
                 turns, tokenize=False, add_generation_prompt=True, **self._template_arguments
             )
         )
+
+    def render_turn(self, reply: str, message: str) -> str | None:
+        return self._turn(reply, message) if self._only_appends else None
+
+    @functools.cached_property
+    def _only_appends(self) -> bool:
+        """Whether the template writes a turn in the same way wherever it stands."""
+        messages = [*user_turn("Begin.")]
+        for reply in _TRIAL_REPLIES:
+            before, turn = self.render(messages), self._turn(reply, "Go on.")
+            messages += [{"role": "assistant", "content": reply}, *user_turn("Go on.")]
+            if turn is None or self.render(messages) != before + turn:
+                return False
+        return True
+
+    def _render_turn(self, reply: str, message: str) -> str | None:
+        turn = [{"role": "assistant", "content": reply}, *user_turn(message)]
+        text = self.render([*user_turn(_QUESTION), *turn])
+        return text.removeprefix(self._question) if text.startswith(self._question) else None
+
+    @functools.cached_property
+    def _question(self) -> str:
+        return self.render(user_turn(_QUESTION))
 
     def as_plain_text(self, text: str, role: str) -> str:
         for control in self._controls_in_a_reply if role == "assistant" else self._control_texts:
@@ -85,16 +110,12 @@ class LocalSampler:
         return ids
 
     def with_question(self, prompt: Tokens, question: str) -> Tokens:
-        closing, end = self._after_a_question, len(prompt)
+        closing, end = self._encode(self._question.rpartition(_QUESTION)[2], False), len(prompt)
         for token in reversed(closing):
             if prompt[end - 1 : end] != (token,):
                 break
             end -= 1
         return prompt[:end] + self._encode(self._plain(question, "user"), False) + closing
-
-    @functools.cached_property
-    def _after_a_question(self) -> Tokens:
-        return self._encode(self.render(user_turn(_QUESTION)).rpartition(_QUESTION)[2], False)
 
     def fits(self, prompt_tokens: int, reply_tokens: int) -> bool:
         return self._context is None or prompt_tokens + reply_tokens <= self._context

@@ -17,6 +17,8 @@ from agentgym_roleagent.llm.tensors import padded, send
 from agentgym_roleagent.types import Tokens, TrainingSample
 
 _LOGITS_AT_ONCE = {"cpu": 1 << 24, "cuda": 1 << 27}
+# It stands for every token that was the only one allowed.
+_CERTAIN = (0, 0, (0,), 1.0)
 
 
 class Scores(NamedTuple):
@@ -65,7 +67,9 @@ class Scorer(torch.nn.Module):
         # A token that follows the same text, under the same restriction, is scored once.
         numbers: dict[tuple[int, int, Tokens, float], int] = {}
         keys = zip(places, targets, allowed, heats, strict=True)
-        sources = [numbers.setdefault(key, len(numbers)) for key in keys]
+        sources = [
+            numbers.setdefault(_CERTAIN if key[2] == key[1:2] else key, len(numbers)) for key in keys
+        ]
         distinct, parts = list(numbers), []
         size = max(logits_at_once(device.type, self.model.compiled) // self.model.vocabulary, 1)
         for start in range(0, len(distinct), size):

@@ -83,7 +83,8 @@ class SlotCache:
             tree = PrefixTree(pack, {text: length for text, (_, length) in found.items()})
             filled = {slot: text for slot, text in texts.items() if text in tree.paths}
             copied = [(found[text][0], length) for text, length in tree.borrowed.items()]
-            layout = _Filling(self._model, tree, copied, filled)
+            in_place = {slot: self._shared(slot, text[:-1]) for slot, text in filled.items()}
+            layout = _Filling(self._model, tree, copied, filled, in_place)
             self._model.hidden(*self._model.inputs_of(tree), layout, self.layers)
             for slot, text in filled.items():
                 self.note(slot, text)
@@ -99,6 +100,9 @@ class SlotCache:
         if self._model.flash:
             return _FlashStep(positions, columns)
         return _MaskedStep(positions, columns, width, self.layers[0][0].dtype)
+
+    def _shared(self, slot: int, text: Tokens) -> int:
+        return int(np.append(self._texts[slot, : len(text)] != text, True).argmax())
 
     def _longest_match(self, text: Tokens) -> tuple[int, int]:
         """A slot, and how many first tokens it shares."""
@@ -117,18 +121,21 @@ class _Filling:
         tree: PrefixTree,
         copied: list[tuple[int, int]],
         filled: Mapping[int, Tokens],
+        in_place: Mapping[int, int],
     ) -> None:
-        def places(runs: list[tuple[int, int]]) -> list[Tensor]:
-            slots = np.repeat([slot for slot, _ in runs], [length for _, length in runs])
-            columns = np.concatenate([np.arange(length) for _, length in runs])
+        """`in_place` says how many first tokens of its text each slot has already."""
+
+        def places(runs: list[tuple[int, int, int]]) -> list[Tensor]:
+            slots = np.repeat([run[0] for run in runs], [end - start for _, start, end in runs])
+            columns = np.concatenate([np.arange(start, end) for _, start, end in runs])
             return [varying(send(each, model.device), 0) for each in (slots, columns)]
 
         self._tree = model.layout_of(tree)
         self.compilable = self._tree.compilable
         # Two more that no path uses, since sizes of 0 and 1 would each be compiled apart.
-        self._borrowed = places([*copied, (0, 2)])
-        self._places = places([(slot, len(text)) for slot, text in filled.items()])
-        paths = np.concatenate([tree.paths[text] for text in filled.values()])
+        self._borrowed = places([*((slot, 0, length) for slot, length in copied), (0, 0, 2)])
+        self._places = places([(slot, in_place[slot], len(text)) for slot, text in filled.items()])
+        paths = np.concatenate([tree.paths[text][in_place[slot] :] for slot, text in filled.items()])
         self._paths = varying(send(paths, model.device), 0)
 
     def attend(

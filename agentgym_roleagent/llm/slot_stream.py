@@ -98,7 +98,7 @@ class SlotStream:
         for slot, row in enumerate(rows):
             if row is not None and row.finished:
                 del self._rows[slot]
-                self._cache.note(slot, (*row.request.prompt_ids, *row.tokens[:-1]))
+                self._cache.note(slot, (*row.request.prompt_ids, *row.tokens[: -1 - row.forced]))
                 finished.append((row.ticket, self._complete(row)))
         return finished
 

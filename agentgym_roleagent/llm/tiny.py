@@ -21,6 +21,7 @@ def build_tiny(
     layers: int = 2,
     width: int = 128,
     heads: int = 8,
+    key_heads: int | None = None,
     phrases: str | None = None,
 ) -> tuple[Any, Any]:
     """Return a random model, and a tokenizer in which each common word of `texts` is one token.
@@ -35,14 +36,14 @@ def build_tiny(
             f"{{{{ '{_END}' if message['role'] == 'assistant' else '{_REPLY}' }}}}{{% endfor %}}"
         ),
     )
-    config = tiny_config(layers, width, heads, len(tokenizer), tokenizer.eos_token_id)
+    config = tiny_config(layers, width, heads, key_heads, len(tokenizer), tokenizer.eos_token_id)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         return transformers.LlamaForCausalLM(config), tokenizer
 
 
 def tiny_config(
-    layers: int, width: int, heads: int, vocabulary: int = _VOCABULARY, end: int = 0
+    layers: int, width: int, heads: int, key_heads: int | None, vocabulary: int = _VOCABULARY, end: int = 0
 ) -> Any:
     return transformers.LlamaConfig(
         vocab_size=vocabulary,
@@ -50,6 +51,7 @@ def tiny_config(
         intermediate_size=2 * width,
         num_hidden_layers=layers,
         num_attention_heads=heads,
+        num_key_value_heads=key_heads,
         max_position_embeddings=2048,
         # At the usual 0.02, a model this narrow is slow to learn to match the task's object.
         initializer_range=0.08,

@@ -26,11 +26,11 @@ class Transcript:
         self._ids: Tokens = ()
         self._ends: list[tuple[int, int]] = []
         """Where each prompt ended, in the text and in the tokens."""
-        self._messages = 0
+        self._messages: Messages = []
         self._reply: _Reply | None = None
 
     def prompt(self, messages: Messages) -> Tokens:
-        text, had = self._sampler.render(messages), len(self._ends)
+        text, had = self._render(messages), len(self._ends)
         while self._ends and not text.startswith(self._text[: self._ends[-1][0]]):
             self._ends.pop()
         if self._ends:
@@ -39,13 +39,21 @@ class Transcript:
             self._ids = self._ids[:tokens] + self._continuation(text[characters:], messages, reply)
         else:
             self._ids = self._sampler.encode_prompt(messages)
-        self._text, self._messages, self._reply = text, len(messages), None
+        self._text, self._messages, self._reply = text, messages, None
         self._ends.append((len(text), len(self._ids)))
         return self._ids
 
     def replied(self, text: str, ids: Tokens) -> None:
         """Note the model's answer to the last prompt."""
-        self._reply = _Reply(self._messages, text, ids)
+        self._reply = _Reply(len(self._messages), text, ids)
+
+    def _render(self, messages: Messages) -> str:
+        *earlier, last = messages
+        if self._messages and earlier[:-1] == self._messages and last["role"] == "user":
+            turn = self._sampler.render_turn(earlier[-1]["content"], last["content"])
+            if turn is not None and earlier[-1]["role"] == "assistant":
+                return self._text + turn
+        return self._sampler.render(messages)
 
     def _continuation(self, text: str, messages: Messages, reply: _Reply | None) -> Tokens:
         sampler = self._sampler

@@ -80,5 +80,5 @@ class TransformersSampler(LocalSampler):
         return [self._finish(row) for row in rows]
 
     def _finish(self, row: Row) -> Completion:
-        self.computed_tokens += row.read + len(row.tokens)
+        self.computed_tokens += row.read + len(row.tokens) - row.forced
         return self._completion(row.request, row.tokens, row.logprobs, row.allowed)

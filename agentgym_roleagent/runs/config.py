@@ -45,12 +45,15 @@ class ModelConfig(Section):
     tiny_layers: Count = 2
     tiny_width: Annotated[int, Field(ge=16, multiple_of=16)] = 128
     tiny_heads: Count = 8
+    tiny_key_heads: Count | None = None
     tiny_phrases: Name | None = None
 
     @model_validator(mode="after")
     def _check_the_heads(self) -> Self:
         if self.tiny_width % (2 * self.tiny_heads):
             raise ValueError("tiny_width must be a multiple of twice tiny_heads.")
+        if self.tiny_heads % (self.tiny_key_heads or 1):
+            raise ValueError("tiny_heads must be a multiple of tiny_key_heads.")
         return self
 
 

@@ -36,6 +36,7 @@ from agentgym_roleagent.trainers.algorithms.algorithm import Algorithm
 from agentgym_roleagent.trainers.evaluator import Evaluator
 from agentgym_roleagent.trainers.iteration import Iterations
 from agentgym_roleagent.trainers.learning.advice import with_advice
+from agentgym_roleagent.trainers.learning.allocator import sparing_the_collector
 from agentgym_roleagent.trainers.learning.policy import Policy
 from agentgym_roleagent.trainers.learning.ranks import Ranks, joined
 from agentgym_roleagent.trainers.playing import NothingPlayedError, Players
@@ -182,6 +183,7 @@ class _Trainer:
             if not self._resumed:
                 self._start()
             self._between_iterations = True
+            self._resources.enter_context(sparing_the_collector())
             self._policy.sync()
             before = self._evaluator.evaluate(0)
             if not self._progress.iteration:

@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, SupportsFloat, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -120,7 +120,7 @@ def _floats(row: Any) -> list[float]:
     """Empty, unless `row` is a flat sequence of finite numbers."""
     try:
         values = list(row)
-        if all(isinstance(each, SupportsFloat) and math.isfinite(each) for each in values):
+        if all(map(math.isfinite, values)):
             return [float(each) for each in values]
     except (TypeError, ValueError):
         pass

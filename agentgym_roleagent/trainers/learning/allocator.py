@@ -1,16 +1,27 @@
-"""Stops glibc from giving large blocks back to the kernel between a CPU's passes.
+"""Keeps the management of memory from slowing a run on a CPU."""
 
-Each pass frees gigabytes of activations and gradients, and faulting them in again is slow.
-"""
-
+import contextlib
 import ctypes
+import gc
 import platform
+from collections.abc import Iterator
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def keep_freed_memory() -> None:
+    """Each pass frees gigabytes, and if glibc gave them back, faulting them in would be slow."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+@contextlib.contextmanager
+def sparing_the_collector() -> Iterator[None]:
+    """Otherwise it walks all of torch and transformers again, about once an iteration."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
