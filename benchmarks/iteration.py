@@ -2,6 +2,7 @@
 
 python benchmarks/iteration.py
 python benchmarks/iteration.py --shape Qwen2.5-1.5B --tasks 16 --group-size 8 --steps 50 --size full
+python benchmarks/iteration.py --shape small --only overheads --reply 100
 
 Each contender runs in a process of its own, one after another. The last line is JSON.
 """
@@ -48,6 +49,8 @@ from agentgym_roleagent.types import Completion, TrainingSample
 
 METHODS = {"prediction": "wia", "curriculum": "aiw", "forecast": "cope"}
 SINGLE_TURN_GROUP = 8
+WORKLOADS = ("sliding", "full-history", "overheads")
+MOST_ROLE_TOKENS = 40
 
 
 def prepare(config: Config, scratch: Path, **changes):
@@ -85,7 +88,7 @@ def count_flops(policy: Policy, learner) -> list[float]:
     def count(_, inputs):
         rows = inputs[0].rows
         read = len(PrefixTree(map(text_of, rows)).tokens)
-        scored = sum(len(reply) for _, reply in {(r.prompt_ids, r.token_ids) for r in rows})
+        scored = sum(len(reply) for *_, reply in {(text_of(row), row.scored) for row in rows})
         counts[-1] += 2 * (body * read + head * scored) * (1 + backward * torch.is_grad_enabled())
 
     def counted(*arguments):
@@ -99,7 +102,7 @@ def count_flops(policy: Policy, learner) -> list[float]:
     return counts
 
 
-def ours(config: Config, spread: float = 0.0) -> dict:
+def ours(config: Config, spread: float = 0.0, long_wins: bool = False) -> dict:
     """One iteration. Each method that is on adds a phase, and the rest is GiGPO's iteration."""
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as opened:
         started = time.perf_counter()
@@ -107,7 +110,7 @@ def ours(config: Config, spread: float = 0.0) -> dict:
         preparing = time.perf_counter() - started
         suite, folder = Suite.open(config.env, opened, held_out=False), RunFolder(Path(scratch))
         schedules = schedules_for(config, suite, policy.sampler, folder)
-        script = workload.script(config, schedules.draw(1))
+        script = workload.script(config, schedules.draw(1), long_wins)
         quiet, flops = Display(Console(quiet=True)), count_flops(policy, learner)
         stack, seats = stack_for(config, learning=True), len(script)
         players = Players(suite, stack, policy.sampler, policy.decoding, seats, ALONE, quiet)
@@ -130,6 +133,7 @@ def ours(config: Config, spread: float = 0.0) -> dict:
         "learner_gflops": flops[0] / (seconds["log_probs"] + seconds["update"]) / 1e9,
         "useful_share_of_slots": row["reply_tokens"] / slot_steps if in_slots else None,
         "logprob_gap": row["logprob_gap"],
+        "computed_tokens": row["computed_tokens"],
         "groups": rollout.groups,
         "planned_megabytes": planned(config, rollout.groups) / 1e6,
         **memory,
@@ -209,7 +213,7 @@ def report(name: str, result: dict, tokens: int) -> dict:
     return {**result, "total_seconds": total, "tokens_per_second": tokens / total}
 
 
-def configure(args: argparse.Namespace, model: str) -> Config:
+def configure(args: argparse.Namespace, model: str, *more_settings: str) -> Config:
     rooms = {"split": "generated/train", "size": args.size, "task_types": "pick_and_place_simple"}
     settings = {
         "algorithm": "all",
@@ -220,18 +224,20 @@ def configure(args: argparse.Namespace, model: str) -> Config:
             "group_size": args.group_size,
             "max_new_tokens": args.reply,
         },
-        "wia": {"horizon": 3, "max_new_tokens": 2 * args.reply},
-        "aiw": {"max_new_tokens": 2 * args.reply},
+        "wia": {"horizon": 3, "max_new_tokens": min(2 * args.reply, MOST_ROLE_TOKENS)},
+        "aiw": {"max_new_tokens": min(2 * args.reply, MOST_ROLE_TOKENS)},
         "update": {"minibatch_size": args.minibatch},
     }
-    for setting in args.settings:
+    for setting in (*more_settings, *args.settings):
         assign(setting, settings)
     return Config.read(settings)
 
 
-def run(config: Config, against: Collection[str], spread: float = 0.0) -> dict:
+def run(
+    config: Config, against: Collection[str], spread: float = 0.0, long_wins: bool = False
+) -> dict:
     """`against` has any of "plain" and "trl"."""
-    own = in_new_process(ours, config, spread)
+    own = in_new_process(ours, config, spread, long_wins)
     groups = own.pop("groups")
     samples = [row for group in groups for row in policy_samples(group, "tokens")]
     tokens = sum(len(row.prompt_ids) + len(row.token_ids) for row in samples)
@@ -239,6 +245,9 @@ def run(config: Config, against: Collection[str], spread: float = 0.0) -> dict:
     print("Workload:", json.dumps(results["workload"]))
     own = results["ours"] = report("Ours", own, tokens)
     results["overhead"] = {k: v / own["total_seconds"] for k, v in own["method_seconds"].items()}
+    if config.prompt.conversation:
+        lasts = [episode[-1] for group in groups for episode in group.completions]
+        results["workload"]["final_tokens"] = sum(len(r.prompt_ids + r.token_ids) for r in lasts)
     results["matmul_gflops"] = in_new_process(matmul_gflops, config.model.device)
     results["learner_share_of_matmul"] = own["learner_gflops"] / results["matmul_gflops"]
     if "plain" in against:
@@ -248,6 +257,31 @@ def run(config: Config, against: Collection[str], spread: float = 0.0) -> dict:
     if "trl" in against:
         results |= against_trl(config, groups[: max(len(groups) // 4, 1)])
     return results
+
+
+def full_history(args: argparse.Namespace, model: str) -> dict:
+    """GiGPO on whole conversations, beside the plain loop, and again with twice the steps."""
+
+    def lasting(steps: int, against: Collection[str]) -> dict:
+        sizes = ["rollout.tasks=2", "rollout.group_size=2", f"env.max_episode_steps={steps}"]
+        settings = ["algorithm=gigpo", "prompt.history=all", "prompt.style=compact", *sizes]
+        config = configure(args, model, *settings, f"update.minibatch_size={2 * steps}")
+        return run(config, against, long_wins=True)
+
+    once = lasting(args.long_steps, () if args.no_baselines else ("plain",))
+    twice = lasting(2 * args.long_steps, ())
+    return {
+        "full_history": once,
+        "twice_the_steps": twice,
+        "speedup_full_history": once.get("speedup_vs_plain"),
+        "time_for_twice_the_steps": twice["ours"]["total_seconds"] / once["ours"]["total_seconds"],
+    }
+
+
+def overheads(args: argparse.Namespace, model: str) -> dict:
+    """What WIA, AIW and CoPE add when they branch from whole conversations."""
+    config = configure(args, model, "prompt.history=all", "cope.update=joint")
+    return {"conversations": run(config, ())}
 
 
 def by_turn(groups) -> list[list[Completion]]:
@@ -282,14 +316,22 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=6, help="The step limit; at least 5")
     parser.add_argument("--reply", type=int, default=20, help="Tokens in every reply")
     parser.add_argument("--minibatch", type=int, default=36)
+    parser.add_argument("--long-steps", type=int, default=20, help="In the full-history workload")
+    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     parser.add_argument("--no-baselines", action="store_true")
     args, started = parser.parse_args(), time.perf_counter()
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     with tempfile.TemporaryDirectory() as scratch:
-        config = configure(args, scratch if args.shape else args.model)
+        model, results = scratch if args.shape else args.model, {}
+        config = configure(args, model)
         if args.shape:
             in_new_process(workload.write_random_model, args.shape, config, Path(scratch))
-        results = run(config, () if args.no_baselines else ("plain", "trl"))
+        if "sliding" in args.only:
+            results |= run(config, () if args.no_baselines else ("plain", "trl"))
+        if "full-history" in args.only:
+            results |= full_history(args, model)
+        if "overheads" in args.only:
+            results |= overheads(args, model)
     on_gpu = local.find_device(args.device).type == "cuda"
     hardware = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads"
     facts = {"model": args.shape or args.model, "hardware": hardware}

@@ -66,7 +66,9 @@ def plain(config, turns, samples):
         batch = _padded([row.prompt_ids + row.token_ids for row in rows], device)
         positions = (batch["attention_mask"].cumsum(-1) - 1).clamp(min=0)
         with autocast:
-            logits = model(**batch, position_ids=positions, use_cache=False).logits
+            # Logits for a whole conversation at each step would be too easy to beat.
+            keep = {"logits_to_keep": length + 1} if config.prompt.conversation else {}
+            logits = model(**batch, position_ids=positions, use_cache=False, **keep).logits
         distributions = logits[:, -length - 1 : -1].float().log_softmax(-1)
         return distributions, distributions.gather(2, batch["input_ids"][:, -length:, None])[..., 0]
 

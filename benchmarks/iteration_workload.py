@@ -20,8 +20,11 @@ from agentgym_roleagent.runs.config import Config
 from agentgym_roleagent.trainers.environments import stack_for
 from agentgym_roleagent.trainers.supervised import demonstrations
 
+_STEPS_OF_A_WIN = 5
 SHAPES = {name.partition("/")[2]: sizes for name, sizes in shapes.KNOWN.items()}
 SHAPES["toy"] = ("llama", 2048, 64, 128, 2, 4, 2, True, 8192)
+# A sixth of SmolLM2-135M's layers and of its vocabulary.
+SHAPES["small"] = ("llama", 8192, 576, 1536, 5, 9, 3, True, 8192)
 
 
 def wander(config: Config, episodes: int) -> list[demonstrations.Example]:
@@ -60,7 +63,7 @@ def wins_in(group: int, size: int) -> int:
     return 0 if group % 4 == 3 else (2 * size + 2 - group % 4) // 3
 
 
-def script(config: Config, tasks: list) -> list[list[str]]:
+def script(config: Config, tasks: list, long_wins: bool = False) -> list[list[str]]:
     """Each episode's commands. A win is the expert's after a detour, and a loss wanders."""
     env, rng, episodes = make_env(config.env), random.Random(0), []
     limit, size = config.env["max_episode_steps"], config.rollout.group_size
@@ -69,6 +72,8 @@ def script(config: Config, tasks: list) -> list[list[str]]:
         observation, info = env.reset(options={"task_id": task.id})
         expert, commands = env.unwrapped.expert(omniscient=True), []
         detour = rng.randrange(max(limit // 5, 2)) if to_win else limit
+        if long_wins:
+            detour = max(detour, limit - _STEPS_OF_A_WIN)
         while len(commands) < limit and not info["success"]:
             command = expert(observation, info).command if len(commands) >= detour else None
             options = [c for c in info["admissible_actions"] if not to_win or c.startswith("go ")]

@@ -115,6 +115,17 @@ def test_a_server_gets_the_messages_of_a_prompt_function_and_the_parser_reads_it
     assert [step.response.command for step in steps(evaluate.out)] == ["odd"] * 2
 
 
+def test_a_served_conversation_keeps_even_a_reply_that_was_cut_off(server, tmp_path):
+    server.answer = lambda asked: completion("<think>Let me see. <action>go to", "length")
+    rooms = [f"{key}={value}" for key, value in TINY.items()]
+    options = ["--base-url", server.url, "--tasks", 1, "--history", "All", "--out", tmp_path]
+    roleagent("eval", "m", *rooms, *options)
+    first, second, third = (each["messages"] for each in server.requests)
+    assert third[:3] == second and second[:1] == first
+    assert second[1] == {"role": "assistant", "content": "<think>Let me see. <action>go to"}
+    assert [step.response.command for step in steps(tmp_path)] == [""] * 3
+
+
 def test_a_system_prompt_examples_and_a_template(evaluate, server):
     server.answer = lambda asked: "odd"
     template = '{step}|{history}|{observation}|{admissible_actions}|{"a": 1} {{word}}'

@@ -68,7 +68,8 @@ class Scorer(torch.nn.Module):
         numbers: dict[tuple[int, int, Tokens, float], int] = {}
         keys = zip(places, targets, allowed, heats, strict=True)
         sources = [
-            numbers.setdefault(_CERTAIN if key[2] == key[1:2] else key, len(numbers)) for key in keys
+            numbers.setdefault(_CERTAIN if key[2] == key[1:2] else key, len(numbers))
+            for key in keys
         ]
         distinct, parts = list(numbers), []
         size = max(logits_at_once(device.type, self.model.compiled) // self.model.vocabulary, 1)

@@ -135,7 +135,9 @@ class _Filling:
         # Two more that no path uses, since sizes of 0 and 1 would each be compiled apart.
         self._borrowed = places([*((slot, 0, length) for slot, length in copied), (0, 0, 2)])
         self._places = places([(slot, in_place[slot], len(text)) for slot, text in filled.items()])
-        paths = np.concatenate([tree.paths[text][in_place[slot] :] for slot, text in filled.items()])
+        paths = np.concatenate(
+            [tree.paths[text][in_place[slot] :] for slot, text in filled.items()]
+        )
         self._paths = varying(send(paths, model.device), 0)
 
     def attend(

@@ -43,7 +43,12 @@ def build_tiny(
 
 
 def tiny_config(
-    layers: int, width: int, heads: int, key_heads: int | None, vocabulary: int = _VOCABULARY, end: int = 0
+    layers: int,
+    width: int,
+    heads: int,
+    key_heads: int | None,
+    vocabulary: int = _VOCABULARY,
+    end: int = 0,
 ) -> Any:
     return transformers.LlamaConfig(
         vocab_size=vocabulary,

@@ -41,7 +41,9 @@ def expert_of(env: TextEnv, seed: int, arguments: Mapping[str, Any] | None = Non
         try:
             inspect.signature(make).bind(seed=seed, **arguments)
         except TypeError as error:
-            raise ValueError(f"warm_start.expert does not suit {task_set_of(env)}: {error}") from None
+            raise ValueError(
+                f"warm_start.expert does not suit {task_set_of(env)}: {error}"
+            ) from None
         make = functools.partial(make, **arguments)
     if isinstance(env.unwrapped, TaskEnv):
         expert: Expert = make(seed=seed)

@@ -102,6 +102,7 @@ class WarmStartConfig(Section):
     steps: Whole = 0
     recorded: str | list[str] | None = None
     expert: dict[str, Any] | None = None
+    slips: Annotated[float, Field(ge=0, lt=1)] = 0.0
     episodes: Count = 1000
     batch_size: Count = 32
     learning_rate: Positive = 1e-5

@@ -106,12 +106,21 @@ class Estimate:
         return rank * self.shape.linear_sides if rank else self.shape.weights / self._shards
 
     @property
+    def _moments(self) -> float:
+        """AdamW keeps two numbers for each weight, and Muon one."""
+        config, shape = self.config, self.shape
+        stages = [config.update, config.warm_start] if config.warm_start.steps else [config.update]
+        if any(stage.optimizer == "adamw" for stage in stages):
+            return 2
+        return 1 if config.model.lora_rank else 2 - shape.linear / shape.weights
+
+    @property
     def _frozen_copy(self) -> float:
         return 4.0 * self.shape.weights - (4 - self._number) * self.shape.linear
 
     def _state(self) -> Parts:
         config, weights = self.config, 4 * self.shape.weights / self._shards
-        parts = {"weights": weights, "optimiser": 8 * self._trained}
+        parts = {"weights": weights, "optimiser": 4 * self._moments * self._trained}
         if config.model.lora_rank:
             parts["weights"] += 4 * self._trained
         elif config.update.kl_weight:
@@ -162,7 +171,8 @@ class Estimate:
             # Unless they are compiled, autocast keeps the trained ones to the end of the pass.
             if self._compiled or config.model.lora_rank:
                 rounded //= shape.layers
-        scored = tokens * min(config.rollout.max_new_tokens / self.row_tokens, 1) * shape.vocabulary
+        replies = self.row_tokens if config.prompt.conversation else config.rollout.max_new_tokens
+        scored = tokens * min(replies / self.row_tokens, 1) * shape.vocabulary
         chunk = min(scored, scoring.logits_at_once(self.hardware.kind, self._compiled))
         # The head's gradient is whole before it is added to the sum, and a shard's head is too.
         head = 0 if config.model.lora_rank else 4 + 8 * (self._shards > 1)

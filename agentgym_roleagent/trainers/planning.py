@@ -33,7 +33,9 @@ def find_shape(config: Config, saved: Path | None = None) -> shapes.Shape:
     model = config.model
     if model.name == TINY_MODEL:
         return shapes.Shape.of(
-            tiny.tiny_config(model.tiny_layers, model.tiny_width, model.tiny_heads, model.tiny_key_heads)
+            tiny.tiny_config(
+                model.tiny_layers, model.tiny_width, model.tiny_heads, model.tiny_key_heads
+            )
         )
     return shapes.Shape.of(shapes.find_config(str(saved or model.name)))
 
@@ -62,6 +64,8 @@ def caveats(estimate: Estimate) -> Iterator[str]:
     aiw, editact = estimate.config.aiw, estimate.config.editact
     if not estimate.shape.packed:
         yield "This kind of model runs in padded batches, so its activations are a rough guess."
+    if estimate.config.prompt.conversation:
+        yield "In a conversation the longest prompt is a whole episode; check --prompt-tokens."
     others = [aiw.analyst, aiw.encoder] if aiw.enabled else []
     if editact.enabled and editact.base_url is None:
         others.append(editact.judge)

@@ -57,6 +57,25 @@ def test_the_searching_expert_needs_only_what_an_agent_sees():
             observation, _, _, _, info = env.step(command)
 
 
+def test_an_ordered_search_does_not_depend_on_the_seed():
+    env = generated(size="full")
+    task = max(env.unwrapped.tasks[:12], key=lambda task: len(play_expert(env, task.id)[0]))
+    for ordered, plays in ((True, 1), (False, 3)):
+        played = (play_expert(env, task.id, seed=seed, ordered=ordered)[0] for seed in range(3))
+        assert len({*map(tuple, played)}) == plays
+
+
+def test_the_tuning_rooms_are_a_tenth_of_train_and_not_in_the_rest(test_data):
+    def ids(split):
+        env = gymnasium.make(ALFWORLD, data_dir=test_data / "alfworld-put", split=split)
+        return [task.id for task in env.unwrapped.tasks]
+
+    tuning, rest = ids("train/tuning"), ids("train/rest")
+    assert sorted(tuning + rest) == sorted(ids("train")) and len(tuning) == 373
+    rooms = ({each.split("/")[1].split("-")[-1] for each in some} for some in (tuning, rest))
+    assert set.isdisjoint(*rooms)
+
+
 def test_the_omniscient_expert_is_quicker():
     env = generated(size="medium", games=30)
     steps = [

@@ -4,16 +4,22 @@ import argparse
 import json
 
 import gpu_check
+import gpu_check_parts
 import iteration
 import iteration_workload
 import psutil
 import pytest
 
+pytestmark = pytest.mark.filterwarnings("ignore:Most of the analyst", "ignore:.*gradient_checkp")
 
-@pytest.mark.filterwarnings("ignore:Most of the analyst", "ignore:.*gradient_checkpointing")
-def test_the_benchmark_on_a_toy_model(tmp_path, monkeypatch):
+
+@pytest.fixture
+def in_this_process(monkeypatch):
     monkeypatch.setattr(iteration, "in_new_process", lambda function, *given: function(*given))
     monkeypatch.setattr(iteration, "matmul_gflops", lambda device: 1.0)
+
+
+def test_the_benchmark_on_a_toy_model(tmp_path, in_this_process):
     sizes = {"tasks": 4, "group_size": 4, "steps": 6, "reply": 3, "minibatch": 48}
     args = argparse.Namespace(settings=[], device="cpu", size="tiny", **sizes)
     config = iteration.configure(args, str(tmp_path))
@@ -25,11 +31,27 @@ def test_the_benchmark_on_a_toy_model(tmp_path, monkeypatch):
     assert {"speedup_vs_plain", "speedup_vs_trl"} <= {*results}
 
 
-def test_the_gpu_check_at_a_tiny_size(tmp_path, monkeypatch):
+def test_the_workloads_of_conversations(tmp_path, in_this_process):
+    sizes = {"tasks": 2, "group_size": 3, "steps": 6, "reply": 3, "minibatch": 48, "long_steps": 7}
+    args = argparse.Namespace(settings=[], device="cpu", size="tiny", no_baselines=False, **sizes)
+    iteration_workload.write_random_model("toy", iteration.configure(args, "toy"), tmp_path)
+    results = iteration.full_history(args, str(tmp_path))
+    once, twice = results["full_history"], results["twice_the_steps"]
+    assert results["speedup_full_history"] > 0 and once["ours"]["logprob_gap"] < 1e-4
+    assert twice["workload"]["rows"] >= 2 * once["workload"]["rows"]
+    assert twice["ours"]["computed_tokens"] <= twice["workload"]["final_tokens"]
+    overhead = iteration.overheads(args, str(tmp_path))["conversations"]["overhead"]
+    assert all(overhead[method] > 0 for method in ("wia", "aiw", "cope"))
+
+
+def test_the_gpu_check_at_a_tiny_size(tmp_path, monkeypatch, in_this_process):
     monkeypatch.setattr(gpu_check, "SECONDS_FOR_A_PART", 1800)
+    # A process takes longer to import torch than to run its part, so only the first has one.
+    monkeypatch.setattr(gpu_check, "STAGES", (("model",),))
     assert gpu_check.main(["--size", "tiny", "--out", str(tmp_path / "out")]) == 0
-    results = read_parts(tmp_path / "out")
-    assert set(results) == {name for stage in gpu_check.STAGES for name in stage}
+    check = gpu_check_parts.Check(True, tmp_path, [])
+    results = {name: part(check) for name, part in gpu_check_parts.PARTS.items()}
+    assert all(each["passed"] for each in results.values())
     assert 0 < results["logprobs"]["sampler_to_float32"]["mean"] < 0.01
     timed = results["side_by_side"]
     assert timed["speedup_vs_plain"] > 0 and timed["learner_share_of_matmul"] > 0

@@ -2,23 +2,18 @@
 
 import copy
 import dataclasses
-import random
 
 import pytest
 import torch
+from gradients import assert_same, learn, rows_for
 from hypothesis import given
 from hypothesis import strategies as st
 from tiny_models import PACKABLE, build, dense_flash
 
 from agentgym_roleagent.llm import attention, causal_lm, linear_layers, scoring, tree_layouts
 from agentgym_roleagent.llm.causal_lm import CausalLM
-from agentgym_roleagent.llm.interfaces import SampleRequest
 from agentgym_roleagent.llm.prefix_tree import PrefixTree, packs
 from agentgym_roleagent.llm.scoring import Scorer
-from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
-from agentgym_roleagent.runs.config import UpdateConfig
-from agentgym_roleagent.trainers.learning.learner import Learner
-from agentgym_roleagent.types import TrainingSample
 
 SEQUENCES = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=9).map(tuple), min_size=1)
 
@@ -46,19 +41,6 @@ def test_a_tree_borrows_known_tokens_in_place_of_computing_them(sequences, cache
         assert 1 <= tree.own[sequence] <= len(sequence) - known[sequence]
 
 
-def rows_for(module, tokenizer):
-    """Prompts that share long and short prefixes, and replies of many lengths, some equal."""
-    rng = random.Random(0)
-    stem = tuple(rng.choices(range(2, 200), k=70))
-    prompts = [stem[: rng.choice([1, 5, 40, 70])] + (rng.randrange(3),) * n for n in range(8)] * 3
-    requests = [SampleRequest(p, n % 20, 1 + n % 7 * 3, 1.0) for n, p in enumerate(prompts)]
-    completions = TransformersSampler(CausalLM(copy.deepcopy(module)), tokenizer).sample(requests)
-    return [
-        TrainingSample(each.prompt_ids, each.token_ids, "pg", 1 + n % 2, n % 3 - 1.0, each.logprobs)
-        for n, each in enumerate(completions + completions[:3])
-    ]
-
-
 def plain_gradient(module, rows, importance=lambda ratio: 1):
     module = copy.deepcopy(module)
     total = sum(row.weight * len(row.token_ids) for row in rows)
@@ -70,30 +52,6 @@ def plain_gradient(module, rows, importance=lambda ratio: 1):
         weights = importance((logprobs.detach() - torch.tensor(row.sampler_logprobs)).exp())
         (-row.weight * row.advantage * (weights * logprobs).sum() / total).backward()
     return torch.cat([each.grad.flatten() for each in module.parameters()])
-
-
-def learn(module, rows, *, pack=True, flash=False, checkpoint=False, learner=(), **settings):
-    """Return the last gradient, the tokens that the first layer read, and the metrics."""
-    model = CausalLM(copy.deepcopy(module), pack=pack)
-    assert model.packed == pack
-    model.flash = flash
-    if checkpoint:
-        model.checkpoint_layers()
-    config = UpdateConfig(**{"entropy_weight": 0, "max_grad_norm": 1e9, **settings})
-    made, gradients, read = Learner(Scorer(model), config, **dict(learner)), [], []
-    made.optimizer.parts[0].register_step_pre_hook(
-        lambda *_: gradients.append(
-            torch.cat([w.grad.flatten() for w in model.module.parameters()])
-        )
-    )
-    model.layers[0].mlp.register_forward_pre_hook(lambda _, x: read.append(x[0][..., 0].numel()))
-    metrics = made.update(rows, seed=0)
-    return gradients[-1], sum(read), metrics
-
-
-def assert_same(gradient, expected):
-    assert expected.norm() > 0.1
-    torch.testing.assert_close(gradient, expected, atol=2e-5, rtol=1e-3)
 
 
 @pytest.fixture

@@ -31,6 +31,7 @@ SETTINGS = [
     "eval.tasks=3",
     "save_every=1",
 ]
+CONVERSATIONS = ["prompt.history=all", "cope.update=joint"]
 ROLEAGENT = (Path(sys.executable).with_name("roleagent"),)
 
 
@@ -91,9 +92,16 @@ def start(tmp_path_factory):
 
 
 # With three tasks the ranks play one and two; with one task, a rank has none.
-@pytest.mark.parametrize(("parallel", "tasks"), [("ddp", 3), ("ddp", 1), ("fsdp", 1)])
-def test_two_ranks_update_as_one_process_does(tmp_path, start, parallel, tasks):
-    settings = [*start, "iterations=2", f"rollout.tasks={tasks}", f"parallel={parallel}"]
+@pytest.mark.parametrize(
+    ("parallel", "tasks", "more"),
+    [
+        ("ddp", 3, []),
+        ("ddp", 1, CONVERSATIONS),
+        ("fsdp", 1, [*CONVERSATIONS, "update.optimizer=muon"]),
+    ],
+)
+def test_two_ranks_update_as_one_process_does(tmp_path, start, parallel, tasks, more):
+    settings = [*start, *more, "iterations=2", f"rollout.tasks={tasks}", f"parallel={parallel}"]
     train(tmp_path / "one", *settings)
     on_two_ranks(tmp_path / "two", *settings)
     assert json.loads((tmp_path / "two/summary.json").read_text())["ranks"] == 2

@@ -217,10 +217,10 @@ def test_an_adapter_is_synced_after_a_sleep():
         check()
 
 
-@pytest.mark.parametrize("lora", [0, 4])
+@pytest.mark.parametrize(("lora", "history"), [(0, 0), (4, "all")])
 @needs_vllm
-def test_training_through_vllm(tmp_path, lora):
-    summary, rows = train(tmp_path, *VLLM, f"model.lora_rank={lora}")
+def test_training_through_vllm(tmp_path, lora, history):
+    summary, rows = train(tmp_path, *VLLM, f"model.lora_rank={lora}", f"prompt.history={history}")
     limit = 1e-3 if summary["device"] == "cpu" else 0.1
     assert all(row["logprob_gap"] < limit and row["importance_capped"] < 0.01 for row in rows)
     assert rows[1]["kl"] > 0

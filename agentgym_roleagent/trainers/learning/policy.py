@@ -54,7 +54,8 @@ class Policy:
                 seed=config.seed,
                 layers=settings.tiny_layers,
                 width=settings.tiny_width,
-                heads=settings.tiny_heads, key_heads=settings.tiny_key_heads,
+                heads=settings.tiny_heads,
+                key_heads=settings.tiny_key_heads,
                 phrases=settings.tiny_phrases,
             )
         self.model = self._place(module)

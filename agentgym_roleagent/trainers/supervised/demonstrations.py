@@ -1,13 +1,13 @@
 """Scripted play through the training stack: examples to imitate, and prompts to size up."""
 
 import dataclasses
-import functools
 import random
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.display import for_terminal
@@ -75,15 +75,13 @@ class Demonstrator:
             raise ValueError(
                 f"{self._suite.name} has no expert to imitate; set warm_start.steps=0."
             )
-        expert = functools.partial(expert_of, arguments=self._settings.expert)
         examples, total = [], sum(source.weight for source in sources)
         for source in sources:
             count = max(round(self._settings.episodes * source.weight / total), 1)
             drawn, won = [*self._draw(source, count)], {}
             # A task's episodes are played in a row, since an env may take longer to load than play.
             for task, seed in sorted(drawn, key=lambda pair: pair[0].id):
-                episode, steps = self._play(expert, task, seed)
-                won[seed] = steps if episode and episode.success else []
+                won[seed] = self._demonstrate(task, seed)
             examples += [step for _, seed in drawn for step in won[seed]]
         if not examples:
             raise ValueError("The expert won no episode to imitate; raise env.max_episode_steps.")
@@ -106,6 +104,26 @@ class Demonstrator:
         script, task = _at_random(self._seed), self._suite.tasks[0]
         played = (self._play(script, task, self._seed)[0] for _ in range(size))
         return tuple(episode for episode in played if episode)
+
+    def _demonstrate(self, task: Task, seed: int) -> list[Example]:
+        """The expert's own steps, if it wins. Its slips stay in the later prompts."""
+        settings, rng, slipped = self._settings, random.Random(derive_seed(seed, "slips")), []
+
+        def script(env: TextEnv, seed: int) -> Expert:
+            expert = expert_of(env, seed, settings.expert)
+
+            def act(observation: str, info: Mapping[str, Any]) -> Response:
+                meant = expert(observation, info)
+                slip = random_action(env, info, rng) if rng.random() < settings.slips else ""
+                slipped.append(bool(slip))
+                return Response(command=slip) if slip else meant
+
+            return act
+
+        episode, steps = self._play(script, task, seed)
+        if not (episode and episode.success):
+            return []
+        return [step for step, slip in zip(steps, slipped, strict=True) if not slip]
 
     def _replay_wins(self, recorded: str | list[str]) -> list[Example]:
         """The valid steps of recorded wins, each verified by winning again with its commands."""
