@@ -39,7 +39,10 @@ def build_tiny(
     config = tiny_config(layers, width, heads, key_heads, len(tokenizer), tokenizer.eos_token_id)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        return transformers.LlamaForCausalLM(config), tokenizer
+        module = transformers.LlamaForCausalLM(config)
+        if phrases is not None:
+            _compose(module.get_input_embeddings().weight.data, tokenizer)
+    return module, tokenizer
 
 
 def tiny_config(
@@ -64,6 +67,17 @@ def tiny_config(
         bos_token_id=None,
         eos_token_id=end,
     )
+
+
+def _compose(table: torch.Tensor, tokenizer: Any) -> None:
+    """Start each phrase as the sum of its words, so that what is learnt of one carries over."""
+    texts = tokenizer.batch_decode([[token] for token in range(len(table))])
+    vectors = {text: table[token].clone() for token, text in enumerate(texts)}
+    spread = table.std()
+    for token, text in enumerate(texts):
+        if len(words := text.split()) > 1:
+            parts = [vectors.setdefault(w, spread * torch.randn_like(table[0])) for w in words]
+            table[token] = torch.stack(parts).sum(0) / len(words) ** 0.5
 
 
 def _byte_pairs(texts: Iterable[str]) -> Any:
