@@ -212,10 +212,14 @@ class TaskEnv(gymnasium.Env[str, str]):
         return {**info, **{name: outcome.measures.get(name, 0.0) for name in self.measures}}
 
 
-def following(responses: Iterable[Response]) -> Expert:
+class Following:
     """A player that keeps to a plan, whatever it sees."""
-    left = iter(responses)
-    return lambda observation, info: next(left, Response())
+
+    def __init__(self, responses: Iterable[Response]) -> None:
+        self._left = iter(responses)
+
+    def __call__(self, observation: str, info: Mapping[str, Any]) -> Response:
+        return next(self._left, Response())
 
 
 def check_count(name: str, value: object) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -126,10 +127,11 @@ class Agent:
         reply.completion, reply.written = completion, completion.text
         return reply
 
-    def chat(self, conversations: Sequence[Messages]) -> list[Reply]:
+    def chat(self, conversations: Sequence[Messages]) -> list[str]:
         """A conversation that is too long for the model gets an empty reply."""
         prompts = [*map(self._sampler.encode_prompt, conversations)]
-        return self._answer(prompts, self._decoding.max_role_tokens, self._decoding.temperature)
+        replies = self._answer(prompts, self._decoding.max_role_tokens, self._decoding.temperature)
+        return [*map(str, replies)]
 
     def ask(
         self,
@@ -154,6 +156,8 @@ class Agent:
             for ids in prompts
         ]
         fitting = [each for each in requests if self._sampler.fits(len(each.prompt_ids), limit)]
+        if self._lease and len(fitting) < len(requests):
+            warnings.warn("Some side questions do not fit the model's context.", stacklevel=1)
         if editing:
             completions = self._line.sample(fitting, sampler=self._sampler)
         else:

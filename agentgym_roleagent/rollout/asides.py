@@ -14,7 +14,8 @@ def predict(
     agent: Agent, compact: bool, requests: Sequence[PredictionRequest]
 ) -> list[tuple[str, ...]]:
     questions = [(len(each.situation.turns), prediction_aside(each, compact)) for each in requests]
-    return [read_predictions(reply) for reply in agent.ask(questions)]
+    # As plain text, so that the whole predictions in a reply that was cut off still count.
+    return [read_predictions(str(reply)) for reply in agent.ask(questions)]
 
 
 def editing_roles(agent: Agent, max_new_tokens: int) -> dict[str, Judge | Reviser]:

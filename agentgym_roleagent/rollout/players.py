@@ -16,6 +16,7 @@ from agentgym_roleagent.llm.interfaces import Reply, SafePart, messages_of
 from agentgym_roleagent.response import Written, whole_reply
 from agentgym_roleagent.roles.actor import write_reply
 from agentgym_roleagent.roles.situation import admissible_actions
+from agentgym_roleagent.rollout.agent import reply_text
 from agentgym_roleagent.rollout.guard import EnvFaultError
 from agentgym_roleagent.types import Response, TextEnv
 
@@ -23,14 +24,20 @@ from agentgym_roleagent.types import Response, TextEnv
 class Scripted:
     """`script` gives the function that plays an episode, from the env and a seed."""
 
-    def __init__(self, script: Callable[[TextEnv, int], Expert], style: str = "think") -> None:
-        self._script, self._style = script, style
+    def __init__(
+        self,
+        script: Callable[[TextEnv, int], Expert],
+        style: str = "think",
+        writer: Function | None = None,
+    ) -> None:
+        self._script, self._style, self._writer = script, style, writer
 
     def begin(self, env: TextEnv, seed: int) -> None:
         self._respond = self._script(env, seed)
 
     def act(self, prompt: str, info: Mapping[str, Any]) -> str:
-        return _written(self._respond(info["raw_observation"], info), self._style)
+        response = self._respond(info["raw_observation"], info)
+        return Written.of(reply_text(response, self._style, self._writer), response)
 
 
 def expert_of(env: TextEnv, seed: int, arguments: Mapping[str, Any] | None = None) -> Expert:

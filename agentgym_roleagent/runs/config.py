@@ -299,6 +299,8 @@ class Config(Section):
             check_choice("editact.domain", self.editact.domain, DOMAINS)
         if self.warm_start.recorded and not self.warm_start.steps:
             raise ValueError("warm_start.recorded would do nothing, since warm_start.steps is 0.")
+        if self.warm_start.recorded and (self.warm_start.slips or self.warm_start.expert):
+            raise ValueError("warm_start.slips and .expert do nothing with warm_start.recorded.")
         if self.warm_start.restrict_actions and not self.rollout.restrict_actions:
             raise ValueError(
                 "With warm_start.restrict_actions the model never learns which actions are "

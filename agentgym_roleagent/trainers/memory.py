@@ -163,7 +163,9 @@ class Estimate:
     def _a_pass(self) -> Parts:
         config, shape, update = self.config, self.shape, self.config.update
         rows = update.microbatch_size or update.minibatch_size
-        tokens = min(max(self.pass_tokens, self.row_tokens), rows * self.row_tokens)
+        # A conversation's branches may double it.
+        longest = self.row_tokens * (2 if config.prompt.conversation else 1)
+        tokens = min(max(self.pass_tokens, longest), rows * longest)
         layer, rounded = tokens * self._saved_by_a_layer(), shape.linear
         activations = (shape.layers + 1) * layer
         if config.model.gradient_checkpointing:

@@ -12,8 +12,9 @@ from agentgym_roleagent.editing.editor import (
     ReviseFunction,
 )
 from agentgym_roleagent.envs.profile import Profile
-from agentgym_roleagent.llm.interfaces import followed_by
+from agentgym_roleagent.llm.interfaces import ContextOverflowError, followed_by
 from agentgym_roleagent.llm.meter import count_tokens
+from agentgym_roleagent.llm.openai_chat import TooLongError
 from agentgym_roleagent.response import Written, split_predictions
 from agentgym_roleagent.roles.actor import Guide
 from agentgym_roleagent.roles.decision import DOMAINS
@@ -167,7 +168,11 @@ class _Turn:
     def ask_agent(self, hint: str) -> str:
         assert self.agent is not None
         prompt = followed_by(self.observation, hint) if hint else self.observation
-        reply = self.agent(prompt, self.info)
+        try:
+            reply = self.agent(prompt, self.info)
+        except (ContextOverflowError, TooLongError):
+            # The prompt alone did fit.
+            reply = self.agent(self.observation, self.info)
         counted = str(count_tokens(reply))
         return reply if isinstance(reply, Written) else counted
 

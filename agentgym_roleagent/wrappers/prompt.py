@@ -25,8 +25,8 @@ PromptFunction = Callable[[Situation], str | Messages]
 class Prompt(TextWrapper):
     """Replaces each observation by a prompt; the env's text moves to `info["raw_observation"]`.
 
-    A sliding history holds executed commands only. If a wrapper inside reads inline predictions, the
-    prompt asks for them. An env's `action_guide`, if it has one, says how actions are written.
+    A sliding history holds executed commands only. If a wrapper inside reads inline predictions,
+    the prompt asks for them. An env's `action_guide`, if it has one, says how actions are written.
     A prompt of several messages is still a `str`, and has them in its attribute `messages`.
 
     Args:
@@ -75,7 +75,7 @@ class Prompt(TextWrapper):
         )
         self.observation_space = TextSpace()
         self._style = style
-        self._grows = history == "all"
+        self.grows = history == "all"
         self._history = 0 if history == "all" else history
         self._template = template
 
@@ -88,7 +88,7 @@ class Prompt(TextWrapper):
         self._situation = first_situation(text, info)
         self._guide = Guide.of(self.env)
         prompt = self._prompt(observation)
-        if self._grows:
+        if self.grows:
             self._messages = [*messages_of(prompt)]
             prompt = Conversation(self._messages)
         return prompt, {**info, "raw_observation": text}
@@ -100,7 +100,7 @@ class Prompt(TextWrapper):
         self._situation = next_situation(self._situation, command, text, info)
         info = {**info, "raw_observation": text}
         self._guide = Guide.of(self.env)
-        prompt = self._extended(action, observation) if self._grows else self._prompt(observation)
+        prompt = self._extended(action, observation) if self.grows else self._prompt(observation)
         return prompt, float(reward), terminated, truncated, info
 
     def _extended(self, reply: str, observation: str) -> Conversation:

@@ -102,12 +102,14 @@ def test_the_reward_rises(tmp_path):
     assert logged(trainer, "env/success")[-1] > 0.8
 
 
-def test_the_learner_scores_the_ids_that_were_sampled_in_alfworld(tmp_path):
+@pytest.mark.parametrize("history", [0, "all"])
+def test_the_learner_scores_the_ids_that_were_sampled_in_alfworld(tmp_path, history):
     def make_env():
-        return wrappers.wrap(generated(max_episode_steps=3), style="compact", history=0)
+        return wrappers.wrap(generated(max_episode_steps=3), style="compact", history=history)
 
     trainer = make_trainer(tmp_path, make_env, 5, temperature=0.7, max_completion_length=1500)
     [batch] = batches_trained_on(trainer)
+    assert "Welcome" not in trainer.processing_class.decode(batch["completion_ids"][0])
     own = (batch["completion_mask"] * batch["tool_mask"]).bool()
     assert batch["training"] and own.sum(1).max() == 15 < batch["completion_mask"].sum(1).min()
     gap = batch["learner_logprobs"] - batch["sampling_per_token_logps"]

@@ -8,6 +8,7 @@ from training import QUICK, episodes, invoke, train, weights
 
 import agentgym_roleagent as ra
 from agentgym_roleagent.runs.recipe import load_config
+from agentgym_roleagent.runs.settings import read_assignments
 from agentgym_roleagent.trainers.supervised import warm_start
 
 WHOLE = [*QUICK, "prompt.history=all", "env.max_episode_steps=6"]
@@ -58,6 +59,44 @@ def test_imitation_takes_a_row_an_episode_and_leaves_out_the_slips(tmp_path, mon
     for [row] in seen:
         assert all(token in offered for token, offered in zip(row.scored, row.allowed, strict=True))
         assert row.scored.count(end) == row.turns
+
+
+def test_a_writers_replies_are_imitated_and_stay_in_the_history(tmp_path, monkeypatch):
+    def writer(response):
+        return f"Thought: {response.reasoning}\nAction: {response.command}"
+
+    def noting(examples, *others):
+        seen.extend(examples)
+        rows.extend(made := imitate(examples, *others))
+        return made
+
+    seen, rows, imitate = [], [], warm_start.imitation_samples
+    monkeypatch.setattr(warm_start, "imitation_samples", noting)
+    settings = read_assignments([*WHOLE, "iterations=0", "warm_start.restrict_actions=true"])
+    ra.train(None, tmp_path, settings=settings, writer=writer, quiet=True)
+    assert (
+        max(seen, key=lambda each: len(each.prompt)).prompt.messages[1]["content"][:8] == "Thought:"
+    )
+    assert all(t in among for row in rows for t, among in zip(row.scored, row.allowed, strict=True))
+
+
+def test_an_expert_with_a_fixed_plan_is_not_made_to_slip(tmp_path):
+    search = {"id": "RoleAgent-SearchQA-v0"}
+    settings = {"warm_start.slips": 0.1, "rollout.tasks": 1, "eval.tasks": 1}
+    with pytest.raises(ValueError, match="keeps to a fixed plan"):
+        ra.train(None, tmp_path, settings=settings, env=search, eval_env={"split": "test"})
+
+
+def test_the_test_beds_control_leaves_the_weights_as_they_were(tmp_path):
+    rooms = ["alfworld-cpu-rl", *SHORT, "env.split=generated/train", "env.size=tiny"]
+    rooms += ["eval.env.split=generated/test", "warm_start.steps=20", "env.max_episode_steps=12"]
+    rooms += ["rollout.tasks=6", "rollout.group_size=4"]
+    zeroed = ["advantage.episode_weight=0", "advantage.state_weight=0"]
+    train(tmp_path / "start", *rooms, "iterations=0")
+    rooms += [f"model.name={tmp_path / 'start/model'}", "warm_start.steps=0"]
+    train(tmp_path / "control", *rooms, *zeroed)
+    train(tmp_path / "rl", *rooms)
+    assert weights(tmp_path / "start") == weights(tmp_path / "control") != weights(tmp_path / "rl")
 
 
 def test_the_recipe_trains_on_official_games_and_its_model_loads(tmp_path, test_data):

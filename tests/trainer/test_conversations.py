@@ -215,8 +215,9 @@ def test_joint_forecasts_branch_from_the_policys_own_pass():
     acting = [row for n, group in enumerate(groups) for row in policy_samples(group, "tokens", n)]
     hot = {"learner": {"temperature": 0.7}}
     apart = [dataclasses.replace(row, episode=None) for row in acting + forecasts]
-    gradient, read, metrics = learn(module, acting + forecasts, microbatch_tokens=64, **hot)
+    gradient, read, metrics = learn(module, acting + forecasts, **hot)
     assert_same(gradient, learn(module, apart, pack=False, **hot)[0])
+    assert_same(gradient, learn(module, acting + forecasts, microbatch_tokens=64, **hot)[0])
     question = len(sampler.with_question((), targets[0].prompt))
     own = sum(question + len(row.token_ids) for row in forecasts)
     assert len(forecasts) == 36 and read <= final_tokens(groups) + own

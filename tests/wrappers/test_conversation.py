@@ -7,6 +7,7 @@ import pytest
 
 from agentgym_roleagent import wrappers
 from agentgym_roleagent.envs.alfworld import ALFWorldEnv
+from agentgym_roleagent.llm.interfaces import ContextOverflowError
 
 REPLIES = [
     "<think>Hm.</think><action>inventory</action>",
@@ -45,6 +46,17 @@ def test_each_prompt_adds_the_whole_reply_and_one_message(options):
     assert "You are not carrying anything." in prompts[1][-1]["content"]
     prompts[0][0]["content"] = "changed by the agent"
     assert env.step("look")[0].startswith(first) and env.reset(seed=0)[0] == first
+
+
+def test_a_hint_that_does_not_fit_is_left_out():
+    def agent(prompt, info):
+        if len(prompt) > len(first):
+            raise ContextOverflowError
+        return "<action>look</action>"
+
+    env = wrappers.wrap(rooms(), history="all", editact={"mode": "hint", "agent": agent})
+    first, _ = env.reset(seed=0)
+    assert env.step("<action>dance</action>")[4]["response"].command == "look"
 
 
 def test_a_revision_takes_the_proposals_place():

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from agentgym_roleagent._support import check_choice, require_extra
-from agentgym_roleagent.envs.base import Expert, ListedTasks, Outcome, TaskEnv, following
+from agentgym_roleagent.envs.base import Expert, Following, ListedTasks, Outcome, TaskEnv
 from agentgym_roleagent.envs.workers import TIMEOUT, Session
 from agentgym_roleagent.types import Response, Task
 
@@ -89,7 +89,7 @@ class ScienceWorldEnv(TaskEnv):
         """
         self._check_just_reset()
         path = self._session.call("gold_path")
-        return following(Response("This is the next step.", command) for command in path)
+        return Following(Response("This is the next step.", command) for command in path)
 
     def random_action(self, rng: random.Random) -> str:
         listed = self._running().admissible_actions or self._session.call("actions")

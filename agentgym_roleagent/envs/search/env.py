@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from agentgym_roleagent._support import check_choice
-from agentgym_roleagent.envs.base import Expert, Outcome, TaskEnv, check_count, following
+from agentgym_roleagent.envs.base import Expert, Following, Outcome, TaskEnv, check_count
 from agentgym_roleagent.envs.files.opening import PathLike
 from agentgym_roleagent.envs.search import generator, scoring
 from agentgym_roleagent.envs.search.passages import Passage, Retriever
@@ -101,7 +101,7 @@ class SearchQAEnv(TaskEnv):
             raise ValueError("Only the generated questions have an expert.")
         *names, answer = generator.world().trails[self._task.id]
         searches = [Response(f"I must look up {n}.", f"<search>{n}</search>") for n in names]
-        return following(
+        return Following(
             [*searches, Response("The passage says so.", f"<answer>{answer}</answer>")]
         )
 

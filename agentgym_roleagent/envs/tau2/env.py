@@ -13,10 +13,10 @@ from agentgym_roleagent._support import check_choice, digest, key_in, require_ex
 from agentgym_roleagent.envs.base import (
     EpisodeError,
     Expert,
+    Following,
     ListedTasks,
     Outcome,
     TaskEnv,
-    following,
 )
 from agentgym_roleagent.envs.files.store import cached_folder
 from agentgym_roleagent.envs.tau2.customer import ENDINGS, Customer
@@ -115,7 +115,7 @@ class Tau2Env(TaskEnv):
         commands = [tool_calls.write_call(*call) for call in self._secrets["gold_calls"]]
         if self._chat and self._secrets["gold_words"]:
             commands.append(f"For your information: {'; '.join(self._secrets['gold_words'])}")
-        return following(Response("This is the next step.", c) for c in [*commands, "done()"])
+        return Following(Response("This is the next step.", c) for c in [*commands, "done()"])
 
     def random_action(self, rng: random.Random) -> str:
         return f"{rng.choice([*self._tools, 'done'])}()"

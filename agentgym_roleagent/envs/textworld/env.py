@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from agentgym_roleagent._support import require_extra
-from agentgym_roleagent.envs.base import Expert, Outcome, TaskEnv, following
+from agentgym_roleagent.envs.base import Expert, Following, Outcome, TaskEnv
 from agentgym_roleagent.envs.files.opening import PathLike
 from agentgym_roleagent.envs.textworld.games import challenge_games, game_files
 from agentgym_roleagent.envs.workers import TIMEOUT, Session
@@ -76,7 +76,7 @@ class TextWorldEnv(TaskEnv):
         self._check_just_reset()
         if not self._walkthrough:
             raise ValueError(f"{self._task.id} has no walkthrough.")
-        return following(Response("This is the next step.", each) for each in self._walkthrough)
+        return Following(Response("This is the next step.", each) for each in self._walkthrough)
 
     @classmethod
     def held_out(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:

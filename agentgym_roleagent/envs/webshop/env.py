@@ -5,7 +5,7 @@ import random
 import re
 
 from agentgym_roleagent._support import check_choice
-from agentgym_roleagent.envs.base import Expert, Outcome, TaskEnv, following
+from agentgym_roleagent.envs.base import Expert, Following, Outcome, TaskEnv
 from agentgym_roleagent.envs.files.opening import PathLike
 from agentgym_roleagent.envs.webshop import browser, expert, nouns
 from agentgym_roleagent.envs.webshop.catalogue import GOAL_SETS, generated_catalogue, read_catalogue
@@ -94,7 +94,7 @@ class WebShopEnv(TaskEnv):
         It leaves nothing to chance, so `seed` has no effect.
         """
         self._check_just_reset()
-        return following(expert.plan(self._catalogue, self._goal))
+        return Following(expert.plan(self._catalogue, self._goal))
 
     def random_action(self, rng: random.Random) -> str:
         words = re.findall(r"\w+", self._description) or ["product"]

@@ -14,11 +14,12 @@ from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.envs.tasks import tasks_of
 from agentgym_roleagent.integrations.trl.conversation import Conversation
 from agentgym_roleagent.llm.causal_lm import CausalLM
-from agentgym_roleagent.llm.interfaces import SampleRequest
+from agentgym_roleagent.llm.interfaces import SampleRequest, messages_of
 from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
 from agentgym_roleagent.response import whole_reply
 from agentgym_roleagent.types import Completion, TextEnv
-from agentgym_roleagent.wrappers.base import check_task_began, own_layers
+from agentgym_roleagent.wrappers.base import check_task_began, layers, own_layers
+from agentgym_roleagent.wrappers.prompt import Prompt
 
 # GRPOConfig's settings that change sampling, with the values at which they do nothing.
 _UNSUPPORTED = {
@@ -78,7 +79,10 @@ class _Play:
         self.success = bool(info.get("success", terminated and float(reward) > 0))
         self.ended = terminated or truncated
         if not self.ended:
-            self.conversation.add_observation(observation)
+            # Under history="all" the prompt repeats what this conversation has already.
+            grows = any(each.grows for each in layers(self.env) if isinstance(each, Prompt))
+            new = messages_of(observation)[-1]["content"] if grows else observation
+            self.conversation.add_observation(new)
 
 
 class EnvRollout:

@@ -86,7 +86,7 @@ class Learner:
         # Over the whole batch, these passes find more to share than they would in a mini-batch.
         reference = self._logprobs(self.reference, [row for rows in pg for row in rows])
         # The first mini-batch meets unchanged weights, and needs no pass of its own for this.
-        later = [row for rows in pg[config.epochs == 1 :] for row in rows]
+        later = [row for rows in (pg[1:] if config.epochs == 1 else pg) for row in rows]
         old = self._logprobs(None if self._exact_sampler else self._scorer, later)
         seconds = defaultdict(float, log_prob_seconds=self._now() - started)
 
@@ -160,10 +160,8 @@ class Learner:
             terms |= {"cross_entropy": -logprobs, "accuracy": logprobs == likeliest}
             parts.append((ce, -logprobs))
         # FSDP averages the ranks' gradients, which are parts of one sum.
-        ranks, total = (
-            self._ranks.size if self.optimizer.sharded else 1,
-            scores.logprobs.new_zeros(()),
-        )
+        ranks = self._ranks.size if self.optimizer.sharded else 1
+        total = scores.logprobs.new_zeros(())
         for rows, loss in parts:
             weights = self._floats(row.weight for row in rows for _ in row.scored)
             total = total + ranks * scales.get(rows[0].loss, 0.0) * (weights * loss).sum()

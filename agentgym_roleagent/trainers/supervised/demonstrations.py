@@ -11,7 +11,7 @@ from typing import Any
 
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.display import for_terminal
-from agentgym_roleagent.envs.base import Expert, following
+from agentgym_roleagent.envs.base import Expert, Following
 from agentgym_roleagent.envs.tasks import random_action
 from agentgym_roleagent.episodes import gather_episodes
 from agentgym_roleagent.llm.interfaces import messages_of
@@ -111,6 +111,11 @@ class Demonstrator:
 
         def script(env: TextEnv, seed: int) -> Expert:
             expert = expert_of(env, seed, settings.expert)
+            if settings.slips and isinstance(expert, Following):
+                raise ValueError(
+                    f"The expert of {self._suite.source_of(task).task_set} keeps to a fixed plan "
+                    "and cannot recover from a slip; set warm_start.slips=0."
+                )
 
             def act(observation: str, info: Mapping[str, Any]) -> Response:
                 meant = expert(observation, info)
@@ -158,7 +163,9 @@ class Demonstrator:
             yield order[number % len(order)], derive_seed(self._seed, "scripted", number)
 
     def _play(self, script: _Script, task: Task, seed: int) -> tuple[Episode | None, list[Example]]:
-        self.seat.player = Scripted(script, self._prompt.style)
+        # Only a conversation's prompts show how the earlier replies were written.
+        writer = self._prompt.writer if self._prompt.conversation else None
+        self.seat.player = Scripted(script, self._prompt.style, writer)
         played = self.seat.play(task, seed, seed)
         if (episode := played.episode) is None:
             warnings.warn(
@@ -225,7 +232,7 @@ def _at_random(seed: int) -> _Script:
 
 def _repeating(episode: Episode) -> _Script:
     executed = [Response(step.response.reasoning, step.response.command) for step in episode.steps]
-    return lambda env, seed: following(executed)
+    return lambda env, seed: Following(executed)
 
 
 def _recorded_wins(recorded: str | list[str]) -> list[Episode]:

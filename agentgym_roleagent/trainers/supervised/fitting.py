@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
-from agentgym_roleagent.llm.interfaces import messages_of
+from agentgym_roleagent.llm.interfaces import followed_by, messages_of
 from agentgym_roleagent.response import tag_predictions
 from agentgym_roleagent.rollout.agent import encode_reply
 from agentgym_roleagent.trainers.learning.policy import Policy
@@ -19,9 +19,13 @@ def check_fits(policy: Policy, examples: Sequence[Example], wia: bool) -> None:
     # Random play makes a conversation as long as it can be, which says little about an agent's.
     firsts = {each.episode: each for each in reversed(examples)}
     asked = [*firsts.values()] if decoding.conversation else examples
+    questions = [each.prediction_prompt for each in asked]
+    if decoding.conversation:
+        pairs = zip(asked, questions, strict=True)
+        questions = [question and followed_by(each.prompt, question) for each, question in pairs]
     for prompts, reply_tokens in (
         ([each.prompt for each in asked], decoding.max_new_tokens),
-        ([each.prediction_prompt for each in asked], decoding.max_role_tokens),
+        (questions, decoding.max_role_tokens),
     ):
         some = prompts[:: len(prompts) // _PROMPTS_TO_TRY + 1]
         lengths = [len(sampler.encode_prompt(messages_of(each))) for each in some if each]

@@ -1,5 +1,6 @@
 """Imitation, before RL."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -66,10 +67,14 @@ def imitation_samples(
             prompt_ids, episode = transcript.prompt(messages_of(example.prompt)), example.episode
         else:
             prompt_ids = sampler.encode_prompt(messages_of(example.prompt))
-        reply_ids, allowed = encode_reply(sampler, example.response, decoding), tuple[Tokens, ...]()
+        response, choices = example.response, []
+        if offered and response.command in example.admissible_actions:
+            # The replies on offer have no reasoning, whatever a writer would do with it.
+            response = dataclasses.replace(response, reasoning="")
+            choices = [*map(offered, example.admissible_actions)]
+        reply_ids = encode_reply(sampler, response, decoding)
+        allowed = allowed_along(reply_ids, choices)
         transcript.replied(example.reply, reply_ids)
-        if offered and example.response.command in example.admissible_actions:
-            allowed = allowed_along(reply_ids, [*map(offered, example.admissible_actions)])
         samples.append(
             TrainingSample(prompt_ids, reply_ids, "ce", allowed=allowed, episode=episode)
         )
