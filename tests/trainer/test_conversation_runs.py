@@ -101,7 +101,8 @@ def test_the_test_beds_control_leaves_the_weights_as_they_were(tmp_path):
 
 def test_the_recipe_trains_on_official_games_and_its_model_loads(tmp_path, test_data):
     data = f"env.data_dir={test_data / 'alfworld-put'}"
-    summary, [row] = train(run := tmp_path / "run", "alfworld-cpu-rl", data, *SHORT)
+    entropy = "update.entropy_weight=0.01"  # Or groups that all lose would not be read.
+    summary, [row] = train(run := tmp_path / "run", "alfworld-cpu-rl", data, *SHORT, entropy)
     assert (summary["train_task_set"], summary["task_set"]) == (
         "alfworld/train",
         "alfworld/valid_seen",

@@ -65,19 +65,16 @@ class Learner:
         seed: int,
         on_samples: Callable[[int], None] = lambda count: None,
         ce_weight: float = 1.0,
-        *,
-        one_step: bool = False,
     ) -> dict[str, float]:
         """Pass over `samples` in each epoch, with a step a mini-batch. Return the means to log.
 
         A mini-batch's loss is its policy loss + `ce_weight` times its cross-entropy.
         """
         config, started = self._config, self._now()
-        size = sum(row.turns for row in samples) if one_step else config.minibatch_size
         minibatches = [
             rows
             for epoch in range(config.epochs)
-            for rows in dealing.minibatches(samples, size, seed + epoch)
+            for rows in dealing.minibatches(samples, config.minibatch_size, seed + epoch)
         ]
         pg = [
             [row for row in rows if row.loss == "pg" and self._counts(row)]

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import sys
 from collections.abc import Callable, Iterator, Sequence
 
 from agentgym_roleagent._support import derive_seed, shuffled_for_ever
@@ -40,12 +41,12 @@ def warm_start(
             raise ValueError(_NONE_FITS)
         stream = ([row] for row in shuffled_for_ever(samples, seed))
     own = settings.model_dump(include={"learning_rate", "optimizer", "warmup", "decay"})
-    learner = policy.learner(**own, epochs=1)
+    learner = policy.learner(**own, epochs=1, minibatch_size=sys.maxsize)
     with display.bar("Warm start", settings.steps) as advance:
         for step in range(settings.steps):
             batch = [row for rows in itertools.islice(stream, settings.batch_size) for row in rows]
             learner.optimizer.set_rate(step + 1, settings.steps)
-            result = learner.update(batch, step, one_step=True)
+            result = learner.update(batch, step)
             advance()
             interrupts.stop_if_asked()
     display.say(
