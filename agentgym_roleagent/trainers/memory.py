@@ -109,8 +109,8 @@ class Estimate:
     def _moments(self) -> float:
         """AdamW keeps two numbers for each weight, and Muon one."""
         config, shape = self.config, self.shape
-        stages = [config.update, config.warm_start] if config.warm_start.steps else [config.update]
-        if any(stage.optimizer == "adamw" for stage in stages):
+        imitates_with_adamw = config.warm_start.steps and config.warm_start.optimizer == "adamw"
+        if imitates_with_adamw or config.update.optimizer == "adamw":
             return 2
         return 1 if config.model.lora_rank else 2 - shape.linear / shape.weights
 
