@@ -1,17 +1,19 @@
 """Threads that, unlike a `ThreadPoolExecutor`'s, cannot hold up the exit after Ctrl-C."""
 
 import collections
+import contextlib
 import ctypes
 import queue
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
+_LONG_TURN_SECONDS = 0.1
 
 
 class OwnThread:
@@ -81,3 +83,14 @@ def map_in_threads(function: Callable[[_T], _R], items: Sequence[_T], count: int
     if errors:
         raise errors[0]
     return [results[place] for place in range(len(items))]
+
+
+@contextlib.contextmanager
+def taking_long_turns() -> Iterator[None]:
+    """Each thread that waits for Python's lock wakes every 5 ms to ask, which slows hundreds."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(max(usual, _LONG_TURN_SECONDS))
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)

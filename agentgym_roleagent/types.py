@@ -124,7 +124,8 @@ class Step:
         prediction_scores: The step's row of `PredictionCredit.scores`, with None for NaN.
         copy_scores: Its row of `PredictionCredit.copy_scores`, likewise.
         prediction_return: World-In-Agent's R_pre for the step.
-        advantage: The advantage that the trainer gave the step; None outside training.
+        advantage: The advantage that the trainer gave the agent's reply, which in an edited step is
+            the proposal. None outside training, or if the reply was not trained on.
         intervention: What `EditAct` made of the proposal; None without that wrapper.
     """
 
@@ -158,6 +159,7 @@ class Episode:
         success: Whether the task was won.
         score: How well it was done, from 0 to 1.
         truncated: Whether it was cut short, as by the step limit, before the env ended it.
+        final_state_hash: `StateHash`'s name for the state after the last step, if there is one.
     """
 
     task: Task
@@ -167,6 +169,7 @@ class Episode:
     success: bool
     score: float
     truncated: bool
+    final_state_hash: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -203,6 +206,8 @@ class Completion:
     text: str
     finish_reason: Literal["stop", "length"]
     allowed: tuple[Tokens, ...] = ()
+    choices: tuple[Tokens, ...] = ()
+    """The replies that were on offer, if restricted."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -236,12 +241,20 @@ class Target:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Aside(Target):
-    """Its prompt is a question that follows what the policy had seen before a step."""
+class AtAStep(Target):
+    """It is taught after the very tokens that the policy had seen before a step."""
 
     group: int
     episode: int
     step: int
+
+
+class Aside(AtAStep):
+    """Its prompt is a question that follows them."""
+
+
+class Revision(AtAStep):
+    """Its reply is the turn that a judge executed in place of the policy's. It has no prompt."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -251,7 +264,7 @@ class TrainingSample:
     prompt_ids: Tokens
     token_ids: Tokens
     loss: Literal["pg", "ce"]
-    weight: float = 1.0
+    weight: float | tuple[float, ...] = 1.0
     """The weight of each of its tokens in the mini-batch's mean."""
     advantage: float | tuple[float, ...] = 0.0
     sampler_logprobs: tuple[float, ...] = ()
@@ -270,6 +283,16 @@ class TrainingSample:
     def advantages(self) -> tuple[float, ...]:
         own = self.advantage
         return own if isinstance(own, tuple) else (own,) * len(self.scored)
+
+    @property
+    def weights(self) -> tuple[float, ...]:
+        own = self.weight
+        return own if isinstance(own, tuple) else (own,) * len(self.scored)
+
+    @property
+    def reply_lengths(self) -> list[int]:
+        runs = [len([*run]) for scored, run in itertools.groupby(self.mask) if scored]
+        return runs or [len(self.token_ids)]
 
     @property
     def options(self) -> tuple[Tokens, ...]:

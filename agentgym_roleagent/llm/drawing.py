@@ -14,7 +14,7 @@ from torch import Tensor
 from agentgym_roleagent.llm.causal_lm import NOT_FINITE, policy_logprobs
 from agentgym_roleagent.llm.compiling import varying
 from agentgym_roleagent.llm.interfaces import SampleRequest
-from agentgym_roleagent.llm.tensors import send
+from agentgym_roleagent.llm.tensors import padded, send
 from agentgym_roleagent.types import Tokens
 
 STEPS_IN_A_BURST = 8
@@ -41,6 +41,8 @@ class Row:
         """How many of its last tokens were added without a step of the model."""
         self.choices = request.choices if all(request.choices) else ()
         """What is left of those that it may still make; none once one is complete."""
+        self.options = _firsts(self.choices)
+        """The tokens that those begin with."""
 
     @property
     def length(self) -> int:
@@ -57,8 +59,9 @@ class Row:
         self.tokens.append(token)
         self.logprobs.append(logprob)
         if self.choices:
-            allowed, self.choices = _choose(self.choices, token)
-            self.allowed.append(allowed)
+            self.allowed.append(self.options)
+            self.choices = _after(self.choices, token)
+            self.options = _firsts(self.choices)
         if len(self.choices) == 1 and not self.finished:
             self._finish_with(self.choices[0], stops)
 
@@ -76,15 +79,19 @@ def allowed_along(reply: Tokens, choices: Sequence[Tokens]) -> tuple[Tokens, ...
     sets = []
     for token in reply:
         if choices:
-            allowed, choices = _choose(choices, token)
-            sets.append(allowed)
+            sets.append(_firsts(choices))
+            choices = _after(choices, token)
     return tuple(sets)
 
 
-def _choose(choices: Sequence[Tokens], token: int) -> tuple[Tokens, tuple[Tokens, ...]]:
-    """The tokens that were on offer, and what is left of the choices."""
+def _firsts(choices: Sequence[Tokens]) -> Tokens:
+    return tuple(sorted({choice[0] for choice in choices}))
+
+
+def _after(choices: Sequence[Tokens], token: int) -> tuple[Tokens, ...]:
+    """What is left of the choices that begin with `token`."""
     rests = tuple([choice[1:] for choice in choices if choice[0] == token])
-    return tuple(sorted({choice[0] for choice in choices})), rests if all(rests) else ()
+    return rests if all(rests) else ()
 
 
 @dataclass(frozen=True)
@@ -144,9 +151,11 @@ class Burst:
 
 
 def _table_of_choices(rows: Sequence[Row | None], steps: int) -> np.ndarray:
+    if steps == 1:
+        return padded([row.options if row else () for row in rows], _NONE)[:, :, None]
     openings = [{each[:steps] for each in row.choices} if row else set() for row in rows]
     most = max(map(len, openings))
-    if most and steps > 1:
+    if most:
         # Few sizes, since each is a CUDA graph.
         most = max(1 << (most - 1).bit_length(), _FEWEST_CHOICES)
     table = np.full((len(rows), most, steps), _NONE)

@@ -181,6 +181,11 @@ def messages_of(prompt: str) -> Messages:
     return prompt.messages if isinstance(prompt, Conversation) else user_turn(prompt)
 
 
+def messages_to_read(prompt: str) -> Messages:
+    """With no copy, which at every step would cost a conversation its length squared."""
+    return [*prompt._messages] if isinstance(prompt, Conversation) else user_turn(prompt)
+
+
 def followed_by(prompt: str, text: str) -> str:
     if not isinstance(prompt, Conversation):
         return f"{prompt}\n\n{text}"

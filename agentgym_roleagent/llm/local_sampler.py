@@ -161,6 +161,7 @@ class LocalSampler:
             text=text,
             finish_reason="stop" if stopped else "length",
             allowed=tuple(allowed),
+            choices=request.choices,
         )
 
     def _with_reasoning_marked(self, text: str, prompt_ids: Tokens, stopped: bool) -> str:

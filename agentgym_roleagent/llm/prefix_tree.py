@@ -48,19 +48,25 @@ class PrefixTree:
             self.paths[sequence], self.own[sequence] = path, len(sequence) - shared
 
 
-def packs(sequences: Iterable[Tokens], budget: int, most: int | None = None) -> list[list[Tokens]]:
+def packs(
+    sequences: Iterable[Tokens],
+    budget: int,
+    most: int | None = None,
+    known: Mapping[Tokens, int] = {},
+) -> list[list[Tokens]]:
     """Groups of up to `most` distinct sequences, whose trees have up to `budget` tokens.
 
-    A sequence that is longer than that is a group of its own.
+    A sequence that is longer than that is a group of its own. `known` is as in the tree.
     """
     groups: list[list[Tokens]] = []
     in_tree = in_all = 0
     for sequence, shared in _with_overlaps(sequences):
-        in_tree, in_all = in_tree + len(sequence) - shared, in_all + len(sequence)
+        cached = known.get(sequence, 0)
+        in_tree, in_all = in_tree + len(sequence) - max(shared, cached), in_all + len(sequence)
         full = in_tree > budget or in_all > _MOST_SHARING * budget
         if not groups or full or len(groups[-1]) == most:
             groups.append([])
-            in_tree = in_all = len(sequence)
+            in_tree, in_all = len(sequence) - cached, len(sequence)
         groups[-1].append(sequence)
     return groups
 

@@ -1,6 +1,6 @@
 """The keys and values of the replies in progress, in slots of one length, allocated ahead."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from agentgym_roleagent.llm import attention
 from agentgym_roleagent.llm.attention import Layout, Stored
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.compiling import varying
+from agentgym_roleagent.llm.continuing import Continuing, passes
 from agentgym_roleagent.llm.prefix_tree import PrefixTree, packs
 from agentgym_roleagent.llm.tensors import send
 from agentgym_roleagent.types import Tokens
@@ -74,10 +75,32 @@ class SlotCache:
     def length(self, slot: int) -> int:
         return int((self._texts[slot] != _NO_TOKEN).sum())
 
-    def read(self, texts: Mapping[int, Tokens]) -> dict[Tokens, int]:
-        """Fill each of these slots with a text. Return how many tokens each text had computed."""
+    def read(self, texts: Mapping[int, Tokens], resumed: Collection[int] = ()) -> dict[int, int]:
+        """Fill each of these slots with a text. Return how many tokens each had computed.
+
+        A `resumed` slot holds an earlier part of the same conversation.
+        """
+        kept = {slot: self._shared(slot, texts[slot]) for slot in resumed}
+        if self._model.device.type != "cpu" or self._model.flash:
+            return self._read_as_trees(texts, {texts[slot]: kept[slot] for slot in kept})
+        computed = self._read_as_trees({n: each for n, each in texts.items() if n not in kept}, {})
+        spans = {slot: range(start, len(texts[slot])) for slot, start in kept.items()}
+        for some in passes(spans, self._model.tokens_in_a_reading):
+            layout = Continuing(some, self._model.device)
+            tokens = [token for slot, span in some.items() for token in texts[slot][span.start :]]
+            inputs = send(tokens, self._model.device)
+            self._model.hidden(inputs, layout.positions, layout, self.layers)
+        for slot, span in spans.items():
+            self._texts[slot, span.start :] = _NO_TOKEN
+            self._texts[slot, span.start : span.stop] = texts[slot][span.start :]
+        return computed | {slot: len(span) for slot, span in spans.items()}
+
+    def _read_as_trees(
+        self, texts: Mapping[int, Tokens], known: Mapping[Tokens, int]
+    ) -> dict[int, int]:
         computed: dict[Tokens, int] = {}
-        for pack in packs(filter(None, texts.values()), self._model.tokens_in_a_reading):
+        budget = self._model.tokens_in_a_reading
+        for pack in packs(filter(None, texts.values()), budget, known=known):
             # At least one token is left to compute, since a tree has no empty branch.
             found = {text: self._longest_match(text[:-1]) for text in pack}
             tree = PrefixTree(pack, {text: length for text, (_, length) in found.items()})
@@ -92,7 +115,7 @@ class SlotCache:
         for slot, text in texts.items():
             if not text:
                 self.note(slot, text)
-        return computed
+        return {slot: computed.pop(text, 0) for slot, text in texts.items()}
 
     def next_tokens(self, positions: Tensor, going: Tensor, width: int) -> Layout:
         """For one more token in each of the first slots. All `positions` are below `width`."""

@@ -58,6 +58,7 @@ class SlotStream:
         (self._deferred if deferred else self._waiting).append(Row(request, ticket))
 
     def admit(self) -> None:
+        had = {**self._leases}
         seated = self._seat()
         if not (everyone := [*self._rows.values(), *seated.values()]):
             return
@@ -69,9 +70,10 @@ class SlotStream:
             self._graphs.clear()
         # A prompt's last token is read by the step that draws the reply's first.
         texts = {slot: row.request.prompt_ids[:-1] for slot, row in seated.items()}
-        computed = self._cache.read(texts)
+        resumed = [n for n, row in seated.items() if n in had and had[n] is row.request.lease]
+        computed = self._cache.read(texts, resumed)
         for slot, row in seated.items():
-            row.read = computed.pop(texts[slot], 0)
+            row.read = computed[slot]
         self._rows |= seated
 
     def launch(self) -> None:

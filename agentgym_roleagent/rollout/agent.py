@@ -17,13 +17,13 @@ from agentgym_roleagent.llm.interfaces import (
     SafePart,
     Sampler,
     SampleRequest,
-    messages_of,
+    messages_to_read,
 )
 from agentgym_roleagent.llm.transcript import Transcript
 from agentgym_roleagent.response import split_predictions, tag_predictions, whole_reply
 from agentgym_roleagent.roles.actor import write_reply
 from agentgym_roleagent.roles.situation import admissible_actions
-from agentgym_roleagent.types import Completion, Response, TextEnv, Tokens
+from agentgym_roleagent.types import Completion, Response, Step, TextEnv, Tokens
 
 _PREDICT_TAG = "<predict>"
 
@@ -39,6 +39,7 @@ class Decoding:
     writer: Function | None = None
     conversation: bool = False
     """Whether each prompt of an episode extends the last."""
+    own_parser: bool = False
 
 
 class Sampled(SafePart):
@@ -66,11 +67,22 @@ def encode_reply(sampler: Sampler, response: Response, decoding: Decoding) -> To
 def command_encoder(sampler: Sampler, decoding: Decoding) -> Callable[[str], Tokens]:
     """Gives what restricted decoding offers for a command."""
 
-    @functools.lru_cache(maxsize=1024)
+    @functools.lru_cache(maxsize=16384)
     def encode(command: str) -> Tokens:
         return _encode_action(sampler, Response(command=command), decoding)
 
     return encode
+
+
+def encode_revision(
+    sampler: Sampler, step: Step, decoding: Decoding, *, restricted: bool
+) -> Tokens:
+    """How the policy would have written the turn that a judge executed, short of predictions."""
+    if restricted:
+        return _encode_action(sampler, Response(command=step.response.command), decoding)
+    if decoding.own_parser and not decoding.writer:
+        return sampler.encode_reply(step.action, finished=not decoding.inline_predictions)
+    return _encode_action(sampler, step.response, decoding)
 
 
 def _encode_action(sampler: Sampler, response: Response, decoding: Decoding) -> Tokens:
@@ -81,12 +93,17 @@ def _encode_action(sampler: Sampler, response: Response, decoding: Decoding) -> 
 
 
 class Agent:
-    """It plays in one of a batcher's workers."""
+    """It plays in one of a batcher's workers. Agents may share the cache in `encode_command`."""
 
-    def __init__(self, sampler: Sampler, decoding: Decoding) -> None:
+    def __init__(
+        self,
+        sampler: Sampler,
+        decoding: Decoding,
+        encode_command: Callable[[str], Tokens] | None = None,
+    ) -> None:
         self._sampler = sampler
         self._decoding = decoding
-        self._encode_command = command_encoder(sampler, decoding)
+        self._encode_command = encode_command or command_encoder(sampler, decoding)
         self._lease: Lease | None = None
 
     def begin(self, env: TextEnv, seed: int) -> None:
@@ -108,7 +125,7 @@ class Agent:
         commands = admissible_actions(info) if decoding.restrict_actions else ()
         choices = tuple(map(self._encode_command, commands))
         encode = self._transcript.prompt if decoding.conversation else self._sampler.encode_prompt
-        prompt_ids, limit = encode(messages_of(prompt)), decoding.max_new_tokens
+        prompt_ids, limit = encode(messages_to_read(prompt)), decoding.max_new_tokens
         self._sampler.check_fits(len(prompt_ids), limit)
         self._prompts.append(prompt_ids)
         request = SampleRequest(

@@ -7,7 +7,7 @@ from agentgym_roleagent.display import Display
 from agentgym_roleagent.envs.base import EpisodeError
 from agentgym_roleagent.llm.batcher import Batcher
 from agentgym_roleagent.llm.interfaces import Sampler
-from agentgym_roleagent.rollout.agent import Agent, Decoding
+from agentgym_roleagent.rollout.agent import Agent, Decoding, command_encoder
 from agentgym_roleagent.rollout.collector import Collector
 from agentgym_roleagent.rollout.seat import Seat
 from agentgym_roleagent.rollout.stack import Stack
@@ -33,7 +33,8 @@ class Players:
         ranks: Ranks,
         display: Display,
     ) -> None:
-        self._collector = Collector(lambda: Seat(suite, stack, Agent(sampler, decoding)), seats)
+        own = sampler, decoding, command_encoder(sampler, decoding)
+        self._collector = Collector(lambda: Seat(suite, stack, Agent(*own)), seats)
         self._sampler, self._ranks, self._display = sampler, ranks, display
         self.close = self._collector.close
 

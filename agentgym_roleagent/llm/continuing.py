@@ -1,0 +1,69 @@
+"""For a CPU: reads the new turns of conversations, against their keys where those lie."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from agentgym_roleagent.llm.attention import Stored
+from agentgym_roleagent.llm.tensors import send
+
+
+def passes(spans: Mapping[int, range], budget: int) -> Iterator[dict[int, range]]:
+    """The slots' new places, in passes of up to `budget` tokens. A longer span is a pass alone."""
+    some, tokens = dict[int, range](), 0
+    for slot, span in spans.items():
+        if some and tokens + len(span) > budget:
+            yield some
+            some, tokens = {}, 0
+        if span:
+            some[slot], tokens = span, tokens + len(span)
+    if some:
+        yield some
+
+
+class Continuing:
+    """A layout with one call for each slot, so that no key is copied and nothing is padded."""
+
+    compilable = False
+
+    def __init__(self, spans: Mapping[int, range], device: torch.device) -> None:
+        self._spans, self._lengths = spans, [*map(len, spans.values())]
+        self._slots = send(np.repeat([*spans], self._lengths), device)
+        self.positions = send([place for span in spans.values() for place in span], device)
+        self._biases: list[Tensor] = []
+
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, scale: float, stored: Stored
+    ) -> Tensor:
+        stored[0][self._slots, self.positions] = key
+        stored[1][self._slots, self.positions] = value
+        tokens, (heads, width) = len(query), key.shape[1:]
+        # Heads that share their keys go in as further queries, so that the keys are read once.
+        groups = query.shape[1] // heads
+        folded = query.reshape(tokens, heads, -1).transpose(0, 1).reshape(1, heads, -1, width)
+        queries = folded.split([groups * length for length in self._lengths], 2)
+        self._biases = self._biases or self._causal_biases(query, groups)
+        keys, values = (each.transpose(1, 2) for each in stored)
+        outputs = [
+            scaled_dot_product_attention(
+                own,
+                keys[slot : slot + 1, :, : span.stop],
+                values[slot : slot + 1, :, : span.stop],
+                bias,
+                scale=scale,
+            )
+            for own, bias, (slot, span) in zip(
+                queries, self._biases, self._spans.items(), strict=True
+            )
+        ]
+        return torch.cat(outputs, 2).reshape(heads, tokens, -1).transpose(0, 1).reshape(query.shape)
+
+    def _causal_biases(self, like: Tensor, groups: int) -> list[Tensor]:
+        """Each is a corner of one table."""
+        most, longest = max(self._lengths), max(span.stop for span in self._spans.values())
+        hidden = like.new_full((most, longest), -torch.inf).triu(longest - most + 1)
+        table = hidden.repeat_interleave(groups, 0)
+        return [table[-groups * len(span) :, -span.stop :] for span in self._spans.values()]
