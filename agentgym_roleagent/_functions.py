@@ -48,6 +48,13 @@ class Function:
         check_signature(self.load(), f"The {role} {self.name}", *arguments, **keywords)
         return self
 
+    def takes(self, name: str) -> bool:
+        """Whether it asks for an optional argument, by having one of this name."""
+        try:
+            return name in inspect.signature(self.load()).parameters
+        except ValueError:
+            return False
+
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         function = self.load()
         try:

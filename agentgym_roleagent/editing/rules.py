@@ -1,6 +1,7 @@
 """The judge and the reviser that need no model. They go by repetition and by the task's words."""
 
 import dataclasses
+import functools
 import re
 
 from agentgym_roleagent.curriculum.retrieval import words
@@ -38,12 +39,12 @@ def judge(decision: Decision) -> str:
 
 def revise(decision: Decision) -> Response:
     """The admissible action that `judge` likes best, and then that has most of the task's words."""
-    asked, ranked = {*words(decision.situation.task)}, []
+    asked, ranked = _words(decision.situation.task), []
     for command in decision.situation.admissible_actions:
         verdict = judge(dataclasses.replace(decision, proposal=Response(command=command)))
         if verdict != "noisy" and command != decision.proposal.command:
             opens = command.startswith("open")
-            ranked.append((verdict == "critical", opens, len(asked & {*words(command)}), command))
+            ranked.append((verdict == "critical", opens, len(asked & _words(command)), command))
     if not ranked:
         return Response(format_ok=False)
     critical, *_, command = max(ranked)
@@ -59,6 +60,11 @@ def in_a_shop(command: str, situation: Situation) -> str | None:
     return None
 
 
+@functools.lru_cache(maxsize=1024)
+def _words(text: str) -> frozenset[str]:
+    return frozenset(words(text))
+
+
 def _repeats(situation: Situation, command: str) -> bool:
     """Whether it was done from this very observation, or is a look with nothing changed since."""
     if (situation.observation, command) in situation.turns:
@@ -72,10 +78,10 @@ def _repeats(situation: Situation, command: str) -> bool:
 
 
 def _in_a_house(situation: Situation, command: str) -> str | None:
-    asked, done = {*words(situation.task)}, [earlier for _, earlier in situation.turns]
+    asked, done = _words(situation.task), [earlier for _, earlier in situation.turns]
 
     def named(text: str) -> bool:
-        return bool(asked & {*words(text)})
+        return bool(asked & _words(text))
 
     if taking := TAKE.fullmatch(command):
         return "critical" if named(taking[1]) else "noisy"

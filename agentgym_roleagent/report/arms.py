@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Any
 
 from agentgym_roleagent.report.runs import Run
-from agentgym_roleagent.runs.config import ALGORITHMS
+from agentgym_roleagent.runs.methods import ALGORITHMS, implied
 from agentgym_roleagent.runs.settings import is_incidental
 
 _PARTS = ("wia", "aiw", "cope", "editact")
@@ -54,8 +54,13 @@ def _method(run: Run) -> str:
 
 
 def _applies(key: str, run: Run) -> bool:
-    section = key.partition(".")[0]
-    return section not in _PARTS or bool(run.settings.get(f"{section}.enabled"))
+    """A setting that only follows from the method or the loss says nothing more."""
+    settings, section = run.settings, key.partition(".")[0]
+    if (key, settings.get(key)) in implied(
+        settings["algorithm"], settings.get("update.loss")
+    ).items():
+        return False
+    return section not in _PARTS or bool(settings.get(f"{section}.enabled"))
 
 
 def _warm_started_by_seed(runs: Sequence[Run]) -> list[int]:

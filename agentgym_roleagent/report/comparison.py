@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -66,9 +67,13 @@ def compare(runs: Sequence[Run], baseline: str | None, target: float | None) -> 
         extra = sum(run.method_seconds for run in members)
         rest = sum(run.seconds for run in members) - extra
         seeds = tuple(sorted(run.seed for run in members))
-        reached = _first_reaching(target, curves[name])
+        curve = {
+            round(statistics.fmean(run.played[point] for run in members)): estimate
+            for point, estimate in curves[name].items()
+        }
+        reached = _first_reaching(target, curve)
         overhead = extra / rest if rest else None
-        summaries.append(Arm(name, seeds, curves[name], final, average, reached, overhead))
+        summaries.append(Arm(name, seeds, curve, final, average, reached, overhead))
     task_sets = tuple(dict.fromkeys(run.eval_set for run in runs))
     warnings = tuple(_warnings(runs, arms, len(tasks)))
     return Comparison(task_sets, len(tasks), baseline, target, tuple(summaries), warnings)
@@ -137,6 +142,8 @@ def _warnings(runs: Sequence[Run], arms: Mapping[str, Sequence[Run]], shared: in
         if len(by_value) > 1:
             sides = [f"{value} in {_some(paths)}" for value, paths in by_value.items()]
             yield f"The runs differ in {aspect}: {'; '.join(sides)}."
+    if len(arms) > 1 and any(run.played[run.budget] > run.budget for run in runs):
+        yield "Dynamic sampling played further episodes, and Δ compares equal iterations."
     if not shared:
         yield "No held-out task is in every run, so the arms cannot be paired."
     elif any(len(outcomes) > shared for run in runs for outcomes in run.outcomes.values()):

@@ -2,15 +2,22 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentgym_roleagent._storage import reading
 from agentgym_roleagent.episodes import read_episodes
-from agentgym_roleagent.runs.config import ALGORITHMS
+from agentgym_roleagent.runs.methods import ALGORITHMS
 from agentgym_roleagent.runs.run_folder import RunFolder
 from agentgym_roleagent.runs.settings import flatten
 
-_METHOD_PHASES = ("prediction", "curriculum", "forecast", "objective", "editing")
+_METHOD_PHASES = ("prediction", "curriculum", "forecast", "objective", "editing", "revision")
+
+
+class _Row(NamedTuple):
+    task_set: str
+    episodes: int
+    seconds: float
+    method_seconds: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +31,8 @@ class Run:
     eval_set: str
     outcomes: dict[int, dict[str, bool]]
     """For each count of training episodes at which there was an evaluation, each task's success."""
+    played: dict[int, int]
+    """For each of those counts, the episodes really played, which dynamic sampling raises."""
     seconds: float
     method_seconds: float
     """The part of `seconds` that went on prediction, the curriculum, forecasting and editing."""
@@ -53,19 +62,25 @@ def read_run(path: Path) -> Run:
         raise ValueError(f"{path} has no evaluation yet, so there is nothing to compare.")
 
     rows = folder.metrics(_row)
+    played = {
+        point: point + sum(max(row.episodes - size, 0) for row in rows[: point // size])
+        for point in outcomes
+    }
     return Run(
         path,
         seed,
         settings,
         finished=max(outcomes) >= planned * size,
-        train_set=rows[-1][0] if rows else None,
+        train_set=rows[-1].task_set if rows else None,
         eval_set=eval_set,
         outcomes=outcomes,
-        seconds=sum(seconds for _, seconds, _ in rows),
-        method_seconds=sum(seconds for _, _, seconds in rows),
+        played=played,
+        seconds=sum(row.seconds for row in rows),
+        method_seconds=sum(row.method_seconds for row in rows),
     )
 
 
-def _row(row: dict[str, Any]) -> tuple[str, float, float]:
+def _row(row: dict[str, Any]) -> _Row:
     method_seconds = sum(row.get(f"seconds_{phase}", 0.0) for phase in _METHOD_PHASES)
-    return str(row["task_set"]), float(row["seconds"]), method_seconds
+    episodes = int(row.get("episodes", 0))
+    return _Row(str(row["task_set"]), episodes, float(row["seconds"]), method_seconds)

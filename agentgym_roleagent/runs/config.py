@@ -9,6 +9,7 @@ from agentgym_roleagent.llm.openai_chat import check_base_url
 from agentgym_roleagent.roles.actor import COMPACT_STYLES
 from agentgym_roleagent.roles.decision import DOMAINS
 from agentgym_roleagent.roles.template import check_template
+from agentgym_roleagent.runs import methods
 from agentgym_roleagent.runs.settings import (
     Count,
     Env,
@@ -22,15 +23,6 @@ from agentgym_roleagent.runs.settings import (
     Section,
     Whole,
 )
-
-ALGORITHMS = {
-    "grpo": ("grpo",),
-    "gigpo": ("gigpo",),
-    "role-agent": ("gigpo", "wia", "aiw"),
-    "cope": ("grpo", "cope"),
-    "all": ("gigpo", "wia", "aiw", "cope"),
-}
-"""Each algorithm's advantage, and then the sections that it turns on."""
 
 
 class ModelConfig(Section):
@@ -116,6 +108,7 @@ class WarmStartConfig(Section):
 class RolloutConfig(Section):
     tasks: Count = 16
     group_size: Annotated[int, Field(ge=2)] = 8
+    rounds: Annotated[int, Field(ge=1, le=100)] = 1
     temperature: Positive = 1.0
     max_new_tokens: Count = 512
     restrict_actions: bool = False
@@ -133,8 +126,11 @@ class AdvantageConfig(Section):
     baseline: Literal["episodes", "steps"] = "episodes"
     reward_scale: Positive = 10.0
     invalid_penalty: NonNegative = 0.1
-    state_key: Literal["observation", "state", "similarity"] = "observation"
+    state_key: Literal["observation", "choices", "state", "finest", "similarity"] = "observation"
     similarity_threshold: Annotated[float, Field(gt=0, le=1)] = 0.9
+    levels: Annotated[int, Field(ge=1, le=100)] | None = None
+    distance_decay: Annotated[float, Field(gt=0, lt=1)] | None = None
+    progress_weight: NonNegative = 0.0
     function: OwnFunction | None = None
     reward: OwnFunction | None = None
     keep_group: OwnFunction | None = None
@@ -185,6 +181,8 @@ class EditActConfig(Section):
     domain: str | None = None
     template_arguments: dict[str, Any] | None = None
     max_new_tokens: Count = 512
+    penalty: NonNegative = 1.0
+    revision_weight: NonNegative = 0.0
 
 
 class UpdateConfig(Section):
@@ -196,13 +194,14 @@ class UpdateConfig(Section):
     minibatch_size: Count = 256
     microbatch_tokens: Count | None = None
     microbatch_size: Count | None = None
+    loss: Literal["clipped", "gspo", "cispo"] = "clipped"
     clip_low: Fraction = 0.2
     clip_high: NonNegative = 0.2
     dual_clip: Annotated[float, Field(gt=1)] = 3.0
     importance_cap: Annotated[float, Field(ge=1)] = 2.0
     kl_weight: NonNegative = 0.01
     entropy_weight: NonNegative = 0.001
-    average: Literal["tokens", "episodes"] = "tokens"
+    average: Literal["tokens", "replies", "episodes", "constant"] = "tokens"
     max_grad_norm: Positive = 1.0
     weight_decay: NonNegative = 0.01
     policy_loss: OwnFunction | None = None
@@ -233,7 +232,9 @@ class Config(Section):
     version: Literal[1] = 1
     seed: Whole = 0
     iterations: Whole = 150
-    algorithm: Literal["grpo", "gigpo", "role-agent", "cope", "all"] = "gigpo"
+    algorithm: Literal[
+        "grpo", "gigpo", "role-agent", "cope", "all", "rloo", "hgpo", "graphgpo", "g2po"
+    ] = "gigpo"
     save_every: Count = 10
     parallel: Literal["ddp", "fsdp", "auto"] = "ddp"
     log_to: list[Literal["tensorboard", "wandb"]] = Field(default_factory=list)
@@ -258,7 +259,7 @@ class Config(Section):
     @property
     def state_weight(self) -> float:
         if self.advantage.state_weight is None:
-            return 0.0 if "grpo" in ALGORITHMS[self.algorithm] else 1.0
+            return float(methods.ALGORITHMS[self.algorithm][0] not in methods.WITHOUT_STATES)
         return self.advantage.state_weight
 
     @property
@@ -268,12 +269,8 @@ class Config(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _turn_on_the_algorithms_parts(cls, settings: dict[str, Any]) -> dict[str, Any]:
-        _, *parts = ALGORITHMS.get(str(settings.get("algorithm")), ("",))
-        for part in parts:
-            if isinstance(section := settings.get(part, {}), dict):
-                settings = {**settings, part: {"enabled": True, **section}}
-        return settings
+    def _add_what_the_methods_imply(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        return methods.with_implied(settings)
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
@@ -306,28 +303,7 @@ class Config(Section):
                 "With warm_start.restrict_actions the model never learns which actions are "
                 "admissible, so it needs rollout.restrict_actions too."
             )
-        advantage, *parts = ALGORITHMS[self.algorithm]
-        for part in parts:
-            if not getattr(self, part).enabled:
-                raise ValueError(
-                    f"{self.algorithm} includes {part}, but {part}.enabled is false. To leave it "
-                    f"out, set algorithm={advantage} and enable the parts that you want."
-                )
-        if advantage == "grpo" and self.state_weight:
-            raise ValueError(
-                f"{self.algorithm} has no state advantage: leave out advantage.state_weight."
-            )
-        if self.wia.enabled and not (self.state_weight or self.advantage.function):
-            raise ValueError(
-                "wia.enabled would do nothing: WIA acts on the state advantage, so it needs "
-                "algorithm = 'gigpo' and an advantage.state_weight above 0."
-            )
-        if self.rollout.schedule and self.aiw.enabled:
-            raise ValueError("Only one of rollout.schedule and aiw can choose the tasks.")
-        if update.objective_weight and not update.objectives:
-            raise ValueError("update.objective_weight does nothing without update.objectives.")
-        if update.objectives and self.cope.enabled and self.cope.update == "joint":
-            raise ValueError("update.objectives join the policy's step, so cope.update cannot.")
+        methods.refuse_contradictions(self)
         if self.rollout.restrict_actions and self.prompt.style == "think":
             raise ValueError(
                 "rollout.restrict_actions leaves no room for reasoning: set prompt.style to "

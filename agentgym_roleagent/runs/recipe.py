@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 from agentgym_roleagent._storage import read_toml, reading
 from agentgym_roleagent._support import did_you_mean
-from agentgym_roleagent.runs.config import ALGORITHMS, Config
+from agentgym_roleagent.runs.config import Config
+from agentgym_roleagent.runs.methods import ALGORITHMS
 from agentgym_roleagent.runs.run_folder import RunFolder
 from agentgym_roleagent.runs.settings import assign, plain, put, read_assignments
 

@@ -44,7 +44,7 @@ def stack_for(config: Config, *, learning: bool, judge: WorldModel | None = None
         wia = config.wia.model_dump(include={"horizon", "similarity", "rescale", "audit_rate"})
         wia["gamma"] = config.advantage.gamma
     # Similar states are merged over a whole group, after the episodes.
-    state_key = "state" if config.advantage.state_key == "state" else "observation"
+    state_key = config.advantage.state_key.replace("similarity", "observation")
     editact = config.editact
     own_judge = judge and editact.judge == "policy" and editact.base_url is None
     analyses = learning and config.analyses_in_episodes
@@ -76,7 +76,7 @@ def schedules_for(
         def make(source: Source) -> schedules.Uniform:
             return schedules.Uniform(source.tasks, config.seed)
 
-    return schedules.Schedules(suite, make, config.rollout.tasks, config.seed)
+    return schedules.Schedules(suite, make, config.rollout, config.seed)
 
 
 def load_judge(settings: EditActConfig, policy: Sampler, device: str) -> WorldModel | None:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import time
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,13 +15,14 @@ from agentgym_roleagent.rollout.suite import Suite
 from agentgym_roleagent.runs.config import Config
 from agentgym_roleagent.runs.run_folder import RunFolder
 from agentgym_roleagent.trainers import metrics
+from agentgym_roleagent.trainers.algorithms import dynamic
 from agentgym_roleagent.trainers.algorithms.algorithm import Algorithm
 from agentgym_roleagent.trainers.algorithms.schedules import Schedules
 from agentgym_roleagent.trainers.learning.advice import during
 from agentgym_roleagent.trainers.learning.learner import Learner
 from agentgym_roleagent.trainers.learning.policy import Policy
 from agentgym_roleagent.trainers.learning.ranks import Ranks
-from agentgym_roleagent.trainers.playing import Players
+from agentgym_roleagent.trainers.playing import NothingPlayedError, Players
 from agentgym_roleagent.trainers.samples import policy_samples, target_samples
 from agentgym_roleagent.types import Episode, Group
 
@@ -30,6 +32,8 @@ _OF_AN_OBJECTIVE = ("cross_entropy", "accuracy", "seconds_cross_entropy")
 @dataclass(frozen=True, slots=True)
 class Rollout:
     iteration: int
+    tasks: int
+    """How many were tried."""
     groups: list[Group]
     kept: list[Group]
     """Those to learn from."""
@@ -52,23 +56,31 @@ class Iterations:
 
     def play(self, iteration: int) -> Rollout:
         """This leaves the weights and the schedules alone, so it may be cut short."""
-        schedules, group_size = self.schedules, self.config.rollout.group_size
+        settings, schedules = self.config.rollout, self.schedules
         tasks = self.ranks.from_first(lambda: schedules.draw(iteration) if schedules else [])
-        seed = derive_seed(self.config.seed, iteration)
-        groups, costs = self.players.play("Rollout", tasks, group_size, seed)
-        self._warn_of_unequal_starts(groups)
-        played = time.perf_counter()
-        # On one rank, so that all learn the same even from a user's function that draws at random.
-        credited = self.ranks.from_first(lambda: [self._credit(group) for group in groups])
-        groups = [
-            dataclasses.replace(group, episodes=episodes)
-            for group, (episodes, _) in zip(groups, credited, strict=True)
-        ]
-        kept = [group for group, (_, keep) in zip(groups, credited, strict=True) if keep]
+        groups, kept, costs, tried = list[Group](), list[Group](), Counter[str](), 0
+        for number in range(settings.rounds):
+            if not (count := dynamic.tasks_to_play(settings.tasks, len(kept), tried)):
+                break
+            seed = derive_seed(self.config.seed, iteration, *([number] if number else []))
+            own, tried = tasks[tried : tried + count], tried + count
+            try:
+                played, cost = self.players.play("Rollout", own, settings.group_size, seed)
+            except NothingPlayedError:
+                if not groups:
+                    raise
+                continue
+            self._warn_of_unequal_starts(played)
+            started = time.perf_counter()
+            for group, keep in self._credit(played):
+                groups.append(group)
+                kept += [group] if keep else []
+            costs.update({**cost, "seconds_credit": time.perf_counter() - started})
+        started = time.perf_counter()
         if self.ranks.first:
             self.folder.record("train", iteration, _episodes(groups))
-        costs["seconds_credit"] = time.perf_counter() - played
-        return Rollout(iteration, groups, kept, costs)
+        costs.update({"seconds_credit": time.perf_counter() - started})
+        return Rollout(iteration, tried, groups, kept, {**costs})
 
     def learn(self, rollout: Rollout) -> dict[str, Any]:
         """Update the weights and then the schedules. Return the line to log."""
@@ -85,7 +97,7 @@ class Iterations:
 
         row: dict[str, Any] = {
             **(steering or {}),
-            **metrics.rollout_metrics(groups, config.rollout, config.advantage),
+            **metrics.rollout_metrics(groups, rollout.tasks, config.rollout, config.advantage),
             **dict.fromkeys(("kl", "entropy", "logprob_gap")),
             **learned,
             "learning_rate": self.learner.optimizer.rate,
@@ -98,15 +110,24 @@ class Iterations:
         row["seconds"] = _seconds(row)
         if config.cope.enabled:
             row["forecast_time_share"] = row["seconds_forecast"] / row["seconds"]
-        if self.algorithm.keep_group:
+        if self.algorithm.filters:
             row["groups_dropped"] = len(groups) - len(rollout.kept)
         if self.suite.is_mix:
             row["by_env"] = metrics.by_env(episodes, self.suite)
         return row
 
-    def _credit(self, group: Group) -> tuple[tuple[Episode, ...], bool]:
-        episodes = self.algorithm.credit(group.episodes)
-        return episodes, self.algorithm.keeps(episodes)
+    def _credit(self, groups: Sequence[Group]) -> list[tuple[Group, bool]]:
+        """Each group with its advantages, and whether to learn from it."""
+
+        def judged() -> list[tuple[tuple[Episode, ...], bool]]:
+            credited = self.algorithm.credit([group.episodes for group in groups])
+            return [(episodes, self.algorithm.keeps(episodes)) for episodes in credited]
+
+        # On one rank, so that all learn the same even from a user's function that draws at random.
+        return [
+            (dataclasses.replace(group, episodes=episodes), keep)
+            for group, (episodes, keep) in zip(groups, self.ranks.from_first(judged), strict=True)
+        ]
 
     @during("sampling")
     def _steer(self, iteration: int, groups: Sequence[Group]) -> dict[str, Any] | None:
@@ -126,7 +147,9 @@ class Iterations:
             started = time.perf_counter()
             find = functools.partial(objective.targets, [group.episodes for group in groups])
             targets = self.ranks.from_first(find)
-            rows[objective.name] = target_samples(targets, self.policy.sampler, groups)
+            rows[objective.name] = target_samples(
+                targets, self.policy.sampler, groups, self.policy.decoding
+            )
             seconds[objective.name] = time.perf_counter() - started
 
         joint = next((each for each in objectives if each.joint), None)

@@ -20,7 +20,7 @@ _LARGE_LOGPROB_GAP = 0.05
 
 
 def rollout_metrics(
-    groups: Sequence[Group], rollout: RolloutConfig, advantage: AdvantageConfig
+    groups: Sequence[Group], tasks: int, rollout: RolloutConfig, advantage: AdvantageConfig
 ) -> dict[str, Any]:
     episodes = [episode for group in groups for episode in group.episodes]
     failures = [episode for episode in episodes if not episode.success]
@@ -34,7 +34,7 @@ def rollout_metrics(
     ]
     return {
         "episodes": len(episodes),
-        "episode_errors": rollout.tasks * rollout.group_size - len(episodes),
+        "episode_errors": tasks * rollout.group_size - len(episodes),
         "episodes_outgrown": sum(group.outgrown for group in groups),
         "success": success_rate(episodes),
         "score": _mean(episode.score for episode in episodes),

@@ -5,8 +5,10 @@ import statistics
 import warnings
 from collections.abc import Iterable, Sequence
 
+from agentgym_roleagent.llm.drawing import allowed_along
 from agentgym_roleagent.llm.interfaces import Sampler, messages_of
-from agentgym_roleagent.types import Aside, Group, Target, TrainingSample
+from agentgym_roleagent.rollout.agent import Decoding, encode_revision
+from agentgym_roleagent.types import AtAStep, Group, Revision, Target, Tokens, TrainingSample
 
 
 def policy_samples(group: Group, average: str, number: int | None = None) -> list[TrainingSample]:
@@ -14,16 +16,17 @@ def policy_samples(group: Group, average: str, number: int | None = None) -> lis
     samples = []
     for member, episode in enumerate(group.episodes):
         pairs = zip(episode.steps, group.completions[member], strict=True)
-        own = [pair for pair in pairs if not pair[0].edited]
+        own = [pair for pair in pairs if pair[0].advantage is not None]
         tokens, rows = sum(len(completion.token_ids) for _, completion in own), []
         for step, completion in own:
             assert step.advantage is not None
+            sharing = {"episodes": tokens, "replies": len(completion.token_ids)}.get(average, 1)
             rows.append(
                 TrainingSample(
                     completion.prompt_ids,
                     completion.token_ids,
                     loss="pg",
-                    weight=1 / tokens if average == "episodes" else 1.0,
+                    weight=1 / sharing,
                     advantage=step.advantage,
                     sampler_logprobs=completion.logprobs,
                     allowed=completion.allowed,
@@ -56,6 +59,7 @@ def _as_one(turns: Sequence[TrainingSample]) -> TrainingSample:
         token_ids=last.prompt_ids[start:] + last.token_ids,
         mask=tuple(mask),
         turns=len(turns),
+        weight=tuple(each for turn in turns for each in turn.weights),
         advantage=tuple(each for turn in turns for each in turn.advantages),
         sampler_logprobs=tuple(each for turn in turns for each in turn.sampler_logprobs),
         allowed=tuple(each for turn in turns for each in turn.options),
@@ -63,24 +67,37 @@ def _as_one(turns: Sequence[TrainingSample]) -> TrainingSample:
 
 
 def target_samples(
-    targets: Sequence[Target], sampler: Sampler, groups: Sequence[Group] = ()
+    targets: Sequence[Target], sampler: Sampler, groups: Sequence[Group], decoding: Decoding
 ) -> list[TrainingSample]:
     """A sample's tokens share its weight, and the samples' weights have a mean of 1."""
     mean = statistics.fmean(target.weight for target in targets) if targets else 1.0
     samples = []
     for target in targets:
-        prompt, episode = target.prompt, None
-        if isinstance(target, Aside):
-            episode = target.group, target.episode
-            acting = groups[target.group].completions[target.episode][target.step].prompt_ids
-            prompt_ids = sampler.with_question(acting, str(prompt))
+        if isinstance(target, AtAStep):
+            row = _at_a_step(target, groups[target.group], sampler, decoding)
         else:
-            messages = messages_of(prompt) if isinstance(prompt, str) else prompt
-            prompt_ids = sampler.encode_prompt(messages)
-        ids = sampler.encode_reply(target.reply)
-        weight = target.weight / mean / len(ids)
-        samples.append(TrainingSample(prompt_ids, ids, "ce", weight, episode=episode))
+            prompt = target.prompt
+            prompt_ids = sampler.encode_prompt(
+                messages_of(prompt) if isinstance(prompt, str) else prompt
+            )
+            row = TrainingSample(prompt_ids, sampler.encode_reply(target.reply), "ce")
+        samples.append(dataclasses.replace(row, weight=target.weight / mean / len(row.token_ids)))
     return that_fit(samples, sampler, "targets")
+
+
+def _at_a_step(
+    target: AtAStep, group: Group, sampler: Sampler, decoding: Decoding
+) -> TrainingSample:
+    acting, allowed = group.completions[target.episode][target.step], tuple[Tokens, ...]()
+    if isinstance(target, Revision):
+        prompt_ids, step = acting.prompt_ids, group.episodes[target.episode].steps[target.step]
+        ids = encode_revision(sampler, step, decoding, restricted=bool(acting.choices))
+        allowed = allowed_along(ids, acting.choices) if ids in acting.choices else ()
+    else:
+        prompt_ids = sampler.with_question(acting.prompt_ids, str(target.prompt))
+        ids = sampler.encode_reply(target.reply)
+    episode = (target.group, target.episode) if decoding.conversation else None
+    return TrainingSample(prompt_ids, ids, "ce", allowed=allowed, episode=episode)
 
 
 def that_fit(

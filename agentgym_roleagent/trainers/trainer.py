@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import json
+import math
 import shlex
 import time
 import warnings
@@ -16,6 +17,7 @@ from rich.console import Console
 
 from agentgym_roleagent._storage import holds_anything, locked, naming_a_full_disk, task_digest
 from agentgym_roleagent._support import derive_seed
+from agentgym_roleagent._threads import taking_long_turns
 from agentgym_roleagent.display import Display
 from agentgym_roleagent.editing.judge.loading import WorldModel
 from agentgym_roleagent.rollout.suite import Suite
@@ -184,6 +186,9 @@ class _Trainer:
                 self._start()
             self._between_iterations = True
             self._resources.enter_context(sparing_the_collector())
+            # The thread that feeds a GPU must not wait for long.
+            if self._policy.model.device.type == "cpu":
+                self._resources.enter_context(taking_long_turns())
             self._policy.sync()
             before = self._evaluator.evaluate(0)
             if not self._progress.iteration:
@@ -247,7 +252,7 @@ class _Trainer:
         config, policy, ranks = self._config, self._policy, self._ranks
         learning, decoding = suite is self._training, policy.decoding
         if learning:
-            seats = len(ranks.share(config.rollout.tasks)) * config.rollout.group_size
+            seats = math.ceil(config.rollout.tasks / ranks.size) * config.rollout.group_size
         else:
             seats = min(len(ranks.share(len(suite.tasks))), config.rollout.batch_size)
             decoding = dataclasses.replace(decoding, temperature=config.eval.temperature)

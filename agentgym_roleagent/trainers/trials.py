@@ -24,11 +24,11 @@ def try_functions(
         _try_on_a_group(Algorithm.of(config), demonstrator, rollout.group_size)
     if rollout.schedule:
         make = functools.partial(schedules.own_schedule, rollout.schedule)
-        schedules.Schedules(suite, make, rollout.tasks, config.seed).draw(1)
+        schedules.Schedules(suite, make, rollout, config.seed).draw(1)
     if config.update.policy_loss:
         logprobs = torch.tensor([-0.5, -1.0, -2.0], requires_grad=True)
         advantages = torch.tensor([1.0, -1.0, 0.0])
-        losses.policy_loss(config.update)(logprobs, logprobs.detach(), advantages)
+        losses.policy_loss(config.update)(logprobs, logprobs.detach(), advantages, [2, 1])
     if read := own_reader(next(iter(demonstrator.seat.envs.values()))):
         meant = next((each.response for each in seen if each.response.command), seen[0].response)
         text = reply_text(meant, config.prompt.style, config.prompt.writer)
@@ -43,7 +43,7 @@ def try_functions(
 
 def _try_on_a_group(algorithm: Algorithm, demonstrator: Demonstrator, size: int) -> None:
     if episodes := demonstrator.trial_group(size):
-        episodes = algorithm.credit(episodes)
+        [episodes] = algorithm.credit([episodes])
         algorithm.keeps(episodes)
         for objective in algorithm.objectives:
             objective.targets([episodes])

@@ -90,6 +90,7 @@ class Recorder:
             success=success,
             score=float(success if info.get("score") is None else info["score"]),
             truncated=not terminated,
+            final_state_hash=self._state_hash,
         )
 
     def _earned_the_full_reward(self) -> bool:

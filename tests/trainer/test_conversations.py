@@ -54,6 +54,7 @@ TEMPLATES = {
     "numbers its turns": CHATML.replace("CONTENT", "loop.index ~ ': ' ~ m.content"),
 }
 ROOMS = ["env.games=8", "env.max_episode_steps=6", "prompt.history=all", "rollout.tasks=2"]
+DECODING = Decoding(1.0, 6, 4, "compact", False, False, None, True)
 WORDS = [
     "put a pen in desk | -= Welcome to TextWorld, ALFRED! =- You are in the middle of a room.",
     "Looking quickly around you, you see a cabinet 1. Your task is to: Nothing happens. inventory",
@@ -77,7 +78,8 @@ def make(template, **options):
 def play(sampler, *settings, restricted=False):
     """Two groups of three episodes."""
     config = load_config(None, [*ROOMS, *settings])
-    decoding = Decoding(1.0, 40 if restricted else 6, 4, "compact", restricted, False, None, True)
+    limits = {"max_new_tokens": 40, "restrict_actions": True} if restricted else {}
+    decoding = dataclasses.replace(DECODING, **limits)
     judge = environments.load_judge(config.editact, sampler, "cpu")
     stack = environments.stack_for(config, learning=True, judge=judge)
     with contextlib.ExitStack() as opened:
@@ -201,14 +203,15 @@ def test_the_gradient_is_that_of_one_row_a_step(template, restricted, settings, 
     assert bool(settings) == any(s.edited for g in groups for e in g.episodes for s in e.steps)
     whole = [row for n, group in enumerate(groups) for row in policy_samples(group, average, n)]
     apart = [row for group in groups for row in policy_samples(group, average)]
-    assert (len(whole) == len({row.episode for row in whole})) == (template == "qwen")
+    # An overridden proposal, like dropped reasoning, ends a row.
+    branches = bool(settings) or template != "qwen"
+    assert (len(whole) > len({row.episode for row in whole})) == branches
     options = {"entropy_weight": 0.1, "microbatch_tokens": 64}
     expected, all_apart, _ = learn(module, apart, pack=False, **options)
     for pack in (False, True):
         gradient, read, metrics = learn(module, whole, pack=pack, **options)
         assert_same(gradient, expected)
-    # The judge leaves an episode few steps of its own to share their text.
-    assert metrics["logprob_gap"] < 1e-4 and read < all_apart / (1 if settings else 3)
+    assert metrics["logprob_gap"] < 1e-4 and read < all_apart / (2 if settings else 3)
 
 
 def test_joint_forecasts_branch_from_the_policys_own_pass():
@@ -216,7 +219,7 @@ def test_joint_forecasts_branch_from_the_policys_own_pass():
     groups = [credited(group, success=True) for group in play(sampler, restricted=True)]
     config = load_config(None, ROOMS)
     targets = [*cope.objective([each.episodes for each in groups], config.cope, config.prompt)]
-    forecasts = target_samples(targets, sampler, groups)
+    forecasts = target_samples(targets, sampler, groups, DECODING)
     acting = [row for n, group in enumerate(groups) for row in policy_samples(group, "tokens", n)]
     hot = {"learner": {"temperature": 0.7}}
     apart = [dataclasses.replace(row, episode=None) for row in acting + forecasts]

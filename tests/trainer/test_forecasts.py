@@ -45,7 +45,7 @@ GROUPS = [
 
 def forecast_samples(groups, sampler, config):
     targets = objective([each.episodes for each in groups], config.cope, config.prompt)
-    return target_samples(list(targets), sampler)
+    return target_samples(list(targets), sampler, (), decoding=None)
 
 
 def forecasts(*overrides):

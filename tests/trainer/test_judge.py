@@ -16,6 +16,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*proposal stands")
 ROOMS = ["size=tiny", "task_types=pick_and_place_simple", "max_episode_steps=8"]
 
 
+MASKED = ["editact.penalty=0", "editact.revision_weight=0"]
+
+
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     """A random agent's episodes with and without the rules, their labels, and a judge."""
@@ -82,10 +85,10 @@ def test_the_first_stage_mixes_in_raw_episodes(data, tmp_path, monkeypatch):
     )
 
 
-def test_overridden_steps_are_masked_and_in_no_state_group(tmp_path, monkeypatch):
+def test_overridden_steps_can_be_masked_and_are_in_no_state_group(tmp_path, monkeypatch):
     batches = spy_on_updates(monkeypatch)
     judged = ["editact.enabled=true", "rollout.group_size=8", "rollout.tasks=4", "eval.tasks=30"]
-    summary, [row] = train(tmp_path, *QUICK, *judged, "advantage.episode_weight=0")
+    summary, [row] = train(tmp_path, *QUICK, *judged, *MASKED, "advantage.episode_weight=0")
     own = [step for step in steps(tmp_path) if not step.edited]
     assert len(batches[-1]) == len(own) and 0.1 < row["edit_rate"] == pytest.approx(
         1 - len(own) / len(steps(tmp_path))
@@ -128,6 +131,8 @@ def test_a_served_judge_that_overrides_everything_or_is_down(server, tmp_path, m
     revision = "<think>So.</think><action>help</action>"
     server.answer = lambda asked: "noisy" if "<action_type>" in str(asked) else revision
     _, [row] = train(tmp_path / "all", *common)
+    assert (row["edit_rate"], row["updates"]) == (1, 1)
+    _, [row] = train(tmp_path / "masked", *common, *MASKED)
     assert (row["edit_rate"], row["updates"], row["entropy"]) == (1, 0, None)
     server.answer = lambda asked: (401, "sk-secret", {})
     result = invoke(tmp_path / "down", *common)

@@ -31,3 +31,18 @@ def test_similar_observations_share_a_hash(threshold, distinct):
 def test_an_env_without_a_true_state_is_refused():
     with pytest.raises(ValueError, match=r"needs an env with state_key\(\)"):
         StateHash(Corridor(), "state")
+
+
+def test_choices_add_the_admissible_actions_and_outlast_an_invalid_step():
+    env = generated()
+    places = [each for each in env.reset(seed=0)[1]["admissible_actions"] if "go to" in each]
+    actions = [places[0], "dance", "inventory", places[1], "inventory"]
+    _, _, _, here, _, there = hashes(StateHash(env), actions)
+    assert here == there
+    _, arrived, after_nothing, here, _, there = hashes(StateHash(env, "choices"), actions)
+    assert arrived == after_nothing and here != there
+
+
+def test_the_finest_key_is_the_true_state_where_there_is_one():
+    for make, key in ((generated, "state"), (Corridor, "choices")):
+        assert hashes(StateHash(make(), "finest"), ["go"]) == hashes(StateHash(make(), key), ["go"])

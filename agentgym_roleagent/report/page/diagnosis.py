@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from agentgym_roleagent.report.page import advice
 from agentgym_roleagent.report.page.folder import Folder
 from agentgym_roleagent.report.page.survey import Facts, Survey
-from agentgym_roleagent.runs.config import ALGORITHMS
+from agentgym_roleagent.runs.methods import ALGORITHMS, WITHOUT_STATES
 
 _EXAMPLES = 3
 _LOST_GROUPS = 0.5
@@ -136,7 +136,7 @@ def _lost_groups(run: Folder, survey: Survey) -> Iterator[Finding]:
 
 
 def _lone_states(run: Folder, survey: Survey) -> Iterator[Finding]:
-    by_episode_only = "grpo" in ALGORITHMS.get(run.setting("algorithm", ""), ())
+    by_episode_only = ALGORITHMS.get(run.setting("algorithm", ""), ("",))[0] in WITHOUT_STATES
     if by_episode_only or not run.setting("advantage.state_weight", 1.0):
         return
     episodes = survey.of_stage("train")

@@ -11,13 +11,32 @@ import numpy as np
 
 from agentgym_roleagent._functions import Function, wrong_result
 from agentgym_roleagent.llm.interfaces import is_messages
-from agentgym_roleagent.runs.config import ALGORITHMS, Config
-from agentgym_roleagent.trainers.algorithms import cope, gigpo, grpo
+from agentgym_roleagent.runs.config import Config
+from agentgym_roleagent.runs.methods import ALGORITHMS
+from agentgym_roleagent.trainers.algorithms import (
+    cope,
+    dynamic,
+    g2po,
+    gigpo,
+    graphgpo,
+    grpo,
+    hgpo,
+    progpo,
+    rloo,
+    teaching,
+)
 from agentgym_roleagent.types import Episode, Target
 
 Episodes: TypeAlias = tuple[Episode, ...]
 
-_ADVANTAGES = {"grpo": grpo.advantage, "gigpo": gigpo.advantage}
+_ADVANTAGES = {
+    "grpo": grpo.advantage,
+    "gigpo": gigpo.advantage,
+    "rloo": rloo.advantage,
+    "hgpo": hgpo.advantage,
+    "graphgpo": graphgpo.advantage,
+    "g2po": g2po.advantage,
+}
 _OBJECTIVE_WEIGHT = 0.1
 
 
@@ -51,6 +70,10 @@ class Algorithm:
     reward: Function | None
     keep_group: Function | None
     objectives: tuple[Objective, ...]
+    progress_weight: float
+    proposal_advantage: float | None
+    """That of a reply which the judge overrode. With None, it is not trained on."""
+    needs_a_signal: bool
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -59,11 +82,13 @@ class Algorithm:
             ("advantage", own.function, ["episodes"]),
             ("reward", own.reward, ["episode"]),
             ("filter", own.keep_group, ["episodes"]),
-            ("policy loss", update.policy_loss, ["logprobs", "old_logprobs", "advantages"]),
             *(("objective", each, ["groups"]) for each in update.objectives or ()),
         ):
             if function:
                 function.check(role, *arguments)
+        if loss := update.policy_loss:
+            more = {"replies": None} if loss.takes("replies") else {}
+            loss.check("policy loss", "logprobs", "old_logprobs", "advantages", **more)
         objectives = []
         if config.cope.enabled:
             forecast = functools.partial(cope.objective, settings=config.cope, prompt=config.prompt)
@@ -72,29 +97,57 @@ class Algorithm:
         if update.objectives:
             weight = update.objective_weight or _OBJECTIVE_WEIGHT
             objectives.append(Objective("objective", update.objectives, weight, joint=True))
+        if config.editact.enabled and (weight := config.editact.revision_weight):
+            # The policy's steps have room for one objective.
+            joint = not any(each.joint for each in objectives)
+            objectives.append(Objective("revision", [teaching.objective], weight, joint))
         built_in = functools.partial(_ADVANTAGES[ALGORITHMS[config.algorithm][0]], settings=own)
-        return cls(own.function or built_in, own.reward, own.keep_group, tuple(objectives))
+        return cls(
+            own.function or built_in,
+            own.reward,
+            own.keep_group,
+            tuple(objectives),
+            own.progress_weight,
+            proposal_advantage=-config.editact.penalty or None,
+            needs_a_signal=config.rollout.rounds > 1,
+        )
 
-    def credit(self, episodes: Episodes) -> Episodes:
-        """One group, with its rewards and advantages. An overridden step gets no advantage."""
+    @property
+    def filters(self) -> bool:
+        return self.needs_a_signal or self.keep_group is not None
+
+    def credit(self, groups: Sequence[Episodes]) -> list[Episodes]:
+        """The groups, with their rewards and advantages."""
         if self.reward is not None:
-            episodes = tuple(_rewarded(self.reward, episode) for episode in episodes)
+            groups = [tuple(_rewarded(self.reward, each) for each in group) for group in groups]
+        stuck = progpo.advantages(groups, self.progress_weight) if self.progress_weight else {}
+        return [
+            self._with_advantages(group, stuck.get(number) or self._table(group))
+            for number, group in enumerate(groups)
+        ]
+
+    def _table(self, episodes: Episodes) -> list[list[float]]:
         result = self.advantage(episodes)
         table = [_floats(row) for row in result] if isinstance(result, Iterable) else []
         lengths = [len(episode.steps) for episode in episodes]
         if [len(row) for row in table] != lengths:
             wanted = f"a list for each episode with a finite number for each step, here {lengths}"
             raise wrong_result("advantage", self.advantage, wanted, result)
+        return table
+
+    def _with_advantages(self, episodes: Episodes, table: list[list[float]]) -> Episodes:
         credited = []
         for episode, row in zip(episodes, table, strict=True):
             steps = tuple(
-                dataclasses.replace(step, advantage=None if step.edited else advantage)
-                for step, advantage in zip(episode.steps, row, strict=True)
+                dataclasses.replace(step, advantage=self.proposal_advantage if step.edited else own)
+                for step, own in zip(episode.steps, row, strict=True)
             )
             credited.append(dataclasses.replace(episode, steps=steps))
         return tuple(credited)
 
     def keeps(self, episodes: Episodes) -> bool:
+        if self.needs_a_signal and not dynamic.has_a_signal(episodes):
+            return False
         if self.keep_group is None:
             return True
         if not isinstance(verdict := self.keep_group(episodes), bool | np.bool_):

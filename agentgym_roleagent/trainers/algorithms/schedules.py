@@ -14,6 +14,7 @@ import numpy as np
 from agentgym_roleagent._functions import Function, FunctionError, check_signature, wrong_result
 from agentgym_roleagent._support import derive_seed, shuffled_for_ever
 from agentgym_roleagent.rollout.suite import Source, Suite
+from agentgym_roleagent.runs.config import RolloutConfig
 from agentgym_roleagent.runs.settings import plain
 from agentgym_roleagent.trainers.algorithms.aiw import Steered
 from agentgym_roleagent.types import Group, Task
@@ -60,25 +61,40 @@ def most_tasks(suite: Suite, count: int) -> dict[str, int]:
 
 
 class Schedules:
-    def __init__(self, suite: Suite, make: Callable[[Source], Any], count: int, seed: int) -> None:
-        self._suite, self._count, self._seed = suite, count, seed
+    def __init__(
+        self, suite: Suite, make: Callable[[Source], Any], settings: RolloutConfig, seed: int
+    ) -> None:
+        self._suite, self._seed = suite, seed
+        self._count, self._rounds = settings.tasks, settings.rounds
         self._schedules = {name: make(source) for name, source in suite.sources.items()}
         self._known = {task.id: task for task in suite.tasks}
 
     def draw(self, iteration: int) -> list[Task]:
-        """A schedule is asked for the same count every time, and the last may go unused."""
-        tasks, most = [], most_tasks(self._suite, self._count)
+        """The tasks of the first round, and then those that any further rounds may take.
+
+        A schedule is asked for the same count every time, and the last may go unused.
+        """
+        first, further = list[Task](), list[Task]()
+        most = most_tasks(self._suite, self._count)
         for name, count in zip(self._schedules, self._counts(iteration), strict=True):
-            draw = self._schedules[name].draw
-            drawn = draw(iteration, most[name])
-            listed = list(drawn) if isinstance(drawn, Iterable) else []
-            # By id, since an episode's task may have a fuller description than the list's.
-            found = (self._known.get(each.id) for each in listed if isinstance(each, Task))
-            own = [each for each in found if each and self._suite.source_of(each).name == name]
-            if not len(own) == len(listed) == most[name]:
-                raise wrong_result("method", draw, f"{most[name]} of the schedule's tasks", drawn)
-            tasks += own[:count]
-        return tasks
+            asked = min(most[name] * self._rounds, len(self._suite.sources[name].tasks))
+            own = itertools.cycle(self._checked_draw(name, iteration, asked))
+            first += itertools.islice(own, count)
+            further += itertools.islice(own, count * (self._rounds - 1))
+        # A round takes only as many as it needs, and each env must keep its share of those.
+        random.Random(derive_seed(self._seed, "rounds", iteration)).shuffle(further)
+        return first + further
+
+    def _checked_draw(self, name: str, iteration: int, count: int) -> list[Task]:
+        draw = self._schedules[name].draw
+        drawn = draw(iteration, count)
+        listed = list(drawn) if isinstance(drawn, Iterable) else []
+        # By id, since an episode's task may have a fuller description than the list's.
+        found = (self._known.get(each.id) for each in listed if isinstance(each, Task))
+        own = [each for each in found if each and self._suite.source_of(each).name == name]
+        if not len(own) == len(listed) == count:
+            raise wrong_result("method", draw, f"{count} of the schedule's tasks", drawn)
+        return own
 
     def learn(self, iteration: int, groups: Sequence[Group]) -> dict[str, Any] | None:
         """Return what to log, or None if no schedule learns."""

@@ -35,6 +35,7 @@ class Learner:
         exact_sampler: The samples' log-probs are this model's own, and so are the old policy's.
         importance_cap: For samples from another engine: weigh each token by old policy over
             sampler, up to this.
+        reply_limit: The tokens that each reply counts as, if the average is `constant`.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Learner:
         exact_sampler: bool = False,
         importance_cap: float | None = None,
         ranks: Ranks = ALONE,
+        reply_limit: int = 1,
     ) -> None:
         self._scorer, self._config, self._temperature = scorer, config, temperature
         self._exact_sampler, self._importance_cap, self._ranks = (
@@ -54,7 +56,7 @@ class Learner:
             importance_cap,
             ranks,
         )
-        self._token_loss = losses.policy_loss(config)
+        self._token_loss, self._reply_limit = losses.policy_loss(config), reply_limit
         self.reference = reference
         self.optimizer = Optimizer(scorer.module, config, ranks)
 
@@ -93,7 +95,7 @@ class Learner:
             # The weight of all such tokens, so that no split or skipped row changes it.
             weights = defaultdict[str, float](float)
             for row in minibatch:
-                weights[row.loss] += row.weight * len(row.scored)
+                weights[row.loss] += self._size(row)
             scales = {kind: (ce_weight if kind == "ce" else 1) / weights[kind] for kind in weights}
             for rows, ce_share in _read_together([*filter(self._counts, minibatch)]):
                 started = self._now()
@@ -110,6 +112,12 @@ class Learner:
         counts = {"updates": len(norms) - skipped, "skipped_updates": skipped}
         grad_norm = {"grad_norm": sum(norms) / len(norms)} if norms else {}
         return {**self._means(measured), **grad_norm, **seconds, **counts}
+
+    def _size(self, row: TrainingSample) -> float:
+        """What the row adds to the divisor of its mini-batch's loss."""
+        if row.loss == "pg" and self._config.average == "constant":
+            return row.turns * self._reply_limit
+        return math.fsum(row.weights)
 
     def _counts(self, row: TrainingSample) -> bool:
         """Whether the row has any gradient."""
@@ -160,7 +168,7 @@ class Learner:
         ranks = self._ranks.size if self.optimizer.sharded else 1
         total = scores.logprobs.new_zeros(())
         for rows, loss in parts:
-            weights = self._floats(row.weight for row in rows for _ in row.scored)
+            weights = self._floats(each for row in rows for each in row.weights)
             total = total + ranks * scales.get(rows[0].loss, 0.0) * (weights * loss).sum()
         torch.autograd.backward(total)
         return {} if batch is _FILLER else terms
@@ -174,8 +182,12 @@ class Learner:
         old = logprobs.detach()
         if known_old is not None:
             old = sampled if self._exact_sampler else self._look_up(known_old, rows)
-        ratio = (logprobs.detach() - old).exp()
-        policy_loss = self._token_loss(logprobs, old, advantages)
+        lengths = [length for row in rows for length in row.reply_lengths]
+        policy_loss = self._token_loss(logprobs, old, advantages, lengths)
+        log_ratio = logprobs.detach() - old
+        if config.loss == "gspo":
+            log_ratio = losses.reply_means(log_ratio, losses.reply_numbers(lengths, old.device))
+        ratio = log_ratio.exp()
         terms = {
             "entropy": scores.entropy,
             "ratio": ratio,

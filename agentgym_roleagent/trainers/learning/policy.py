@@ -100,6 +100,7 @@ class Policy:
             inline_predictions=config.wia.enabled and config.wia.mode == "inline",
             writer=config.prompt.writer,
             conversation=config.prompt.conversation,
+            own_parser=config.prompt.parser is not None,
         )
 
     def learner(self, **changes: Any) -> Learner:
@@ -112,6 +113,7 @@ class Policy:
             exact_sampler=own and not self.model.bfloat16,
             importance_cap=None if own else config.update.importance_cap,
             ranks=self._ranks,
+            reply_limit=config.rollout.max_new_tokens,
         )
 
     def rest_sampler(self) -> None:
