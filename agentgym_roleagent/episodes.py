@@ -73,6 +73,7 @@ def episode_line(episode: Episode) -> str:
 def _fields(record: Any) -> dict[str, Any]:
     """`dataclasses.asdict` would copy every value, which takes longer than playing the step."""
     values = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
-    if values.get("intervention") is None:
-        values.pop("intervention", None)
+    for optional in ("intervention", "final_state_hash"):
+        if values.get(optional) is None:
+            values.pop(optional, None)
     return values

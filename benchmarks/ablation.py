@@ -6,13 +6,11 @@ Run it again to go on after an interruption, or to add seeds or studies.
 """
 
 import argparse
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ROLEAGENT = Path(sys.executable).with_name("roleagent")
+from commands import roleagent, train
+
 WIA = "gigpo wia.enabled=true"
 # The first arm of each study is its baseline.
 STUDIES = {
@@ -40,16 +38,6 @@ STUDIES = {
 }
 
 
-def train(folder: Path, arguments: list[str]) -> None:
-    if (folder / "summary.json").exists():
-        return
-    resume = ["--resume"] if (folder / "config.toml").exists() else []
-    command = [ROLEAGENT, "train", *arguments, "--out", folder, *resume]
-    one_core = {**os.environ, "OMP_NUM_THREADS": "1"}
-    subprocess.run(command, env=one_core, stdout=subprocess.DEVNULL, check=True)
-    print(f"Finished {folder}", flush=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
@@ -72,7 +60,7 @@ def main() -> None:
     for study in args.studies:
         folders = [args.out / f"{name}-{seed}" for name in STUDIES[study] for seed in args.seeds]
         plot = args.out / f"{study}.png"
-        subprocess.run([ROLEAGENT, "compare", *folders, "--plot", plot], check=True)
+        print(roleagent("compare", *folders, "--plot", plot))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""Time `credit.step_advantages` beside a per-row torch loop, on 128 episodes of 50 steps."""
+"""Time the functions in `credit` beside a per-row torch loop of GiGPO: 128 episodes of 50 steps."""
 
 import collections
+import functools
 import json
 import random
 import timeit
@@ -8,7 +9,7 @@ import timeit
 import numpy as np
 import torch
 
-from agentgym_roleagent.credit import step_advantages
+from agentgym_roleagent import credit
 
 
 def per_row_advantages(rewards, episodes, groups, states, penalties, gamma=0.95):
@@ -55,10 +56,14 @@ def workload() -> dict[str, list]:
 def main() -> None:
     rows = workload()
     runs = {
-        "ours_ms": lambda: step_advantages(**rows, baseline="steps"),
+        "ours_ms": lambda: credit.step_advantages(**rows, baseline="steps"),
         "torch_loop_ms": lambda: per_row_advantages(**rows),
     }
     np.testing.assert_allclose(*(run() for run in runs.values()), atol=1e-5)
+    next_states = [*rows["states"][1:], "the end"]
+    for name in ("hgpo", "graphgpo", "g2po"):
+        method = getattr(credit, f"{name}_advantages")
+        runs[f"{name}_ms"] = functools.partial(method, **rows, next_states=next_states)
     result = {
         name: 1e3 * min(timeit.repeat(run, number=1, repeat=20)) for name, run in runs.items()
     }

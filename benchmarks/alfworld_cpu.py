@@ -9,16 +9,14 @@ command can be repeated. The games are those in $ALFWORLD_DATA.
 
 import argparse
 import json
-import os
 import shutil
 import statistics
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gymnasium
+from commands import roleagent
 
 from agentgym_roleagent.episodes import read_episodes
 
@@ -28,12 +26,6 @@ ARMS = {
     "control": ["alfworld-cpu-rl", "advantage.episode_weight=0", "advantage.state_weight=0"],
 }
 FIGURES = ("seen_before_rl", "valid_seen", "valid_unseen", "minutes")
-
-
-def roleagent(*arguments) -> None:
-    command = [Path(sys.executable).with_name("roleagent"), *arguments]
-    one_core = {**os.environ, "OMP_NUM_THREADS": "1"}
-    subprocess.run(command, env=one_core, stdout=subprocess.DEVNULL, check=True)
 
 
 def measure(run: Path, arm: str, seed: int) -> dict:

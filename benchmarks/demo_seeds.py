@@ -1,25 +1,26 @@
-"""Run the demo over several seeds, each beside a control whose advantages are all zero.
+"""Run the demo over several seeds: plain, with advantages of zero, and with the rule judge.
 
 python benchmarks/demo_seeds.py --out runs/demo-seeds
 """
 
 import argparse
 import json
-import os
 import statistics
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ARMS = {"rl": [], "control": ["advantage.episode_weight=0", "advantage.state_weight=0"]}
+from commands import train
+
+ARMS = {
+    "rl": [],
+    "control": ["advantage.episode_weight=0", "advantage.state_weight=0"],
+    "judge": ["editact.enabled=true"],
+}
 
 
 def run(out: Path, arm: str, seed: int) -> dict:
     folder = out / f"{arm}-{seed}"
-    command = [Path(sys.executable).with_name("roleagent"), "train", f"seed={seed}", *ARMS[arm]]
-    one_core = {**os.environ, "OMP_NUM_THREADS": "1"}
-    subprocess.run([*command, "--out", folder], env=one_core, stdout=subprocess.DEVNULL, check=True)
+    train(folder, [f"seed={seed}", *ARMS[arm]])
     summary = json.loads((folder / "summary.json").read_text())
     keys = ("success_before", "success_after", "eval_episodes", "task_set")
     result = {"arm": arm, "seed": seed, **{key: summary[key] for key in keys}}
@@ -30,17 +31,18 @@ def run(out: Path, arm: str, seed: int) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=[*ARMS])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--jobs", type=int, default=2)
     args = parser.parse_args()
     with ThreadPoolExecutor(args.jobs) as pool:
-        jobs = [pool.submit(run, args.out, arm, seed) for seed in args.seeds for arm in ARMS]
+        jobs = [pool.submit(run, args.out, arm, seed) for seed in args.seeds for arm in args.arms]
     results = [job.result() for job in jobs]
     gains = {
         f"{arm}_mean_gain": statistics.fmean(
             each["success_after"] - each["success_before"] for each in results if each["arm"] == arm
         )
-        for arm in ARMS
+        for arm in args.arms
     }
     print(json.dumps(gains))
 

@@ -8,26 +8,15 @@ Run it again to go on after an interruption.
 import argparse
 import functools
 import json
-import os
 import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from commands import roleagent
 
 from agentgym_roleagent.report.intervals import over_seeds_and_tasks
 from agentgym_roleagent.report.table import markdown, points
-
-ROLEAGENT = Path(sys.executable).with_name("roleagent")
-
-
-def roleagent(*arguments: object) -> str:
-    command, one_core = [ROLEAGENT, *map(str, arguments)], {**os.environ, "OMP_NUM_THREADS": "1"}
-    return subprocess.run(
-        command, env=one_core, stdout=subprocess.PIPE, text=True, check=True
-    ).stdout
 
 
 def once(out: Path, *arguments: object) -> Path:

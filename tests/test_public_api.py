@@ -11,6 +11,12 @@ PUBLIC = {
     "credit": {
         "cluster_states": "states * threshold",
         "discounted_returns": "rewards * gamma",
+        "g2po_advantages": "rewards episodes groups states next_states * penalties gamma"
+        " episode_weight state_weight divide_by_std baseline",
+        "graphgpo_advantages": "rewards episodes groups states next_states * penalties won decay"
+        " goal_reward episode_weight state_weight divide_by_std baseline",
+        "hgpo_advantages": "rewards episodes groups states next_states * penalties"
+        " prediction_returns gamma levels divide_by_std",
         "lms": "prediction state * method",
         "prediction_returns": "scores * gamma rescale",
         "step_advantages": "rewards episodes groups states * penalties prediction_returns gamma"
@@ -57,7 +63,7 @@ PUBLIC = {
     "episodes": {"append_episodes": "path episodes", "read_episodes": "path"},
     "spaces": {"TextSpace": None},
     "types": {
-        "Episode": "task task_set steps final_observation success score truncated",
+        "Episode": "task task_set steps final_observation success score truncated final_state_hash",
         "FailureMode": "task_id type detail step lesson query analyst",
         "Info": None,
         "Intervention": "verdict proposed executed outcome tokens",

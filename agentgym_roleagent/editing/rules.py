@@ -1,6 +1,5 @@
 """The judge and the reviser that need no model. They go by repetition and by the task's words."""
 
-import dataclasses
 import functools
 import re
 
@@ -19,32 +18,17 @@ _IDLE = ("look", "inventory", "help", "examine", "close")
 
 
 def judge(decision: Decision) -> str:
-    situation, command = decision.situation, decision.proposal.command
-    admissible = situation.admissible_actions
-    if decision.domain == "shopping" and (usual := in_a_shop(command, situation)):
-        # Paging and going back are the same click on another page, and a search works on any.
-        done = [(seen, earlier.lower()) for seen, earlier in situation.turns]
-        searched = usual.startswith("search[") and any(usual == earlier for _, earlier in done)
-        if searched or (situation.observation, usual) in done:
-            return "noisy"
-        return "exploratory" if usual.startswith("search[") else "critical"
-    if admissible and command not in admissible:
-        return "noisy"
-    if not command or _repeats(situation, command):
-        return "noisy"
-    if decision.domain == "household" and (verdict := _in_a_house(situation, command)):
-        return verdict
-    return "exploratory" if _LOOKING.match(command.lower()) else "critical"
+    return _Rules(decision.situation, decision.domain).verdict(decision.proposal.command)
 
 
 def revise(decision: Decision) -> Response:
     """The admissible action that `judge` likes best, and then that has most of the task's words."""
-    asked, ranked = _words(decision.situation.task), []
+    rules, ranked = _Rules(decision.situation, decision.domain), []
     for command in decision.situation.admissible_actions:
-        verdict = judge(dataclasses.replace(decision, proposal=Response(command=command)))
+        verdict = rules.verdict(command)
         if verdict != "noisy" and command != decision.proposal.command:
-            opens = command.startswith("open")
-            ranked.append((verdict == "critical", opens, len(asked & _words(command)), command))
+            shared = len(rules.asked & _words(command))
+            ranked.append((verdict == "critical", command.startswith("open"), shared, command))
     if not ranked:
         return Response(format_ok=False)
     critical, *_, command = max(ranked)
@@ -60,41 +44,63 @@ def in_a_shop(command: str, situation: Situation) -> str | None:
     return None
 
 
+class _Rules:
+    """It reads the history once, since the reviser asks about every admissible action."""
+
+    def __init__(self, situation: Situation, domain: str) -> None:
+        self._situation, self._domain = situation, domain
+        self.asked = _words(situation.task)
+        self._done = [command for _, command in situation.turns]
+        self._done_here = {cmd for seen, cmd in situation.turns if seen == situation.observation}
+        self._holding = _thing_in_hand(self._done)
+
+    def verdict(self, command: str) -> str:
+        admissible = self._situation.admissible_actions
+        if self._domain == "shopping" and (usual := in_a_shop(command, self._situation)):
+            # Paging and going back are the same click on another page, and a search works on any.
+            searches = usual.startswith("search[")
+            if usual in map(str.lower, self._done if searches else self._done_here):
+                return "noisy"
+            return "exploratory" if searches else "critical"
+        if admissible and command not in admissible:
+            return "noisy"
+        if not command or self._repeats(command):
+            return "noisy"
+        if self._domain == "household" and (verdict := self._in_a_house(command)):
+            return verdict
+        return "exploratory" if _LOOKING.match(command.lower()) else "critical"
+
+    def _repeats(self, command: str) -> bool:
+        """Whether it was done from this very observation, or is a look with no change since."""
+        if command in self._done_here:
+            return True
+        for earlier in reversed(self._done):
+            if earlier == command:
+                return not command.startswith(("go ", "open "))
+            if earlier.startswith("go ") or not _LOOKING.match(earlier.lower()):
+                return False
+        return False
+
+    def _in_a_house(self, command: str) -> str | None:
+        named, holding = self._is_named, self._holding
+        if command.startswith(("go to ", "open ")):
+            if holding and named(holding) and named(command.split()[-2]):
+                return "critical"
+            return "noisy" if not holding and command in self._done else "exploratory"
+        if taking := TAKE.fullmatch(command):
+            delivered = "two" in self.asked and named(command.split()[-2])
+            return "critical" if named(taking[1]) and not delivered else "noisy"
+        if placing := PLACE.fullmatch(command):
+            return "noisy" if named(placing[1]) and not named(placing[2]) else "critical"
+        return "noisy" if command.startswith(_IDLE) else None
+
+    def _is_named(self, text: str) -> bool:
+        return not self.asked.isdisjoint(_words(text))
+
+
 @functools.lru_cache(maxsize=1024)
 def _words(text: str) -> frozenset[str]:
     return frozenset(words(text))
-
-
-def _repeats(situation: Situation, command: str) -> bool:
-    """Whether it was done from this very observation, or is a look with nothing changed since."""
-    if (situation.observation, command) in situation.turns:
-        return True
-    for _, earlier in reversed(situation.turns):
-        if earlier == command:
-            return not command.startswith(("go ", "open "))
-        if earlier.startswith("go ") or not _LOOKING.match(earlier.lower()):
-            return False
-    return False
-
-
-def _in_a_house(situation: Situation, command: str) -> str | None:
-    asked, done = _words(situation.task), [earlier for _, earlier in situation.turns]
-
-    def named(text: str) -> bool:
-        return bool(asked & _words(text))
-
-    if taking := TAKE.fullmatch(command):
-        return "critical" if named(taking[1]) else "noisy"
-    if placing := PLACE.fullmatch(command):
-        return "noisy" if named(placing[1]) and not named(placing[2]) else "critical"
-    if command.startswith(_IDLE):
-        return "noisy"
-    holding = _thing_in_hand(done)
-    if command.startswith(("go to ", "open ")):
-        if holding and named(holding) and named(command.split()[-2]):
-            return "critical"
-        return "noisy" if command in done and not holding else "exploratory"
-    return None
 
 
 def _thing_in_hand(commands: list[str]) -> str | None:

@@ -182,6 +182,7 @@ class EditActConfig(Section):
     template_arguments: dict[str, Any] | None = None
     max_new_tokens: Count = 512
     penalty: NonNegative = 1.0
+    bonus: NonNegative = 1.0
     revision_weight: NonNegative = 0.0
 
 

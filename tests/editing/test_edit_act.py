@@ -8,9 +8,10 @@ from gymnasium.utils.env_checker import check_env
 from helpers import Corridor, generated
 
 from agentgym_roleagent import roles, wrappers
-from agentgym_roleagent.editing import best_episode
+from agentgym_roleagent.editing import best_episode, rules
 from agentgym_roleagent.episodes import read_episodes
 from agentgym_roleagent.llm import OpenAIChat
+from agentgym_roleagent.roles import Decision, Situation
 from agentgym_roleagent.types import Intervention, Response
 from agentgym_roleagent.wrappers import EditAct, ParseReply
 
@@ -269,3 +270,13 @@ def test_the_rules_help_a_random_agent_and_observing_does_not():
         return won
 
     assert wins("edit") > wins("observe") + 15
+
+
+def test_the_rules_leave_the_first_of_two_objects_where_it_was_put():
+    offered = ("go to desk 1", "take pen 1 from shelf 1")
+    turns = (("At the shelf.", "put pen 1 in/on shelf 1"),)
+    situation = Situation("put two pen in shelf.", turns, "You put the pen 1 down.", offered)
+    taking, looking = (
+        Decision(situation, Response(command=each), "household") for each in (offered[1], "look")
+    )
+    assert rules.judge(taking) == "noisy" and rules.revise(looking).command == "go to desk 1"

@@ -26,6 +26,7 @@ ROOMS = """
     env.games=30 env.task_types=["pick_and_place_simple"] env.max_episode_steps=8
     warm_start.steps=24 warm_start.episodes=20 warm_start.batch_size=8 warm_start.horizon=0
     warm_start.learning_rate=5e-3 editact.enabled=true aiw.enabled=true cope.enabled=true
+    editact.penalty=0 editact.bonus=0
 """
 # The other side of the methods' switches. Free decoding also makes invalid steps.
 VARIANTS = """

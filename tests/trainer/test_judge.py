@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*proposal stands")
 ROOMS = ["size=tiny", "task_types=pick_and_place_simple", "max_episode_steps=8"]
 
 
-MASKED = ["editact.penalty=0", "editact.revision_weight=0"]
+MASKED = ["editact.penalty=0", "editact.bonus=0"]
 
 
 @pytest.fixture(scope="module")

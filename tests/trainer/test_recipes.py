@@ -34,7 +34,7 @@ def test_overrides_read_as_a_shell_leaves_them():
         ("iterations=true", "iterations: .* integer; got True"),
         ("seed", "form key=value"),
         ("algorithm.name=x", "algorithm is a value"),
-        ("algorithm=ppo", "'grpo', 'gigpo', 'role-agent', 'cope' or 'all'"),
+        ("algorithm=ppo", "'grpo', 'gigpo', 'role-agent', 'cope', 'all', .* or 'g2po'"),
         ("algorithm=role-agent wia.enabled=false", "includes wia, but wia.enabled is false"),
         ("algorithm=cope advantage.state_weight=1", "cope has no state advantage"),
         ("algorithm=all aiw=3", "aiw: "),

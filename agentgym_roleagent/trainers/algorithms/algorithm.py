@@ -71,8 +71,7 @@ class Algorithm:
     keep_group: Function | None
     objectives: tuple[Objective, ...]
     progress_weight: float
-    proposal_advantage: float | None
-    """That of a reply which the judge overrode. With None, it is not trained on."""
+    verdicts: teaching.Verdicts
     needs_a_signal: bool
 
     @classmethod
@@ -108,7 +107,7 @@ class Algorithm:
             own.keep_group,
             tuple(objectives),
             own.progress_weight,
-            proposal_advantage=-config.editact.penalty or None,
+            teaching.Verdicts.of(config.editact, own),
             needs_a_signal=config.rollout.rounds > 1,
         )
 
@@ -139,7 +138,7 @@ class Algorithm:
         credited = []
         for episode, row in zip(episodes, table, strict=True):
             steps = tuple(
-                dataclasses.replace(step, advantage=self.proposal_advantage if step.edited else own)
+                dataclasses.replace(step, advantage=self.verdicts.advantage(step, own))
                 for step, own in zip(episode.steps, row, strict=True)
             )
             credited.append(dataclasses.replace(episode, steps=steps))

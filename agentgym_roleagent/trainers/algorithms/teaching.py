@@ -1,8 +1,33 @@
-"""What a judge's revisions teach. docs/methods.md says why."""
+"""What a judge's verdicts and revisions teach. docs/methods.md says why."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
 
-from agentgym_roleagent.types import Episode, Revision
+from agentgym_roleagent.runs.config import AdvantageConfig, EditActConfig
+from agentgym_roleagent.types import Episode, Revision, Step
+
+
+@dataclass(frozen=True, slots=True)
+class Verdicts:
+    """What they add to an advantage."""
+
+    noisy: float
+    critical: float
+
+    @classmethod
+    def of(cls, settings: EditActConfig, advantage: AdvantageConfig) -> Self:
+        # About the advantage of a win, in a group that wins half.
+        normalised = advantage.divide_by_std or advantage.function
+        unit = 1.0 if normalised else advantage.reward_scale / 2
+        return cls(-unit * settings.penalty, unit * settings.bonus)
+
+    def advantage(self, step: Step, earned: float) -> float | None:
+        """`earned` is the executed turn's. None leaves the policy's reply out of the loss."""
+        if step.edited:
+            return self.noisy or None
+        verdict = step.intervention.verdict if step.intervention else None
+        return earned + {"noisy": self.noisy, "critical": self.critical}.get(verdict or "", 0.0)
 
 
 def objective(groups: Sequence[Sequence[Episode]]) -> Iterator[Revision]:
