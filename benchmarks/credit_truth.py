@@ -31,11 +31,11 @@ METHODS = {
     "GRPO": "algorithm=grpo",
     "RLOO": "algorithm=rloo",
     "GiGPO": "algorithm=gigpo",
-    "GiGPO, no std": f"algorithm=gigpo {PLAIN}",
     "HGPO": "algorithm=hgpo",
     "GraphGPO": "algorithm=graphgpo",
+    "GraphGPO, no std": f"algorithm=graphgpo {PLAIN}",
     "G2PO": "algorithm=g2po",
-    "G2PO, no std": f"algorithm=g2po {PLAIN}",
+    "G2PO, true state, no A_E": f"algorithm=g2po {PLAIN} {FINEST} advantage.episode_weight=0",
 }
 TASKS_AT_ONCE, DRAWS, CLEAR = 8, 8, 0.1
 
@@ -96,8 +96,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--tasks", type=int, default=64)
-    parser.add_argument("--rollouts", type=int, default=24)
+    parser.add_argument("--tasks", type=int, default=32)
+    parser.add_argument("--rollouts", type=int, default=16)
     parser.add_argument("--sizes", type=int, nargs="+", default=[4, 8, 16])
     parser.add_argument("--seats", type=int, default=128)
     parser.add_argument("--seed", type=int, default=0)

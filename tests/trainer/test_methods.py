@@ -58,6 +58,12 @@ def test_an_algorithm_is_its_function_in_credit(name, settings, options, key):
     assert_allclose(advantages([group], *own, *settings), [expected])
 
 
+def test_graphgpo_sees_far_without_the_std():
+    # Both win, and the second wastes its first step, four from the goal.
+    [found] = advantages([[walk("abcdx", 1.0), walk("aebcdx", 1.0)]], "algorithm=graphgpo")
+    assert found[0] == pytest.approx(10 * (0.8**3 - 0.8**4) / 2)
+
+
 def test_progpo_by_hand():
     # Their progress is 2/2 and 1/4: pacing back and forth shows nothing new.
     stuck, mixed = [walk("abc"), walk("ababa")], [walk("ax", 1.0), walk("ab")]
