@@ -1,6 +1,7 @@
 """Episodes on disk: JSON Lines, one episode a line, each line with its format version."""
 
 import dataclasses
+import functools
 import json
 import os
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,14 @@ from agentgym_roleagent.types import Episode
 __all__ = ["append_episodes", "read_episodes"]
 
 _VERSION = 1
+_LEFT_OUT_IF_UNSET = {
+    "intervention",
+    "final_state_hash",
+    "outgrown",
+    "exchanges",
+    "whole_reply",
+    "cut_off",
+}
 
 
 def append_episodes(path: str | os.PathLike[str], episodes: Iterable[Episode]) -> None:
@@ -72,7 +81,13 @@ def episode_line(episode: Episode) -> str:
 
 def _fields(record: Any) -> dict[str, Any]:
     """`dataclasses.asdict` would copy every value, which takes longer than playing the step."""
-    values = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
-    if values.get("intervention") is None:
-        values.pop("intervention", None)
-    return values
+    return {
+        name: value
+        for name in _names(record.__class__)
+        if (value := getattr(record, name)) or name not in _LEFT_OUT_IF_UNSET
+    }
+
+
+@functools.cache
+def _names(kind: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind)]

@@ -148,6 +148,32 @@ class Step:
 
 
 @dataclass(frozen=True, slots=True)
+class Exchange:
+    """What a player was sent at one step, as a change to what it was sent at the step before."""
+
+    kept: int
+    """How many of those messages it begins with. The others were dropped."""
+    roles: tuple[str, ...]
+    contents: tuple[tuple[str | int, ...], ...]
+    """For each further message, its parts: text, or a start and an end in the dropped contents."""
+    whole_reply: str | None = None
+    """All that the player wrote, if the env was given less."""
+    cut_off: bool = False
+
+    def after(self, before: Sequence[dict[str, str]]) -> list[dict[str, str]]:
+        messages = list(before[: self.kept])
+        dropped = "".join(each["content"] for each in before[self.kept :])
+        for role, content in zip(self.roles, self.contents, strict=True):
+            parts = iter(content)
+            texts = [
+                part if isinstance(part, str) else dropped[part : int(next(parts))]
+                for part in parts
+            ]
+            messages.append({"role": role, "content": "".join(texts)})
+        return messages
+
+
+@dataclass(frozen=True, slots=True)
 class Episode:
     """The record of one attempt at a task, from its reset to its end.
 
@@ -160,6 +186,8 @@ class Episode:
         score: How well it was done, from 0 to 1.
         truncated: Whether it was cut short, as by the step limit, before the env ended it.
         final_state_hash: `StateHash`'s name for the state after the last step, if there is one.
+        outgrown: Whether it was cut short because its next prompt did not fit the model.
+        exchanges: What `prompts` reads. Training and evaluation record them; wrappers do not.
     """
 
     task: Task
@@ -170,6 +198,15 @@ class Episode:
     score: float
     truncated: bool
     final_state_hash: str | None = None
+    outgrown: bool = False
+    exchanges: tuple[Exchange, ...] = ()
+
+    def prompts(self) -> list[list[dict[str, str]]]:
+        """The messages that the agent was sent at each step; empty if they were not recorded."""
+        prompts: list[list[dict[str, str]]] = []
+        for exchange in self.exchanges:
+            prompts.append(exchange.after(prompts[-1] if prompts else []))
+        return prompts
 
 
 @dataclass(frozen=True, slots=True)

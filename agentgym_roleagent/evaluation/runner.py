@@ -23,6 +23,7 @@ from agentgym_roleagent.rollout.collector import Collector
 from agentgym_roleagent.rollout.seat import Seat
 from agentgym_roleagent.rollout.stack import Stack
 from agentgym_roleagent.rollout.suite import Suite
+from agentgym_roleagent.runs.clock import Clock
 from agentgym_roleagent.runs.evaluation_folder import EvaluationFolder, Result
 from agentgym_roleagent.runs.evaluation_settings import Resources, Settings
 from agentgym_roleagent.runs.run_folder import RunFolder
@@ -35,7 +36,7 @@ _PATIENCE = 16
 def evaluate(
     settings: Settings, resources: Resources, out: Path, display: Display, *, resume: bool
 ) -> dict[str, Any]:
-    folder = EvaluationFolder(out)
+    folder, clock = EvaluationFolder(out), Clock(out)
     if not resume:
         folder.refuse_existing()
     settings.stored(with_unset=True)  # This refuses a setting that no file could hold.
@@ -58,11 +59,12 @@ def evaluate(
         collectors = {condition: collector(condition) for condition in settings.conditions}
         opened.enter_context(locked(out))
         (folder.resume if resume else folder.begin)(settings, tasks)
+        clock.begin_log()
         opened.enter_context(folder.keeping_advice())
         display.say(f"Evaluating {settings.agent} on {len(tasks)} tasks of {suite.name}.")
         for condition in settings.conditions:
             left = _left_to_play(folder, condition, tasks, settings.repeats)
-            with display.bar(condition, len(left)) as advance:
+            with clock.timing(condition), display.bar(condition, len(left)) as advance:
                 scoring = _Scoring(settings, condition, suite, folder, advance)
                 collectors[condition].run(Batcher(sampler), left, scoring.play, dealt=False)
         figures = summarise(folder.results, settings.repeats)

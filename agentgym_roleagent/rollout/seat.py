@@ -14,8 +14,10 @@ from agentgym_roleagent._threads import OwnThread
 from agentgym_roleagent.envs.making import make_env
 from agentgym_roleagent.llm.openai_chat import ChatError, TooLongError
 from agentgym_roleagent.rollout.agent import Agent
+from agentgym_roleagent.rollout.exchanges import record_exchanges
 from agentgym_roleagent.rollout.guard import AbandonedError, EnvFaultError, Guard, Watch
 from agentgym_roleagent.rollout.loop import Played, Player, play_episode
+from agentgym_roleagent.rollout.players import AtRandom, Scripted
 from agentgym_roleagent.rollout.stack import Stack
 from agentgym_roleagent.rollout.suite import Suite
 from agentgym_roleagent.types import Task, TextEnv
@@ -52,8 +54,13 @@ class Seat:
         if played.episode is not None:
             # The env may have said more of the task than its list does.
             named = dataclasses.replace(task, description=played.episode.task.description)
+            reads_prompts = not isinstance(self.player, Scripted | AtRandom)
             played.episode = dataclasses.replace(
-                played.episode, task=named, task_set=source.task_set
+                played.episode,
+                task=named,
+                task_set=source.task_set,
+                outgrown=played.outgrown,
+                exchanges=record_exchanges(played.turns) if reads_prompts else (),
             )
         return played
 

@@ -9,6 +9,7 @@ from typing import Any
 from agentgym_roleagent.display import Display
 from agentgym_roleagent.editing import EditReport
 from agentgym_roleagent.rollout.suite import Suite
+from agentgym_roleagent.runs.clock import Clock
 from agentgym_roleagent.runs.run_folder import RunFolder
 from agentgym_roleagent.trainers import metrics
 from agentgym_roleagent.trainers.learning.ranks import Ranks
@@ -26,12 +27,13 @@ class Evaluator:
         players: Mapping[str, Players],
         seed: int,
         folder: RunFolder,
+        clock: Clock,
         display: Display,
         ranks: Ranks,
     ) -> None:
         """`players` has those of the stage `eval`, and of `judged` if there is a judge."""
         self._suite, self._tasks, self._players, self._seed = suite, suite.tasks, players, seed
-        self._folder, self._display, self._ranks = folder, display, ranks
+        self._folder, self._clock, self._display, self._ranks = folder, clock, display, ranks
 
     def evaluate(self, iteration: int) -> dict[str, Any]:
         """Play each task once, with the same seeds every time, unless that is on file."""
@@ -96,7 +98,8 @@ class Evaluator:
             )
 
     def _play(self, stage: str, iteration: int) -> list[Episode]:
-        groups, _ = self._players[stage].play("Evaluation", self._tasks, 1, self._seed)
+        with self._clock.timing(stage, iteration):
+            groups, _ = self._players[stage].play("Evaluation", self._tasks, 1, self._seed)
         episodes = [group.episodes[0] for group in groups]
         if self._ranks.first:
             self._folder.record(stage, iteration, episodes)

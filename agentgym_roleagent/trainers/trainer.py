@@ -6,7 +6,6 @@ import functools
 import json
 import math
 import shlex
-import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -22,6 +21,7 @@ from agentgym_roleagent.display import Display
 from agentgym_roleagent.editing.judge.loading import WorldModel
 from agentgym_roleagent.rollout.suite import Suite
 from agentgym_roleagent.runs.checkpoints import Progress, TaskSet, read_progress, replace_folder
+from agentgym_roleagent.runs.clock import Clock
 from agentgym_roleagent.runs.config import Config
 from agentgym_roleagent.runs.folder import json_safe, to_text
 from agentgym_roleagent.runs.run_folder import RunFolder
@@ -105,7 +105,7 @@ class _Trainer:
         ranks: Ranks,
     ) -> None:
         """Whatever can be refused is refused here, before anything is written."""
-        started = time.perf_counter()
+        self._clock = Clock(folder.path)
         self._config, self._folder, self._display, self._ranks = config, folder, display, ranks
         self._resources, self._checkpoints = resources, folder.checkpoints
         config.stored()  # This refuses a setting that no file could hold.
@@ -138,7 +138,6 @@ class _Trainer:
             self._examples, seen, unseen = ranks.from_first(self._rehearse)
             self._policy = Policy(config, texts(seen, config.prompt), ranks=ranks)
             fitting.check_fits(self._policy, seen + unseen, config.wia.enabled)
-        self._started = started - self._progress.seconds
         # Whether the weights, the optimiser and the schedules are all as of `_progress`.
         self._between_iterations = False
         self._empty_iterations = 0
@@ -166,7 +165,9 @@ class _Trainer:
         if judge:
             stages["judged"] = self._players(self._held_out, judge)
         seed = derive_seed(config.seed, "evaluation")
-        self._evaluator = Evaluator(self._held_out, stages, seed, folder, display, ranks)
+        self._evaluator = Evaluator(
+            self._held_out, stages, seed, folder, self._clock, display, ranks
+        )
         if self._resumed:
             self._load(self._resumed)
 
@@ -174,6 +175,7 @@ class _Trainer:
         config = self._config
         if self._ranks.first:
             self._folder.start_from(self._progress.iteration, config)
+            self._clock.begin_log(self._progress.seconds)
         names = config.log_to if self._ranks.first else []
         settings = flatten(config.stored())
         self._track = self._resources.enter_context(
@@ -227,7 +229,7 @@ class _Trainer:
             "analyst": config.aiw.analyst if config.aiw.enabled else None,
             "device": str(self._policy.model.device),
             "ranks": self._ranks.size,
-            "seconds": time.perf_counter() - self._started,
+            "seconds": self._clock.seconds(),
         }
         self._folder.summarise(summary)
         return self._folder.summary()
@@ -286,7 +288,8 @@ class _Trainer:
             policy.sync()
         policy.rest_sampler()
         if settings.steps:
-            warm_start(policy, self._examples, settings, self._config.seed, self._display)
+            with self._clock.timing("warm_start"):
+                warm_start(policy, self._examples, settings, self._config.seed, self._display)
         with interrupts.held_back():
             if policy.adapter:
                 policy.adapter.absorb()
@@ -308,7 +311,8 @@ class _Trainer:
         failures = 0
         for iteration in range(self._progress.iteration + 1, config.iterations + 1):
             try:
-                row = self._iterate(iteration)
+                with self._clock.timing("train", iteration):
+                    row = self._iterate(iteration)
                 self._evaluate_if_due()
             finally:
                 if self._progress.iteration == iteration:
@@ -384,13 +388,13 @@ class _Trainer:
             if self._schedules:
                 self._schedules.save(checkpoint)
 
-        with interrupts.held_back():
+        with interrupts.held_back(), self._clock.timing("saving", self._progress.iteration):
             weights = policy.weights()
             moments = self._learner.optimizer.state() if self._between_iterations else {}
             if not self._ranks.first:
                 return
             if self._between_iterations:
-                seconds = time.perf_counter() - self._started
+                seconds = self._clock.seconds()
                 self._checkpoints.save(dataclasses.replace(self._progress, seconds=seconds), write)
             replace_folder(self._folder.model, lambda folder: policy.save(folder, weights))
 

@@ -47,7 +47,7 @@ def contents(out):
     for path in sorted(
         path
         for path in out.rglob("*")
-        if path.is_file() and path.name not in (".lock", "report.html")
+        if path.is_file() and path.name not in (".lock", "report.html", "clock.jsonl")
     ):
         content = path.read_bytes()
         if path.name == "metrics.jsonl":
