@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from agentgym_roleagent.cli.errors import plain_errors
-from agentgym_roleagent.report.table import as_text, paired_as_text, printable
+from agentgym_roleagent.report.table import Summary, of_evaluations, of_runs, printable
 
 
 def compare(
@@ -26,15 +26,23 @@ def compare(
         Path | None,
         typer.Option(help="A PNG, SVG or PDF for the curves. Default: a new compare.png."),
     ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="The HTML page to write. Default: a new compare.html, beside the plot."),
+    ] = None,
 ) -> None:
-    """Compare methods over their seeds, with a plot of their curves; or evaluations, by task."""
+    """Compare methods over their seeds, or evaluations by task, in a table and a page."""
     from agentgym_roleagent.report import comparison
     from agentgym_roleagent.report.evaluations import compare_evaluations
+    from agentgym_roleagent.report.page.comparing import evaluations_page, runs_page
+    from agentgym_roleagent.report.page.document import check_page_name
     from agentgym_roleagent.report.plot import plot_curves
     from agentgym_roleagent.report.runs import read_run
     from agentgym_roleagent.runs.evaluation_folder import EvaluationFolder
 
     with plain_errors():
+        check_page_name(out)
+        out = out or _unused_name(plot.parent if plot else Path(), ".html")
         # A pattern such as runs/* also matches logs and plots.
         folders = [path for path in runs if not path.is_file()] or runs
         evaluations = [path for path in folders if EvaluationFolder(path).exists()]
@@ -44,26 +52,37 @@ def compare(
             if target is not None or plot is not None:
                 raise ValueError("--target and --plot are for the curves of training runs.")
             paired = compare_evaluations(evaluations, baseline)
-            return _show(paired_as_text(paired), paired.warnings, folders)
+            warnings = _show(of_evaluations(paired), paired.warnings, folders)
+            return _write(out, evaluations_page(paired, warnings, out))
         result = comparison.compare([read_run(path) for path in folders], baseline, target)
-        _show(as_text(result), result.warnings, folders)
-        plot = plot or _unused_name()
+        warnings = _show(of_runs(result), result.warnings, folders)
+        _write(out, runs_page(result, warnings, out))
+        plot = plot or _unused_name(Path(), ".png")
         plot_curves(result, plot)
         typer.echo(printable(f"The curves are in {plot}."))
 
 
-def _show(table: str, warnings: tuple[str, ...], folders: list[Path]) -> None:
+def _show(summary: Summary, shared: tuple[str, ...], folders: list[Path]) -> list[str]:
+    """Return the warnings: those that are `shared`, and each folder's."""
     from agentgym_roleagent.report.caveats import caveats
 
-    typer.echo(table)
-    of_each = [f"{path}: {caveat}" for path in folders for caveat in caveats(path)]
-    for warning in (*warnings, *of_each):
+    typer.echo(summary.as_text())
+    warnings = [*shared, *(f"{path}: {caveat}" for path in folders for caveat in caveats(path))]
+    for warning in warnings:
         typer.echo(f"Warning: {printable(warning)}", err=True)
+    return warnings
 
 
-def _unused_name() -> Path:
-    path, number = Path("compare.png"), 1
+def _write(out: Path, page: str) -> None:
+    from agentgym_roleagent.report.page.document import write_page
+
+    write_page(out, page, "compare RUN...")
+    typer.echo(printable(f"The page is in {out}."))
+
+
+def _unused_name(folder: Path, suffix: str) -> Path:
+    path, number = folder / f"compare{suffix}", 1
     while path.exists():
         number += 1
-        path = Path(f"compare-{number}.png")
+        path = folder / f"compare-{number}{suffix}"
     return path

@@ -17,7 +17,7 @@ _IGNORED = {"seed", "algorithm", *(f"{part}.enabled" for part in _PARTS)}
 def into_arms(runs: Sequence[Run]) -> dict[str, list[Run]]:
     """An arm's name is its method, and the settings in which it departs from the other arms."""
     settings = [
-        {key: _text(value) for key, value in run.settings.items() if _sets_apart(key)}
+        {key: setting_text(value) for key, value in run.settings.items() if _sets_apart(key)}
         for run in runs
     ]
     for number in _warm_started_by_seed(runs):
@@ -73,7 +73,7 @@ def _warm_started_by_seed(runs: Sequence[Run]) -> list[int]:
     return [*starts] if len({*starts.values()}) == len(dict(starts.values())) else []
 
 
-def _text(value: Any) -> str:
+def setting_text(value: Any) -> str:
     if isinstance(value, list):
-        return f"[{','.join(map(_text, value))}]"
+        return f"[{','.join(map(setting_text, value))}]"
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -30,6 +30,7 @@ class Arm:
     episodes_to_target: float | None
     overhead: float | None
     """Time in prediction, the curriculum and forecasting, as a share of the rest."""
+    runs: tuple[Run, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +74,7 @@ def compare(runs: Sequence[Run], baseline: str | None, target: float | None) -> 
         }
         reached = _first_reaching(target, curve)
         overhead = extra / rest if rest else None
-        summaries.append(Arm(name, seeds, curve, final, average, reached, overhead))
+        summaries.append(Arm(name, seeds, curve, final, average, reached, overhead, (*members,)))
     task_sets = tuple(dict.fromkeys(run.eval_set for run in runs))
     warnings = tuple(_warnings(runs, arms, len(tasks)))
     return Comparison(task_sets, len(tasks), baseline, target, tuple(summaries), warnings)

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from agentgym_roleagent._support import check_choice
 from agentgym_roleagent.report.intervals import Estimate, over_seeds, over_tasks
@@ -24,6 +25,11 @@ class Row:
     """From the baseline. The next two count the tasks on which it did better and worse."""
     better: int
     worse: int
+    judged: bool
+    folder: Path
+    settings: dict[str, Any]
+    """With dotted keys."""
+    tries: dict[_Task, list[bool]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,11 +43,13 @@ class Paired:
 def compare_evaluations(paths: Sequence[Path], baseline: str | None) -> Paired:
     """A folder gives a row, and another if it has a judge. The first is the default baseline."""
     folders = [EvaluationFolder(path) for path in dict.fromkeys(paths)]
-    wins, agents = {}, {}
+    wins, sources = {}, {}
     for folder in folders:
         settings = folder.settings()
-        for name, outcomes in _outcomes(folder, settings.conditions):
-            wins[name], agents[name] = outcomes, settings.agent
+        for condition, outcomes in _outcomes(folder, settings.conditions):
+            judged = condition == "judge-on"
+            name = f"{folder.path} with its judge" if judged else str(folder.path)
+            wins[name], sources[name] = outcomes, (folder, settings.agent, judged)
     baseline = str(Path(baseline)) if baseline else next(iter(wins))
     check_choice("The baseline", baseline, wins)
     tasks = sorted(set.intersection(*map(set, wins.values())))
@@ -51,15 +59,20 @@ def compare_evaluations(paths: Sequence[Path], baseline: str | None) -> Paired:
     rows = []
     for name, own in shares.items():
         gains = [ours - theirs for ours, theirs in zip(own, shares[baseline], strict=True)]
+        folder, agent, judged = sources[name]
         rows.append(
             Row(
                 name,
-                agents[name],
+                agent,
                 success=statistics.fmean(own),
                 interval=over_tasks(own, sum(len(wins[name][task]) for task in tasks)),
                 difference=None if name == baseline else over_seeds(gains),
                 better=sum(gain > 0 for gain in gains),
                 worse=sum(gain < 0 for gain in gains),
+                judged=judged,
+                folder=folder.path,
+                settings=flatten(folder.stored_settings()),
+                tries=wins[name],
             )
         )
     warnings = list(_warnings(folders))
@@ -77,9 +90,8 @@ def _outcomes(
         tries = tries_by_task([each for each in results if each.condition == condition])
         if not tries:
             raise ValueError(f"{folder.path} has no scored task under {condition} yet.")
-        name = str(folder.path) + (" with its judge" if condition == "judge-on" else "")
         yield (
-            name,
+            condition,
             {(id_, described.get(id_, "")): [each.success for each in tries[id_]] for id_ in tries},
         )
 

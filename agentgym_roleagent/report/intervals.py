@@ -71,6 +71,18 @@ def over_tasks(shares: Sequence[float], most_tries: float) -> tuple[float, float
     return wilson(mean * tries, tries)
 
 
+def sign_test(better: int, worse: int) -> float:
+    """The chance of a split as uneven as this, either way, if each task's change were a coin's.
+
+    For one try at each task, it is McNemar's exact test.
+    """
+    changed, ways, tail = better + worse, 1, 0
+    for count in range(min(better, worse) + 1):
+        tail += ways
+        ways = ways * (changed - count) // (count + 1)
+    return min(2 * tail / (1 << changed), 1.0)
+
+
 def pass_at(k: int, wins: int, tries: int) -> float:
     """The chance that any of k tries wins, without bias (Chen et al., arXiv 2107.03374)."""
     return 1 - math.comb(tries - wins, k) / math.comb(tries, k)

@@ -31,6 +31,8 @@ class Run:
     eval_set: str
     outcomes: dict[int, dict[str, bool]]
     """For each count of training episodes at which there was an evaluation, each task's success."""
+    descriptions: dict[str, str]
+    """Of those tasks, by id."""
     played: dict[int, int]
     """For each of those counts, the episodes really played, which dynamic sampling raises."""
     seconds: float
@@ -53,10 +55,11 @@ def read_run(path: Path) -> Run:
         if settings["algorithm"] not in ALGORITHMS:
             raise ValueError(f"there is no algorithm {settings['algorithm']!r}")
 
-    outcomes, eval_set = {}, ""
+    outcomes, descriptions, eval_set = {}, {}, ""
     for file in folder.episode_files():
         if file.stage == "eval" and (episodes := list(read_episodes(file.path))):
             outcomes[file.iteration * size] = {each.task.id: each.success for each in episodes}
+            descriptions.update({each.task.id: each.task.description for each in episodes})
             eval_set = " + ".join(dict.fromkeys(each.task_set for each in episodes))
     if not outcomes:
         raise ValueError(f"{path} has no evaluation yet, so there is nothing to compare.")
@@ -74,6 +77,7 @@ def read_run(path: Path) -> Run:
         train_set=rows[-1].task_set if rows else None,
         eval_set=eval_set,
         outcomes=outcomes,
+        descriptions=descriptions,
         played=played,
         seconds=sum(row.seconds for row in rows),
         method_seconds=sum(row.method_seconds for row in rows),

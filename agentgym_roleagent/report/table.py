@@ -1,6 +1,7 @@
 """A comparison as text. The table is Markdown, aligned to read well in a terminal."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from agentgym_roleagent.report.intervals import Estimate
@@ -10,23 +11,32 @@ if TYPE_CHECKING:
     from agentgym_roleagent.report.evaluations import Paired
 
 
-def as_text(comparison: "Comparison") -> str:
+@dataclass(frozen=True, slots=True)
+class Summary:
+    header: list[str]
+    rows: list[list[str]]
+    notes: list[str]
+
+    def as_text(self) -> str:
+        return "\n".join([markdown(self.header, self.rows), "", *map(printable, self.notes)])
+
+
+def of_runs(comparison: "Comparison") -> Summary:
     header = ["Method", "Seeds", "Start", "End", "Δ end", "Δ curve", "Episodes", "Overhead"]
     [baseline] = [arm for arm in comparison.arms if arm.name == comparison.baseline]
-    table = markdown(header, [_row(arm, baseline) for arm in comparison.arms])
     tasks = f"{comparison.tasks} tasks" if comparison.tasks else "each run's own tasks"
     notes = [
-        f"Start, End: % success on {tasks} of {', '.join(comparison.task_sets)}.",
+        f"Start, End: % success on {tasks} of {', '.join(comparison.task_sets)}, judge off.",
         f"Δ: points above {baseline.name}, paired by seed and task; at the end, and averaged over "
         "the curve. ±: 95% interval.",
         f"Episodes: training episodes until the mean curve reaches {comparison.target:.1%}, and "
         f"their ratio to {baseline.name}'s.",
         "Overhead: time in the method's own phases, over the rest of an iteration.",
     ]
-    return "\n".join([table, "", *map(printable, notes)])
+    return Summary(header, [_row(arm, baseline) for arm in comparison.arms], notes)
 
 
-def paired_as_text(paired: "Paired") -> str:
+def of_evaluations(paired: "Paired") -> Summary:
     header = ["Evaluation", "Agent", "Success %", "95% interval", "Δ", "Better", "Worse"]
     rows = []
     for row in paired.rows:
@@ -38,7 +48,7 @@ def paired_as_text(paired: "Paired") -> str:
         f"Δ: points above {paired.baseline}, paired over {paired.tasks} tasks. ±: 95% interval. "
         "Better, Worse: counts of tasks."
     )
-    return f"{markdown(header, rows)}\n\n{printable(note)}"
+    return Summary(header, rows, [note])
 
 
 def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -1,42 +1,46 @@
 """Writes a folder's report, and says what it found."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from agentgym_roleagent._storage import write_atomically
 from agentgym_roleagent.display import Display
 from agentgym_roleagent.report import MEGABYTES
 from agentgym_roleagent.report.caveats import caveats
-from agentgym_roleagent.report.page.diagnosis import Finding, diagnose, verdict
+from agentgym_roleagent.report.page.diagnosis import Finding, diagnose, tally
+from agentgym_roleagent.report.page.document import write_page
 from agentgym_roleagent.report.page.folder import read_folder
 from agentgym_roleagent.report.page.render import render
 from agentgym_roleagent.report.page.survey import Survey, survey_episodes
+from agentgym_roleagent.report.page.verdict import verdict_on
 from agentgym_roleagent.report.table import printable
 
 
 def write_report(
-    path: Path, display: Display, out: Path | None = None, megabytes: float = MEGABYTES
+    path: Path,
+    display: Display,
+    out: Path | None = None,
+    megabytes: float = MEGABYTES,
+    episode_ids: Collection[str] = (),
 ) -> None:
-    run, out = read_folder(path), out or path / "report.html"
+    """The page holds the episodes of `episode_ids`, however little room there is."""
+    run = read_folder(path)
+    out = out or (path.with_suffix(".html") if path.is_file() else path / "report.html")
     survey = survey_episodes(run)
-    findings = diagnose(run, survey)
-    for line in _diagnosis(findings, survey):
+    wanted = [each for each in survey.episodes if each.id in episode_ids]
+    if unknown := {*episode_ids} - {each.id for each in wanted}:
+        raise ValueError(f"{path} has no episode {min(unknown)}. An id is like train-00012:5.")
+    verdict, findings = verdict_on(run, survey), diagnose(run, survey)
+    cautions = [] if run.recordings else caveats(path)
+    for line in (verdict.sentence, *_diagnosis(findings, survey), *cautions):
         display.say(printable(line))
-    for caveat in caveats(path):
-        display.say(caveat)
-    try:
-        write_atomically(out, render(run, survey, findings, megabytes * 1e6))
-    except OSError as error:
-        raise OSError(
-            f"Cannot write {out}: {error.strerror}. `roleagent report RUN --out FILE` writes it "
-            "elsewhere."
-        ) from None
+    page = render(run, survey, verdict, cautions, findings, wanted, megabytes * 1e6)
+    write_page(out, page, "report RUN")
     display.say(printable(f"The report is in {out}"))
 
 
 def _diagnosis(findings: Sequence[Finding], survey: Survey) -> Iterator[str]:
-    yield f"Diagnosis: {verdict(findings, survey)}"
+    yield f"Diagnosis: {tally(findings, survey)}"
     for finding in findings:
         yield f"- {finding.title}"
         yield from (f"  {line}" for line in textwrap.wrap(finding.evidence, 78))

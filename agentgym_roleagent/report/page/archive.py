@@ -5,9 +5,8 @@ import collections
 import dataclasses
 import itertools
 import json
-import random
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from agentgym_roleagent.types import FailureMode
@@ -30,52 +29,56 @@ class Block:
         self._episodes: list[Record] = []
 
     def add(
-        self, episode: Record, states: Sequence[int | None], failure: FailureMode | None
-    ) -> None:
-        steps = episode["steps"]
+        self,
+        episode: Record,
+        states: Sequence[int | None] = (),
+        failure: FailureMode | None = None,
+    ) -> int:
+        """Return its place. In a group, `states` numbers each step's state, and then the last."""
         self._episodes.append(
             {
-                "steps": [self._step(*pair) for pair in zip(steps, states, strict=True)],
+                "steps": [*map(self._step, episode["steps"])],
+                "exchanges": [*map(self._exchange, episode.get("exchanges", ()))],
+                "states": states,
                 "end": self._texts[episode["final_observation"]],
                 "truncated": episode["truncated"],
+                "outgrown": episode.get("outgrown", False),
                 "failure": failure and dataclasses.asdict(failure),
             }
         )
+        return len(self._episodes) - 1
 
     def packed(self) -> str:
         return pack({"texts": [*self._texts], "episodes": self._episodes})
 
-    def _step(self, step: Record, state: int | None) -> Record:
+    def _step(self, step: Record) -> Record:
         response, texts = step["response"], self._texts
+        reasoning = response["reasoning"]
         return {
             "observation": texts[step["observation"]],
             "reply": step["action"],
-            "reasoning": response["reasoning"],
+            # The reply is shown whole, and usually has it.
+            "reasoning": "" if reasoning in step["action"] else reasoning,
             "command": response["command"],
             "parsed": response["format_ok"],
             "valid": step["valid"],
             "reward": step["reward"],
             "advantage": _rounded(step.get("advantage")),
-            "state": state,
             "predictions": [texts[each] for each in response["predictions"]],
             "scores": [*map(_rounded, step.get("prediction_scores", ()))],
             "copyScores": [*map(_rounded, step.get("copy_scores", ()))],
             "judge": step.get("intervention"),
         }
 
-
-def choose_blocks(blocks: Sequence[str], needed: Collection[int], budget: float) -> set[int]:
-    """Those that are needed, and then a fixed random sample, up to `budget` bytes in all."""
-    chosen = {*needed}
-    left = budget - sum(len(blocks[number]) for number in chosen)
-    for number in random.Random(0).sample(range(len(blocks)), len(blocks)):
-        if number not in chosen:
-            # Skipping to a smaller block would favour short episodes.
-            if (left := left - len(blocks[number])) < 0:
-                break
-            chosen.add(number)
-    return chosen
+    def _exchange(self, exchange: Record) -> Record:
+        """A text's number is put in a list, to tell it from a place in the prompt before."""
+        contents = [
+            [[self._texts[part]] if isinstance(part, str) else part for part in content]
+            for content in exchange["contents"]
+        ]
+        return {**exchange, "contents": contents}
 
 
 def _rounded(value: float | None) -> float | None:
-    return None if value is None else round(value, 4)
+    """A small value must not become zero."""
+    return None if value is None else round(value, 4) or value

@@ -2,11 +2,11 @@
 
 import collections
 import statistics
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
-from agentgym_roleagent.report.page.folder import STAGES, Folder
+from agentgym_roleagent.report.page.folder import Folder
 from agentgym_roleagent.report.page.survey import Facts, Survey
 
 Series = dict[int, float]
@@ -20,6 +20,19 @@ class Chart:
     unit: Unit
     series: dict[str, Series]
     stacked: bool = False
+    note: str = ""
+    """Which episodes it is of, unless each series says so."""
+    gaps: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """For each series, the iterations that were logged without it."""
+
+    def drawn(self) -> dict[str, Any]:
+        """As the page's script takes it. A missing value is None."""
+        series = [
+            {"name": name, "points": sorted((dict.fromkeys(self.gaps.get(name, ())) | own).items())}
+            for name, own in self.series.items()
+        ]
+        shown = {"title": self.title, "unit": self.unit, "stacked": self.stacked, "note": self.note}
+        return {**shown, "axis": "iteration", "series": series}
 
 
 def draw_up(run: Folder, survey: Survey) -> dict[str, list[Chart]]:
@@ -41,19 +54,24 @@ def draw_up(run: Folder, survey: Survey) -> dict[str, list[Chart]]:
 
     for key in ("success", "eval_success", "eval_success_judged", "seconds"):
         take(key)
-    success = {STAGES[stage]: curve for stage, curve in success_curves(run, survey).items()}
-    groups = take("groups")
+    success = {run.stage_name(stage): curve for stage, curve in success_curves(run, survey).items()}
+    groups, training = take("groups"), run.stage_name("train")
 
     def of_groups(key: str) -> Series:
         return {at: count / groups[at] for at, count in take(key).items() if groups.get(at)}
 
     signal = {"Win and loss": of_groups("groups_mixed"), "No signal": of_groups("groups_no_signal")}
+    by_env = {
+        key.removeprefix("by_env.").removesuffix(".success"): take(key)
+        for key in [*unused]
+        if key.startswith("by_env.") and key.endswith(".success")
+    }
     sections = {
         "learning": [
-            Chart("Success", "share", success),
+            Chart("Success by env", "share", by_env),
             Chart("Groups", "share", signal),
             lines("Entropy", "number", entropy="Entropy"),
-            lines("Score", "number", score="Training"),
+            lines("Score and reward", "number", score="Score", reward="Reward"),
             lines("Steps in an episode", "number", episode_length="Mean"),
             lines(
                 "Wasted steps",
@@ -76,7 +94,7 @@ def draw_up(run: Folder, survey: Survey) -> dict[str, list[Chart]]:
             lines("Sampler/learner gap", "number", logprob_gap="Log-prob"),
             stack("The judge's verdicts", "number", "edit_verdicts."),
         ],
-        "kinds": [Chart("Training success", "share", _by_kind(survey.of_stage("train")))],
+        "kinds": [Chart("Success by kind", "share", _by_kind(survey.of_stage("train")))],
         "time": [stack("Seconds in an iteration", "seconds", "seconds_")],
         "curriculum": [
             stack("The next draw, by task kind", "share", "aiw_kind_shares."),
@@ -85,17 +103,21 @@ def draw_up(run: Folder, survey: Survey) -> dict[str, list[Chart]]:
         ],
     }
     sections["other"] = [Chart(key, "number", {"Value": run.series(key)}) for key in unused]
-    return {name: [*_drawable(charts)] for name, charts in sections.items()}
+    drawn = {name: [*_drawable(run, charts)] for name, charts in sections.items()}
+    if curves := {name: curve for name, curve in success.items() if curve}:
+        gaps = {training: [*run.metrics]}
+        drawn["learning"].insert(0, Chart("Success", "share", curves, gaps=gaps))
+    return drawn
 
 
 def success_curves(run: Folder, survey: Survey) -> dict[str, Series]:
     """By stage. The logs stand in for episodes that were deleted."""
-    curves = {"train": run.series("success")}
+    curves = {}
     for stage, suffix in (("eval", ""), ("judged", "_judged")):
         before = (run.summary or {}).get(f"success_before{suffix}")
         logged = ({} if before is None else {0: before}) | run.series(f"eval_success{suffix}")
         curves[stage] = dict(sorted((_success(survey.of_stage(stage)) | logged).items()))
-    return curves
+    return {**curves, "train": run.series("success")}
 
 
 def _success(episodes: Iterable[Facts]) -> Series:
@@ -127,7 +149,19 @@ def _largest(parts: Mapping[str, Series]) -> dict[str, Series]:
     return kept | {f"{len(small)} others": dict(rest)}
 
 
-def _drawable(charts: Iterable[Chart]) -> Iterable[Chart]:
+def _drawable(run: Folder, charts: Iterable[Chart]) -> Iterable[Chart]:
+    """Those with any points, each with its stage and its gaps."""
     for chart in charts:
-        if series := {name: points for name, points in chart.series.items() if points}:
-            yield Chart(chart.title, chart.unit, series, chart.stacked)
+        if not (series := {name: points for name, points in chart.series.items() if points}):
+            continue
+        stage = _stage_of(chart.title)
+        # Held-out tasks are not played in every iteration, and a stack's absent part is zero.
+        gaps = {name: [*run.metrics] for name in series if stage == "train" and not chart.stacked}
+        yield replace(chart, series=series, note=run.stage_name(stage), gaps=gaps)
+
+
+def _stage_of(metric: str) -> str:
+    name = metric.partition(".")[0]
+    if not name.startswith("eval_"):
+        return "train"
+    return "judged" if name.endswith("_judged") else "eval"

@@ -4,10 +4,10 @@ import collections
 import heapq
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agentgym_roleagent.report.page import advice
-from agentgym_roleagent.report.page.folder import Folder
+from agentgym_roleagent.report.page.folder import Folder, judge_words
 from agentgym_roleagent.report.page.survey import Facts, Survey
 from agentgym_roleagent.runs.methods import ALGORITHMS, WITHOUT_STATES
 
@@ -51,10 +51,12 @@ def diagnose(run: Folder, survey: Survey) -> list[Finding]:
         _copied_predictions,
         _logprob_gap,
     )
-    return [finding for check in checks for finding in check(run, survey)]
+    findings = [finding for check in checks for finding in check(run, survey)]
+    # Recordings were made with none of the settings that the advice names.
+    return [replace(each, advice=[]) for each in findings] if run.recordings else findings
 
 
-def verdict(findings: Sequence[Finding], survey: Survey) -> str:
+def tally(findings: Sequence[Finding], survey: Survey) -> str:
     if not survey.episodes and not findings:
         return "There are no episodes to check yet."
     count = {0: "No known fault", 1: "1 finding"}.get(len(findings), f"{len(findings)} findings")
@@ -115,11 +117,14 @@ def _examples_with(episodes: Iterable[Facts], steps: Callable[[Facts], list[int]
     return _examples(filter(steps, episodes), lambda each: len(steps(each)), steps)
 
 
-def _conditions(run: Folder, survey: Survey) -> list[tuple[str, list[Facts]]]:
-    """An evaluation's judge would hide a fault that the agent has without it."""
-    if run.training or not run.settings.get("judge"):
+def _conditions(survey: Survey) -> list[tuple[str, list[Facts]]]:
+    """A judge would hide a fault that the agent has without it."""
+    if not any(each.judged for each in survey.episodes):
         return [("", survey.episodes)]
-    return [(f", with the judge {on}", survey.of_stage(f"judge-{on}")) for on in ("off", "on")]
+    return [
+        (f", with the {judge_words(on)}", [each for each in survey.episodes if each.judged == on])
+        for on in (False, True)
+    ]
 
 
 def _lost_groups(run: Folder, survey: Survey) -> Iterator[Finding]:
@@ -164,7 +169,7 @@ def _cut_off_share(run: Folder) -> _Mean:
 def _cut_off(run: Folder, survey: Survey) -> Iterator[Finding]:
     if not (share := _cut_off_share(run)).reaches(_BAD_REPLIES):
         return
-    # Episodes do not say which replies were cut off, but the logs say where some were.
+    # Older episodes do not say which replies were cut off, but the logs say where some were.
     iterations = {iteration for iteration, value in run.series("cut_off").items() if value}
     tasks = {(each.stage, each.task_id) for each in run.results if each.figures.get("cut_off")}
     suspects = [each for each in survey.of_stage("train") if each.iteration in iterations]
@@ -174,7 +179,8 @@ def _cut_off(run: Folder, survey: Survey) -> Iterator[Finding]:
         f"{share.text('of the replies')} ran into the token limit. One that is cut off before "
         "its action wastes the step, and is stored as an empty reply.",
         [*advice.for_cut_off(run)],
-        _examples_with(suspects, lambda each: each.blank)
+        _examples_with(survey.episodes, lambda each: each.cut_off)
+        or _examples_with(suspects, lambda each: each.blank)
         or _examples(suspects, lambda each: each.longest_reply),
     )
 
@@ -186,7 +192,7 @@ def _unparseable(run: Folder, survey: Survey) -> Iterator[Finding]:
         explained = episode.blank if blanks_explained else ()
         return [step for step in episode.unparseable if step not in explained]
 
-    for where, episodes in _conditions(run, survey):
+    for where, episodes in _conditions(survey):
         share = _Mean.of((each.iteration, len(steps(each)), each.steps) for each in episodes)
         if share.reaches(_BAD_REPLIES):
             yield Finding(
@@ -198,7 +204,7 @@ def _unparseable(run: Folder, survey: Survey) -> Iterator[Finding]:
 
 
 def _loops(run: Folder, survey: Survey) -> Iterator[Finding]:
-    for where, episodes in _conditions(run, survey):
+    for where, episodes in _conditions(survey):
         share = _Mean.of((each.iteration, each.loops, 1) for each in episodes)
         if share.reaches(_LOOPS):
             yield Finding(

@@ -1,4 +1,4 @@
-"""What the page shows of a training run or an evaluation, finished or not."""
+"""What the page shows of a run, an evaluation or recorded episodes, finished or not."""
 
 import math
 from collections.abc import Mapping
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from agentgym_roleagent._storage import build, reading
+from agentgym_roleagent.runs.clock import Span, read_spans
 from agentgym_roleagent.runs.evaluation_folder import EvaluationFolder
 from agentgym_roleagent.runs.folder import EpisodeFile, read_log
 from agentgym_roleagent.runs.run_folder import RunFolder
@@ -18,11 +19,20 @@ _T = TypeVar("_T")
 STAGES = {
     "train": "Training",
     "eval": "Held out",
-    "judged": "Held out, judge on",
-    "judge-off": "Judge off",
-    "judge-on": "Judge on",
+    "judged": "Held out",
+    "judge-off": "Evaluated",
+    "judge-on": "Evaluated",
+    "recorded": "Recorded",
 }
-"""What the names of episode files begin with, and what the page calls them."""
+"""The kinds of episode files, and what the page calls them."""
+
+
+def judge_words(judged: bool) -> str:
+    return "judge on" if judged else "judge off"
+
+
+def stage_name(stage: str, judged: bool) -> str:
+    return f"{STAGES.get(stage, stage)}, {judge_words(judged)}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +58,17 @@ class Folder:
     results: list[TaskResult]
     """A training run has none."""
     episode_files: list[EpisodeFile]
+    spans: list[Span]
+    recordings: bool = False
+    """Whether it is only episodes, with no settings or logs."""
+
+    def judged(self, stage: str) -> bool:
+        if stage == "train":
+            return self.setting("editact.enabled", False)
+        return stage in ("judged", "judge-on")
+
+    def stage_name(self, stage: str) -> str:
+        return stage_name(stage, self.judged(stage))
 
     def setting(self, key: str, default: _T) -> _T:
         with reading(f"The setting {key} in {self.path}", "valid"):
@@ -64,10 +85,7 @@ class Folder:
 def read_folder(path: Path) -> Folder:
     run, evaluation = RunFolder(path), EvaluationFolder(path)
     if not (run.exists() or evaluation.exists()):
-        raise FileNotFoundError(
-            f"{path} is not the folder of a training run or an evaluation: it has no config.toml "
-            "or settings.json."
-        )
+        return _read_recordings(path)
     stored = run if run.exists() else evaluation
     settings, summary = flatten(stored.stored_settings()), stored.summary()
     return Folder(
@@ -78,6 +96,29 @@ def read_folder(path: Path) -> Folder:
         metrics=dict(sorted(dict(run.metrics(_row)).items())),
         results=read_log(evaluation.results_file, "a result", _result),
         episode_files=stored.episode_files(),
+        spans=read_spans(path),
+    )
+
+
+def _read_recordings(path: Path) -> Folder:
+    folder = path / "episodes" if (path / "episodes").is_dir() else path
+    paths = [path] if path.is_file() and path.suffix == ".jsonl" else folder.glob("*.jsonl")
+    files = [EpisodeFile(each, "recorded", 0) for each in sorted(paths)]
+    if not files:
+        raise FileNotFoundError(
+            f"{path} is not the folder of a training run or an evaluation: it has no config.toml "
+            "or settings.json. Nor does it have episodes in a .jsonl file."
+        )
+    return Folder(
+        path,
+        training=False,
+        settings={},
+        summary={},
+        metrics={},
+        results=[],
+        episode_files=files,
+        spans=[],
+        recordings=True,
     )
 
 

@@ -1,110 +1,75 @@
-"""Puts the page together: one HTML file that can load nothing, and runs only its own script."""
+"""Fills in the page about one run, evaluation or set of recordings."""
 
-import base64
-import dataclasses
-import functools
-import hashlib
-import itertools
-from collections.abc import Sequence
-from importlib import resources
-from typing import Any
+from collections.abc import Collection, Sequence
 
-import jinja2
-
-from agentgym_roleagent.report.page import charts, tables
-from agentgym_roleagent.report.page.archive import choose_blocks, pack
-from agentgym_roleagent.report.page.diagnosis import Finding, verdict
-from agentgym_roleagent.report.page.folder import STAGES, Folder
+from agentgym_roleagent.report.page import charts, tables, timing
+from agentgym_roleagent.report.page.absences import absences
+from agentgym_roleagent.report.page.archive import pack
+from agentgym_roleagent.report.page.diagnosis import Finding, tally
+from agentgym_roleagent.report.page.document import fill_page
+from agentgym_roleagent.report.page.folder import STAGES, Folder, judge_words
+from agentgym_roleagent.report.page.listing import choose_blocks, list_episodes
 from agentgym_roleagent.report.page.survey import Facts, Survey
+from agentgym_roleagent.report.page.verdict import Verdict
 
-_SCRIPTS = ("dom.js", "charts.js", "episode.js", "browser.js", "main.js")
+_SCRIPTS = (
+    "quotes.js",
+    "prompts.js",
+    "step.js",
+    "pairing.js",
+    "layout.js",
+    "graph.js",
+    "episode.js",
+    "filters.js",
+    "list.js",
+    "browser.js",
+    "report.js",
+)
 
 
-def render(run: Folder, survey: Survey, findings: Sequence[Finding], budget: float) -> str:
-    """`budget` is the most bytes for episodes, but the findings' examples are always there."""
-    needed = {example.episode.block for finding in findings for example in finding.examples}
-    chosen = choose_blocks(survey.blocks, needed, budget)
-    held = [each for each in survey.episodes if each.block in chosen]
-    held.sort(key=lambda each: -each.iteration)
+def render(
+    run: Folder,
+    survey: Survey,
+    verdict: Verdict,
+    cautions: Sequence[str],
+    findings: Sequence[Finding],
+    wanted: Collection[Facts],
+    budget: float,
+) -> str:
+    """`budget` is the most bytes for episodes, but `wanted` ones and examples are always there."""
+    examples = [example.episode for finding in findings for example in finding.examples]
+    chosen = choose_blocks(survey, [*examples, *wanted], budget)
+    listed = list_episodes(run, survey, chosen)
+    megabytes_for_all = sum(map(len, survey.blocks)) // 10**6 + 1
     sections = charts.draw_up(run, survey)
     data = {
-        "charts": {name: [*map(_drawn, section)] for name, section in sections.items()},
-        "stages": STAGES,
-        "episodes": [
-            _listed(facts, place)
-            for _, block in itertools.groupby(held, lambda each: each.block)
-            for place, facts in enumerate(block)
-        ],
+        "charts": {name: [each.drawn() for each in section] for name, section in sections.items()},
+        "episodes": listed,
+        "absences": {stage: absences(run, stage) for stage in STAGES},
+        "megabytesForAll": megabytes_for_all,
     }
-    page = _template().render(
+    signs = {sign for each in listed for sign in each["signs"]}
+    return fill_page(
+        "report.html",
+        _SCRIPTS,
+        ["episodes.css"],
         name=run.path.resolve().name,
         run=run,
         task_sets=[*dict.fromkeys(each.task_set for each in survey.episodes)],
+        verdict=verdict,
+        changes=sorted(sign for sign in signs if sign.startswith(("Better", "Worse"))),
+        cautions=cautions,
         headlines=tables.headlines(run, survey),
-        verdict=verdict(findings, survey),
+        tally=tally(findings, survey),
         findings=findings,
+        judge_in_training=judge_words(run.judged("train")),
         charts=sections,
         kinds=tables.success_by_kind(run, survey),
-        phases=tables.time_by_phase(run),
-        held=len(held),
-        episodes=len(survey.episodes),
-        megabytes_for_all=sum(map(len, survey.blocks)) // 10**6 + 1,
+        timeline=timing.timeline(run),
+        phases=timing.time_tables(run),
+        held=sum(each["held"] for each in listed),
+        episodes=len(listed),
+        megabytes_for_all=megabytes_for_all,
         data=pack(data),
         blocks={number: survey.blocks[number] for number in sorted(chosen)},
     )
-    # UTF-8 has no lone surrogates.
-    return page.encode(errors="replace").decode()
-
-
-def _drawn(chart: charts.Chart) -> dict[str, Any]:
-    series = [{"name": name, "points": [*each.items()]} for name, each in chart.series.items()]
-    return dataclasses.asdict(dataclasses.replace(chart, series={})) | {"series": series}
-
-
-def _listed(facts: Facts, place: int) -> dict[str, Any]:
-    signs = {
-        "Loop": facts.loops,
-        "No action": facts.unparseable,
-        "Rejected action": facts.rejected,
-        "Whole group failed": facts.group_lost,
-        "Group all alike": facts.group_alike,
-        "Predictions": facts.predicted,
-        "Edited by the judge": facts.edited,
-    }
-    return {
-        "id": facts.id,
-        "block": facts.block,
-        "place": place,
-        "stage": facts.stage,
-        "iteration": facts.iteration,
-        "taskId": facts.task.id,
-        "task": facts.task.description,
-        "kind": facts.task.kind,
-        "success": facts.success,
-        "score": facts.score,
-        "steps": facts.steps,
-        "failure": facts.failure,
-        "signs": [sign for sign, shown in signs.items() if shown],
-    }
-
-
-@functools.cache
-def _template() -> jinja2.Template:
-    def read(name: str) -> str:
-        return (resources.files(__package__) / "assets" / name).read_text(encoding="utf-8")
-
-    script, style = "\n".join(map(read, _SCRIPTS)), read("page.css")
-    environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
-    )
-    own = {
-        "script": script,
-        "style": style,
-        "script_hash": _hash(script),
-        "style_hash": _hash(style),
-    }
-    return environment.from_string(read("page.html"), own)
-
-
-def _hash(text: str) -> str:
-    return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

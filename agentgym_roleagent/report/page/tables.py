@@ -1,105 +1,80 @@
-"""The page's headline figures and tables."""
+"""The page's headline figures, and its tables of success."""
 
 import collections
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
-from agentgym_roleagent.report.caveats import caveats
-from agentgym_roleagent.report.intervals import wilson
+from agentgym_roleagent.report.page.cells import Cell, Table, percent
+from agentgym_roleagent.report.page.change import held_out_change, success_with_interval, tries_of
 from agentgym_roleagent.report.page.charts import success_curves
-from agentgym_roleagent.report.page.folder import STAGES, Folder, TaskResult
+from agentgym_roleagent.report.page.folder import Folder, TaskResult, stage_name
 from agentgym_roleagent.report.page.survey import Facts, Survey
+from agentgym_roleagent.report.page.timing import clock_seconds, duration
 
-_MEANS = {"steps": "Steps", "score": "Score"}
-
-
-@dataclass(frozen=True, slots=True)
-class Cell:
-    text: str
-    note: str = ""
-    bar: float | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Table:
-    header: list[str]
-    rows: list[tuple[str, list[Cell]]]
+_MEANS = {"steps": "Steps", "score": "Score", "reward": "Reward"}
 
 
 def headlines(run: Folder, survey: Survey) -> Iterator[tuple[str, Cell]]:
     if run.training:
-        for stage, curve in success_curves(run, survey).items():
-            ends = sorted({min(curve), max(curve)}) if curve else []
-            if ends:
-                text = " → ".join(f"{curve[end]:.1%}" for end in ends)
-                note = f"success at iteration {' and '.join(map(str, ends))}"
-                yield STAGES[stage], Cell(text, note)
+        yield from _successes(run, survey)
         done, planned = max(run.metrics, default=0), run.setting("iterations", 0)
-        seconds = sum(run.series("seconds").values())
-        yield "Iterations", Cell(f"{done:,} of {planned:,}", f"in {_duration(seconds)}")
+        yield "Iterations", Cell(f"{done:,} of {planned:,}")
         errors, note = round(sum(run.series("episode_errors").values())), "episodes left out"
     else:
         for name, results in _scored(run).items():
-            rate = _rate(results)
+            rate = _rate_of_results(results)
             yield name, Cell(rate.text, f"success; {rate.note}")
         messages = [each.error for each in run.results if each.error is not None]
         errors, note = len(messages), f"neither won nor lost. The first: {''.join(messages[:1])}"
+    if (seconds := clock_seconds(run)) is not None:
+        yield "Time", Cell(duration(seconds), "as the clock ran")
+    elif not run.recordings:
+        yield "Time", Cell("missing", "this folder has no clock.jsonl")
     steps = sum(each.steps for each in survey.episodes)
-    yield "Episodes", Cell(f"{len(survey.episodes):,}", f"with {steps:,} steps")
+    judged = sum(each.judged for each in survey.episodes)
+    counts = f"with {steps:,} steps; {judged:,} had the judge on"
+    yield "Episodes", Cell(f"{len(survey.episodes):,}", counts)
     if errors:
         yield "Errors", Cell(f"{errors:,}", note)
-    if notes := caveats(run.path):
-        yield "Cautions", Cell(str(len(notes)), " ".join(notes))
 
 
 def success_by_kind(run: Folder, survey: Survey) -> list[Table]:
-    if not run.training:
+    if not (run.training or run.recordings):
         return [_evaluated_by_kind(name, results) for name, results in _scored(run).items()]
-    columns = {}
+    columns = collections.defaultdict[str, list[Facts]](list)
     for stage in ("eval", "judged"):
         episodes = survey.of_stage(stage)
         for end in sorted({each.iteration for each in episodes[:1] + episodes[-1:]}):
-            title = f"{STAGES[stage]}, iteration {end}"
+            title = f"{run.stage_name(stage)}, iteration {end}"
             columns[title] = [each for each in episodes if each.iteration == end]
-    if episodes := survey.of_stage("train"):
-        columns["Training, all iterations"] = episodes
+    for each in survey.of_stage("train"):
+        columns[f"{run.stage_name('train')}, all iterations"].append(each)
+    for each in survey.of_stage("recorded"):
+        columns[stage_name(each.stage, each.judged)].append(each)
     kinds = sorted({each.task.kind for column in columns.values() for each in column})
-    rows = [
-        (kind, [_rate(_of_kind(kind, column)) for column in columns.values()]) for kind in kinds
-    ]
+    rows = [(kind, [_rate_of_kind(kind, column) for column in columns.values()]) for kind in kinds]
     return [Table(["Kind", *columns], rows)] if rows else []
 
 
-def time_by_phase(run: Folder) -> list[Table]:
-    seconds = collections.defaultdict[str, float](float)
-    for row in run.metrics.values():
-        for key, value in row.items():
-            if key.startswith("seconds_"):
-                seconds[key.removeprefix("seconds_")] += value
-    for result in run.results:
-        judging = result.figures.get("edit_seconds", 0.0)
-        seconds["agent and env"] += result.figures.get("seconds", 0.0) - judging
-        seconds["judge"] += judging
-    spent = {phase: value for phase, value in seconds.items() if value > 0}
-    total = sum(spent.values())
-    rows = [
-        (phase, [Cell(f"{value / total:.1%}", bar=value / total), Cell(_duration(value))])
-        for phase, value in sorted(spent.items(), key=lambda pair: -pair[1])
-    ]
-    header = ["Phase", "Share", "Time" if run.training else "Time, summed over tasks"]
-    return [Table(header, rows)] if rows else []
-
-
-def _of_kind(kind: str, episodes: Sequence[Facts]) -> list[Facts]:
-    return [each for each in episodes if each.task.kind == kind]
+def _successes(run: Folder, survey: Survey) -> Iterator[tuple[str, Cell]]:
+    for stage, curve in success_curves(run, survey).items():
+        if not curve:
+            continue
+        ends, episodes = sorted({min(curve), max(curve)}), survey.of_stage(stage)
+        values = [curve[end] for end in ends]
+        # As in the verdict, a task that met an error at either end is left out of both.
+        paired = stage != "train" and {*ends} <= {each.iteration for each in episodes}
+        if paired and (change := held_out_change(episodes)):
+            values = [change.before, change.after]
+        note = f"success at iteration {' and '.join(map(str, ends))}"
+        yield run.stage_name(stage), Cell(" → ".join(map(percent, values)), note)
 
 
 def _scored(run: Folder) -> dict[str, list[TaskResult]]:
     by_stage = collections.defaultdict(list)
     for result in run.results:
         if result.error is None:
-            by_stage[STAGES.get(result.stage, result.stage)].append(result)
+            by_stage[run.stage_name(result.stage)].append(result)
     return by_stage
 
 
@@ -111,8 +86,8 @@ def _evaluated_by_kind(name: str, results: Sequence[TaskResult]) -> Table:
     def cells(some: Sequence[TaskResult]) -> list[Cell]:
         columns = [[each.figures[key] for each in some if key in each.figures] for key in means]
         return [
-            _rate(some),
-            *(Cell(f"{statistics.fmean(each):.2f}" if each else "") for each in columns),
+            _rate_of_results(some),
+            *(Cell(f"{statistics.fmean(each):.2f}" if each else "missing") for each in columns),
         ]
 
     kinds = sorted({each.kind for each in results})
@@ -121,19 +96,23 @@ def _evaluated_by_kind(name: str, results: Sequence[TaskResult]) -> Table:
     return Table([name, "Success", *means.values()], rows + total)
 
 
-def _rate(outcomes: Sequence[Facts] | Sequence[TaskResult]) -> Cell:
+def _rate_of_results(results: Sequence[TaskResult]) -> Cell:
+    return _rate_with_interval([(each.task_id, each.success) for each in results])
+
+
+def _rate_of_kind(kind: str, episodes: Sequence[Facts]) -> Cell:
+    outcomes = [(each.task.id, each.success) for each in episodes if each.task.kind == kind]
     if not outcomes:
-        return Cell("")
-    wins, tries = sum(each.success for each in outcomes), len(outcomes)
-    note = f"{wins:,} of {tries:,}"
-    # Training episodes come in groups and from a changing model, so no interval fits them.
-    if outcomes[0].stage != "train":
-        low, high = wilson(wins, tries)
-        note += f", 95% interval {100 * low:.0f} to {100 * high:.0f}"
-    return Cell(f"{wins / tries:.1%}", note, wins / tries)
+        return Cell("none played")
+    if episodes[0].stage not in ("train", "recorded"):
+        return _rate_with_interval(outcomes)
+    # These come in groups, or from a changing model, so no interval fits them.
+    wins, tries = sum(success for _, success in outcomes), len(outcomes)
+    return Cell(percent(wins / tries), f"{wins:,} of {tries:,}", wins / tries)
 
 
-def _duration(seconds: float) -> str:
-    if seconds >= 7200:
-        return f"{seconds / 3600:.1f} h"
-    return f"{seconds / 60:.0f} min" if seconds >= 600 else f"{seconds:.{1 + (seconds < 1)}f} s"
+def _rate_with_interval(outcomes: Sequence[tuple[str, bool]]) -> Cell:
+    success, low, high = success_with_interval(tries_of(outcomes))
+    wins = sum(won for _, won in outcomes)
+    note = f"{wins:,} of {len(outcomes):,}, 95% interval {100 * low:.0f} to {100 * high:.0f}"
+    return Cell(percent(success), note, success)

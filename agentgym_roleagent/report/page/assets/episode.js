@@ -1,138 +1,116 @@
-// Shows one episode, step by step.
+// Opens an episode in one of its three views: its steps, beside another, or its group's graph.
 
-const LONG_TEXT = { letters: 700, lines: 10 };
-const VERDICT_TONES = { critical: "good", noisy: "bad" };
+const outcomeTag = (listed) => tag(outcomeOf(listed), listed.success ? "good" : "bad");
 
-const linkTo = (id, step) => `#episode=${id}${step ? `&step=${step}` : ""}`;
-const outcomeTag = (success) => (success ? tag("Won", "good") : tag("Lost", "bad"));
-const row = (label, ...content) => [html("dt", {}, label), html("dd", {}, content)];
-const signed = (value) => (value > 0 ? "+" : "") + figure(value);
+/** It keeps the filters. */
+const episodeLink = (listed, more = {}) => linkTo({ ...filtersOf(address()), episode: listed.id, ...more });
 
-function quote(value, style = "") {
-  const text = String(value ?? "");
-  if (!text) return html("span", { class: "muted" }, "(empty)");
-  const node = html("div", { class: `quote ${style}` }, text);
-  if (text.length <= LONG_TEXT.letters && text.split("\n").length <= LONG_TEXT.lines) return node;
-  const button = html("button", { type: "button", "aria-expanded": false }, "Show all");
-  node.classList.add("folded");
-  button.addEventListener("click", () => {
-    const folded = node.classList.toggle("folded");
-    button.setAttribute("aria-expanded", !folded);
-    button.textContent = folded ? "Show all" : "Show less";
+async function loadEpisode(listed, { episodes, absences }) {
+  const { texts, episodes: stored } = await unpack(`block-${listed.block}`);
+  const members = episodes.filter((each) => each === listed || inOneGroup(listed, each));
+  const stepsFrom = (state) =>
+    group.flatMap(({ steps, states }) => steps.flatMap((step, index) => (states[index] === state ? [{ step }] : [])));
+  const group = members.map((member) => {
+    const own = stored[member.place];
+    const observations = [...own.steps.map((step) => texts[step.observation]), texts[own.end]];
+    const predicts = own.steps.some((step) => step.predictions.length || step.scores.some((score) => score !== null));
+    return { ...own, listed: member, texts, observations, predicts, stepsFrom, absent: absences[member.stage] };
   });
-  return [node, button];
+  return Object.assign(group[members.indexOf(listed)], { group });
 }
 
-function sideBySide(...sides) {
-  const side = ([label, content]) => html("div", {}, html("small", {}, label), content);
-  return html("div", { class: "pair" }, sides.map(side));
-}
-
-function predictionRows(step, later, texts) {
-  const scored = step.scores.findLastIndex((score) => score !== null) + 1;
-  return Array.from({ length: Math.max(step.predictions.length, scored) }, (_, ahead) => {
-    const [score, copy] = [step.scores[ahead] ?? null, step.copyScores[ahead] ?? null];
-    const marks = score === null ? "" : `: scores ${figure(score)}, and copying ${figure(copy ?? 0)}`;
-    const ended = html("span", { class: "muted" }, "(the episode had ended)");
-    return row(
-      `${ahead + 1} ahead`,
-      sideBySide(
-        [`Predicted${marks}`, quote(texts[step.predictions[ahead]])],
-        ["What happened", ahead < later.length ? quote(later[ahead]) : ended],
-      ),
-    );
-  });
-}
-
-function judgeRow({ verdict, outcome, proposed, executed }) {
-  return row(
-    "Judge",
-    tag(verdict ?? "no verdict", VERDICT_TONES[verdict]),
-    tag(String(outcome).replaceAll("_", " "), outcome === "edited" ? "warn" : ""),
-    proposed === executed
-      ? html("span", { class: "muted" }, "The proposed turn was executed.")
-      : sideBySide(["Proposed", quote(proposed)], ["Executed", quote(executed)]),
-  );
-}
-
-function stateRow(step, group) {
-  const peers = group.flatMap(({ listed, steps }) =>
-    steps.flatMap((other, index) => (other.state === step.state ? [{ listed, other, index }] : [])),
-  );
-  if (peers.length === 1) return row("State group", `No. ${step.state}, this step alone`);
-  const peer = ({ listed, other, index }) =>
-    html(
-      "li",
-      {},
-      html("a", { href: linkTo(listed.id, index + 1) }, `${listed.id}, step ${index + 1}`),
-      html("code", {}, other.command || "(no action)"),
-      other.advantage !== null && html("span", {}, signed(other.advantage)),
-    );
-  const summary = html("summary", {}, `No. ${step.state}, with ${peers.length} steps`);
-  const details = html("details", {}, summary);
-  // In a loop, every step has hundreds of peers.
-  const list = () => details.append(html("ul", { class: "peers" }, peers.map(peer)));
-  details.addEventListener("toggle", list, { once: true });
-  return row("State group", details);
-}
-
-function drawStep(step, index, { observations, texts, group, failure }) {
-  const { advantage } = step;
-  const tone = advantage > 0 ? "good" : advantage < 0 ? "bad" : "";
-  const wholeReply = html("details", {}, html("summary", {}, "The whole reply"), quote(step.reply));
-  return html(
-    "section",
-    { class: "step", id: `step-${index + 1}` },
-    html(
-      "h4",
-      {},
-      `Step ${index + 1}`,
-      advantage !== null && tag(`Advantage ${signed(advantage)}`, tone),
-      Boolean(step.reward) && tag(`Reward ${figure(step.reward)}`),
-      !step.parsed ? tag("No action", "warn") : !step.valid && tag("Rejected", "warn"),
-      failure?.step === index && tag("Lost here", "bad"),
-    ),
-    html(
-      "dl",
-      {},
-      row("Observation", quote(observations[index])),
-      step.reasoning ? row("Reasoning", quote(step.reasoning)) : null,
-      step.parsed
-        ? row("Action", quote(step.command, "command"), step.reply !== step.command && wholeReply)
-        : row("Reply", quote(step.reply)),
-      predictionRows(step, observations.slice(index + 1), texts),
-      step.judge && judgeRow(step.judge),
-      step.state !== null && stateRow(step, group),
-    ),
-  );
-}
-
-/** `members` lists the episodes of `block`, in order. */
-function drawEpisode(listed, block, members) {
-  const { texts } = block;
-  const { steps, end, truncated, failure } = block.episodes[listed.place];
-  const observations = [...steps.map((step) => texts[step.observation]), texts[end]];
-  const group = members.map((each) => ({ listed: each, steps: block.episodes[each.place].steps }));
-  const sibling = (each) =>
-    html(
-      "a",
-      { href: linkTo(each.id), class: `tag ${each.success ? "good" : "bad"}`, "aria-current": each === listed },
-      `${each.place + 1} ${each.success ? "won" : "lost"}`,
-    );
+/** Why an episode cannot be shown, and how to get it. */
+function notHeld(id, listed, { megabytesForAll }) {
+  if (!listed) {
+    const why = "The folder had none of that name when the page was written. If the run has gone on since, run roleagent report again.";
+    return [html("h3", {}, `This page does not hold ${id}.`), html("p", {}, why)];
+  }
   return [
-    html("h3", {}, quote(listed.task)),
-    html("p", { class: "muted" }, [listed.id, listed.kind, listed.taskId].filter(Boolean).join(" · ")),
+    html("h3", {}, `This page does not hold ${id}: it was left out for size.`),
+    html("p", {}, outcomeTag(listed), `${whenPlayed(listed)} · ${counted(listed.steps, "step")}`),
+    quote(listed.task),
     html(
       "p",
       {},
-      outcomeTag(listed.success),
-      tag(`Score ${figure(listed.score)}`),
-      Boolean(truncated) && tag("Out of steps"),
-      listed.signs.map((sign) => tag(sign)),
+      "To get it, run ",
+      html("code", {}, `roleagent report RUN --episode ${id}`),
+      ", or hold them all with ",
+      html("code", {}, `--megabytes ${megabytesForAll}`),
+      ".",
     ),
-    listed.stage === "train" && html("p", {}, html("span", { class: "muted" }, "Its group: "), members.map(sibling)),
-    failure && html("p", { class: "failure" }, html("b", {}, failure.type), ` ${failure.detail} ${failure.lesson}`),
-    steps.map((step, index) => drawStep(step, index, { observations, texts, group, failure })),
-    html("section", { class: "step" }, html("h4", {}, "End"), html("dl", {}, row("Observation", quote(texts[end])))),
   ];
+}
+
+function absenceNotes({ listed, exchanges, predicts, absent }) {
+  const notes = [
+    !exchanges.length && `No prompts. ${absent.prompt}`,
+    listed.stage !== "train" && `No advantages. ${absent.advantage}`,
+    !predicts && `No predictions. ${absent.prediction}`,
+  ];
+  return html("ul", { class: "absent muted" }, notes.map((note) => note && html("li", {}, note)));
+}
+
+function drawHeading(episode, suggestions) {
+  const { listed, group, failure } = episode;
+  const sibling = ({ listed: each }) =>
+    html(
+      "a",
+      { href: episodeLink(each, address().view === "graph" && { view: "graph" }), class: `tag ${each.success ? "good" : "bad"}`, "aria-current": each === listed },
+      `${each.place + 1} ${outcomeOf(each).toLowerCase()}`,
+    );
+  const beside = ([label, other]) =>
+    html("a", { class: "beside", href: episodeLink(listed, { view: "pair", with: other.id }) }, `${label} (${other.id})`);
+  return [
+    html("h3", {}, quote(listed.task)),
+    html("p", { class: "muted" }, [listed.id, listed.taskSet, listed.kind, listed.taskId].filter(Boolean).join(" · ")),
+    html("p", {}, outcomeTag(listed), tag(whenPlayed(listed), "stage"), tag(`Score ${figure(listed.score)}`), listed.signs.map((sign) => tag(sign))),
+    html("p", { id: "ending" }, whyItEnded(episode)),
+    failure && html("p", { class: "failure" }, html("b", {}, failure.type), ` ${failure.detail} ${failure.lesson}`),
+    listed.stage === "train" && html("p", {}, muted("Its group: "), group.map(sibling)),
+    suggestions.length > 0 && html("p", {}, muted("Put it beside: "), suggestions.map(beside)),
+    absenceNotes(episode),
+  ];
+}
+
+function drawTabs(listed, current, pane) {
+  const tab = (view, label) => html("a", { href: episodeLink(listed, { view }), "aria-current": view === current }, label);
+  const unfold = html("button", { type: "button" }, "Unfold long texts");
+  unfold.addEventListener("click", () => unfoldAll(pane));
+  const tabs = [tab("", "Steps"), tab("pair", "Side by side"), tab("graph", "Graph of the group")];
+  return html("nav", { class: "tabs", "aria-label": "Views of the episode" }, tabs, unfold);
+}
+
+async function pairView(episode, relatives, id, data) {
+  if (!id) {
+    const why = "No other episode is of this task. Training plays a group of them, and roleagent eval does with --repeats.";
+    return { content: html("p", {}, why) };
+  }
+  const partner = data.episodes.find((each) => each.id === id);
+  const body = partner?.held ? drawPair(episode, await loadEpisode(partner, data)) : notHeld(id, partner, data);
+  return { content: [partnerMenu(episode.listed, relatives, id), body] };
+}
+
+function graphView(episode, room) {
+  const named = ({ steps, states }) => steps.length && steps.every((_, index) => states[index]);
+  if (episode.group.every(named)) return drawGraph(episode, room);
+  const why =
+    episode.listed.stage === "train"
+      ? "There is no graph, since the steps of this group name no states. The StateHash wrapper adds them."
+      : "There is no graph, since only training episodes come in groups, with advantages. Open one of those.";
+  return { content: html("p", {}, why) };
+}
+
+/** Return the `content` for `pane`, and for a graph, its `choose`. */
+async function drawEpisode(listed, fields, data, pane) {
+  const episode = await loadEpisode(listed, data);
+  const relatives = relativesOf(listed, data.episodes);
+  const suggestions = suggestionsFor(listed, relatives);
+  const name = ["pair", "graph"].includes(fields.view) ? fields.view : "";
+  let view;
+  if (name === "pair") {
+    view = await pairView(episode, relatives, fields.with ?? (suggestions[0]?.[1] ?? relatives[0])?.id, data);
+  } else {
+    view = name === "graph" ? graphView(episode, pane.clientWidth - 32) : { content: drawSteps(episode) };
+  }
+  return { ...view, content: [drawHeading(episode, suggestions), drawTabs(listed, name, pane), view.content] };
 }

@@ -1,0 +1,175 @@
+"""Fills in the page that compares arms of runs, or evaluations."""
+
+import collections
+import os
+import urllib.parse
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agentgym_roleagent.report import table
+from agentgym_roleagent.report.arms import setting_text
+from agentgym_roleagent.report.comparison import Arm, Comparison
+from agentgym_roleagent.report.evaluations import Paired
+from agentgym_roleagent.report.intervals import Estimate, wilson
+from agentgym_roleagent.report.page.archive import pack
+from agentgym_roleagent.report.page.cells import Cell, Table
+from agentgym_roleagent.report.page.document import fill_page
+from agentgym_roleagent.report.runs import Run
+
+
+@dataclass(frozen=True, slots=True)
+class _Side:
+    """An arm, or an evaluation under one condition."""
+
+    name: str
+    judge: str
+    settings: Sequence[Mapping[str, Any]]
+    folders: Sequence[Path]
+    tries: Mapping[tuple[str, str], Sequence[bool]]
+    """By the task's id and description."""
+
+
+def runs_page(comparison: Comparison, warnings: Sequence[str], out: Path) -> str:
+    sides = [
+        _Side(
+            arm.name,
+            "off",
+            [run.settings for run in arm.runs],
+            [run.path for run in arm.runs],
+            _last_tries(arm.runs),
+        )
+        for arm in comparison.arms
+    ]
+    chart = {
+        "title": "Held-out success, judge off",
+        "unit": "share",
+        "axis": "training episodes",
+        "series": [_curve(arm, comparison.tasks) for arm in comparison.arms],
+    }
+    summary = table.of_runs(comparison)
+    differences = {arm.name: arm.difference for arm in comparison.arms}
+    return _page(sides, comparison.baseline, summary, differences, [chart], warnings, out)
+
+
+def evaluations_page(paired: Paired, warnings: Sequence[str], out: Path) -> str:
+    sides = [
+        _Side(
+            row.name,
+            "on" if row.judged else "off",
+            [row.settings],
+            [row.folder],
+            row.tries,
+        )
+        for row in paired.rows
+    ]
+    differences = {row.name: row.difference for row in paired.rows}
+    return _page(
+        sides, paired.baseline, table.of_evaluations(paired), differences, [], warnings, out
+    )
+
+
+def _page(
+    sides: Sequence[_Side],
+    baseline: str,
+    summary: table.Summary,
+    differences: Mapping[str, Estimate | None],
+    charts: Sequence[Mapping[str, Any]],
+    warnings: Sequence[str],
+    out: Path,
+) -> str:
+    tasks = sorted(set.intersection(*({*side.tries} for side in sides)))
+    data = {
+        "charts": charts,
+        "baseline": baseline,
+        "tasks": tasks,
+        "arms": [
+            {
+                "name": side.name,
+                "judge": side.judge,
+                "wins": [(sum(side.tries[task]), len(side.tries[task])) for task in tasks],
+                "reports": _reports(side.folders, out),
+            }
+            for side in sides
+        ],
+    }
+    rows = [
+        (name, [Cell(side.judge), *(Cell(text or "none") for text in cells)])
+        for side, (name, *cells) in zip(sides, summary.rows, strict=True)
+    ]
+    return fill_page(
+        "comparison.html",
+        ["comparison.js"],
+        [],
+        verdicts=[
+            _against(baseline, side, differences[side.name])
+            for side in sides
+            if side.name != baseline
+        ],
+        summary=Table([summary.header[0], "Judge", *summary.header[1:]], rows),
+        notes=summary.notes,
+        warnings=warnings,
+        curves=bool(charts),
+        settings=_differing_settings(sides),
+        data=pack(data),
+    )
+
+
+def _against(baseline: str, side: _Side, difference: Estimate | None) -> str:
+    subject = f"{side.name}, with the judge {side.judge},"
+    if difference is None:
+        return f"{subject} shares no task with {baseline}."
+    gap = f"{abs(100 * difference.mean):.1f} points {'above' if difference.mean > 0 else 'below'}"
+    if difference.margin is None:
+        noise = "with too few seeds or tasks to tell noise"
+    else:
+        beyond = abs(difference.mean) > difference.margin
+        noise = f"{'beyond' if beyond else 'within'} noise (± {100 * difference.margin:.1f})"
+    return f"{subject} is {gap if difference.mean else 'level with'} {baseline}, {noise}."
+
+
+def _last_tries(runs: Sequence[Run]) -> dict[tuple[str, str], list[bool]]:
+    """At the last evaluation that every seed has."""
+    last = max(set.intersection(*({*run.outcomes} for run in runs)))
+    tries = collections.defaultdict(list)
+    for run in runs:
+        for task, success in run.outcomes[last].items():
+            tries[task, runs[0].descriptions.get(task, "")].append(success)
+    return dict(tries)
+
+
+def _curve(arm: Arm, shared_tasks: int) -> dict[str, Any]:
+    tasks = shared_tasks or len(arm.runs[0].descriptions)
+    band = []
+    for episodes, each in arm.curve.items():
+        if each.margin is None:
+            low, high = wilson(each.mean * tasks, tasks)
+        else:
+            low, high = max(each.mean - each.margin, 0), min(each.mean + each.margin, 1)
+        band.append((episodes, low, high))
+    points = [(episodes, each.mean) for episodes, each in arm.curve.items()]
+    return {"name": arm.name, "points": points, "band": band}
+
+
+def _differing_settings(sides: Sequence[_Side]) -> Table:
+    keys = sorted({key for side in sides for settings in side.settings for key in settings})
+    rows = []
+    for key in keys:
+        values = [
+            sorted({setting_text(settings.get(key, "unset")) for settings in side.settings})
+            for side in sides
+        ]
+        if any(each != values[0] for each in values):
+            rows.append((key, [Cell(", ".join(each)) for each in values]))
+    return Table(["Setting", *(side.name for side in sides)], rows)
+
+
+def _reports(folders: Sequence[Path], out: Path) -> list[tuple[str, str]]:
+    """The name of each folder that has a report, and its address from the page at `out`."""
+    links = []
+    for folder in folders:
+        if (report := folder.resolve() / "report.html").is_file():
+            relative = Path(os.path.relpath(report, out.resolve().parent))
+            links.append((report.parent.name, urllib.parse.quote(os.fsencode(relative.as_posix()))))
+    return links
