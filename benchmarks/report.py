@@ -3,8 +3,8 @@
 python benchmarks/report.py [--episodes 20000] [--padding WORDS] [--megabytes N]
 
 The episodes are of full-size generated rooms, played by an expert that often acts at random. Each
-step has random words for its reasoning, and three predictions. Ten iterations are played and then
-repeated, which saves the page nothing, since it compresses each group alone.
+step has its prompt, random words for its reasoning, and three predictions. Ten iterations are
+played and then repeated, which saves the page nothing, since it compresses each group alone.
 """
 
 import argparse
@@ -28,6 +28,10 @@ from playwright.sync_api import Browser, sync_playwright
 
 from agentgym_roleagent._support import digest
 from agentgym_roleagent.episodes import append_episodes
+from agentgym_roleagent.roles.actor import Guide, acting_prompt
+from agentgym_roleagent.roles.situation import first_situation, next_situation
+from agentgym_roleagent.rollout.exchanges import record_exchanges
+from agentgym_roleagent.rollout.loop import Turn
 from agentgym_roleagent.types import Episode, Response, Step, Task
 
 TASKS, GROUP_SIZE, PLAYED_ITERATIONS, HORIZON = 10, 8, 10, 3
@@ -65,19 +69,23 @@ def play(env: gymnasium.Env, task: Task, prose: Prose, padding: int, rng: random
 
     observation, info = env.reset(options={"task_id": task.id})
     expert, steps, won, truncated = env.unwrapped.expert(), [], False, False
+    situation, turns = first_situation(padded(observation), info), []
     while not (won or truncated):
         command = expert(observation, info).command
         if rng.random() < RANDOM_MOVES:
             moves = [each for each in info["admissible_actions"] if each.startswith("go ")]
             command = rng.choice(moves)
         reasoning, seen = prose.write(REASONING_WORDS, rng), padded(observation)
+        reply = f"<think>{reasoning}</think><action>{command}</action>"
+        turns.append(Turn(acting_prompt(situation, Guide.of(env), "think", 2, 0), info, reply))
         observation, reward, won, truncated, info = env.step(command)
+        situation = next_situation(situation, command, padded(observation), info)
         predictions = tuple(prose.write(12, rng) for _ in range(HORIZON))
         scores, copy_scores = (tuple(rng.random() for _ in predictions) for _ in range(2))
         steps.append(
             Step(
                 seen,
-                f"<think>{reasoning}</think><action>{command}</action>",
+                reply,
                 Response(reasoning, command, predictions),
                 reward,
                 info["valid"],
@@ -87,8 +95,10 @@ def play(env: gymnasium.Env, task: Task, prose: Prose, padding: int, rng: random
                 advantage=rng.gauss(),
             )
         )
-    task_set = env.unwrapped.task_set
-    return Episode(task, task_set, tuple(steps), padded(observation), won, float(won), truncated)
+    ending = padded(observation), won, float(won), truncated
+    return Episode(
+        task, env.unwrapped.task_set, tuple(steps), *ending, exchanges=record_exchanges(turns)
+    )
 
 
 def write_run(run: Path, iterations: int, padding: int) -> None:

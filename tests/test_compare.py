@@ -172,6 +172,7 @@ def test_the_command_prints_a_table_and_draws_a_plot(experiment, run, tmp_path, 
     assert cells[:5] == ["cope", "2", "0.0", "87.5 ± 158.8", "+37.5 ± 158.8"]
     assert cells[6:] == ["67 (0.33)", "25.0%"]
     assert Path("compare.png").read_text() == "mine"
+    assert "The page is in compare.html" in output and "cope" in Path("compare.html").read_text()
     assert Path("compare-2.png").read_bytes().startswith(b"\x89PNG")
 
     odd = run("grpo", 0, ["0000"] * 3, prompt__style="$\\x$ | \x1b[2J <b>")
@@ -185,6 +186,7 @@ def test_bad_input_is_named(experiment, tmp_path):
     assert "is not a run's folder" in invoke(tmp_path).output
     assert "same settings and seed" in invoke(first, first).output
     assert "Did you mean 'grpo'" in invoke(*experiment, "--baseline", "grp").output
+    assert "an .html file" in invoke(first, "--out", first / "config.toml").output
     assert "a fraction" in invoke(first, "--target", "70").output
     with (first / "metrics.jsonl").open("a") as log:
         log.write('{"version": 1, "seco')

@@ -57,7 +57,8 @@ PUBLIC = {
     "episodes": {"append_episodes": "path episodes", "read_episodes": "path"},
     "spaces": {"TextSpace": None},
     "types": {
-        "Episode": "task task_set steps final_observation success score truncated",
+        "Episode": "task task_set steps final_observation success score truncated"
+        " final_state_hash outgrown exchanges",
         "FailureMode": "task_id type detail step lesson query analyst",
         "Info": None,
         "Intervention": "verdict proposed executed outcome tokens",

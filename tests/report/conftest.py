@@ -3,12 +3,14 @@ import json
 import shutil
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, roleagent
 
 from agentgym_roleagent.episodes import append_episodes
 from agentgym_roleagent.types import Episode, Response, Step, Task
 
 FORMATS = ROOT / "tests/formats"
+# Only a failing test waits this out.
+PATIENCE_MS = 120_000
 HEALTHY_ROW = {"success": 0.5, "entropy": 0.3, "cut_off": 0.0, "logprob_gap": 0.012}
 
 
@@ -88,6 +90,68 @@ def evaluation(tmp_path):
         return run
 
     return write
+
+
+@pytest.fixture
+def held_out():
+    """Add an evaluation to a run. `wins` is like "0110", with "-" for a task that met an error."""
+
+    def write(run, name, wins, task_set="tests"):
+        episodes = [
+            dataclasses.replace(
+                healthy_episode(0, int(won == "0")),
+                task=Task(f"{task_set}-{number}", f"errand {number}", "fetch"),
+                task_set=task_set,
+            )
+            for number, won in enumerate(wins)
+            if won != "-"
+        ]
+        append_episodes(run / f"episodes/{name}.jsonl", episodes)
+
+    return write
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not shutil.which("chromium"):
+        pytest.skip("chromium is not on PATH")
+    from report import chromium
+
+    playwright.expect.set_options(timeout=PATIENCE_MS)
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a page afresh. Any error, or request for something else, fails the test."""
+    page, faults = browser.new_page(offline=True), []
+    page.set_default_timeout(PATIENCE_MS)
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("pageerror", faults.append)
+    page.on("request", lambda sent: sent.is_navigation_request() or faults.append(sent.url))
+
+    def visit(url):
+        page.goto("about:blank")
+        page.goto(url)
+        page.wait_for_selector("body[data-ready]")
+        return page
+
+    yield visit
+    page.close()
+    assert faults == []
+
+
+@pytest.fixture
+def show(visit):
+    """Write a run's report, and open it."""
+
+    def show(run, *options, link=""):
+        roleagent("report", run, *options)
+        return visit((run / "report.html").as_uri() + link)
+
+    return show
 
 
 @pytest.fixture

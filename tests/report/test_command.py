@@ -1,3 +1,4 @@
+import itertools
 import json
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from training import QUICK, invoke
 
 from agentgym_roleagent.report.page.folder import read_folder
 from agentgym_roleagent.report.page.survey import survey_episodes
+from agentgym_roleagent.runs.clock import read_spans
 
 
 def test_it_needs_only_the_base_install(sample):
@@ -65,6 +67,12 @@ def test_bad_arguments_are_named(training, tmp_path):
     assert "Cannot write" in roleagent("report", run, "--out", run / "config.toml/a.html", code=1)
 
 
+def test_an_episode_that_is_asked_for_must_exist(training):
+    assert "no episode train-00013:1" in roleagent(
+        "report", training(), "--episode", "train-00013:1", code=1
+    )
+
+
 def test_nothing_acts_on_the_terminal(training, tmp_path):
     out = tmp_path / "[red]\x1b]0;title\x07.html"
     output = roleagent("report", training(), "--out", out)
@@ -80,6 +88,12 @@ def test_training_ends_with_a_report_that_has_the_trainers_state_groups(tmp_path
     alone = sum(len(each.alone) for each in episodes) / sum(each.steps for each in episodes)
     logged = json.loads((tmp_path / "metrics.jsonl").read_text())["state_group_singletons"]
     assert 0 < alone == pytest.approx(logged)
+
+    spans = read_spans(tmp_path)
+    phases = "loading warm_start saving eval train eval saving"
+    assert [span.phase for span in spans] == phases.split()
+    assert all(one.ended <= other.began for one, other in itertools.pairwise(spans))
+    assert spans[-1].ended <= json.loads((tmp_path / "summary.json").read_text())["seconds"]
 
 
 def test_a_finished_run_does_not_fail_with_its_report(tmp_path, monkeypatch):

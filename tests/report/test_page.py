@@ -6,44 +6,11 @@ import shutil
 import pytest
 from helpers import roleagent
 
-from agentgym_roleagent.types import Intervention, Response, Task
+from agentgym_roleagent.types import Exchange, Intervention, Response, Task
 
 expect = pytest.importorskip("playwright.sync_api").expect
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
-
-# Only a failing test waits this out.
-PATIENCE_MS = 120_000
-expect.set_options(timeout=PATIENCE_MS)
 
 MARKUP = "</script><!--<img src=x onerror=\"document.title='run'\"><b>&amp; {{ 7 * 7 }} \x1b[2J 🙂"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from report import chromium
-
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def show(browser):
-    """Open a run's report. Any error, or request for something else, fails the test."""
-    page, faults = browser.new_page(offline=True), []
-    page.set_default_timeout(PATIENCE_MS)
-    page.on("console", lambda message: faults.append(message.text))
-    page.on("pageerror", faults.append)
-    page.on("request", lambda sent: sent.is_navigation_request() or faults.append(sent.url))
-
-    def show(run, *options, link=""):
-        roleagent("report", run, *options)
-        page.goto((run / "report.html").as_uri() + link)
-        page.wait_for_selector("body[data-ready]")
-        return page
-
-    yield show
-    page.close()
-    assert faults == []
 
 
 def listed(page):
@@ -74,11 +41,14 @@ def looping_early(step, episode, at):
 def test_every_stored_sample_opens(show, sample, name, episodes, sections):
     page = show(sample(name))
     shown = page.locator("main > section").evaluate_all("all => all.map(each => each.id)")
-    assert shown == ["diagnosis", *sections.split(), "episodes", "settings"]
+    assert shown == ["verdict", "diagnosis", *sections.split(), "episodes", "settings"]
     assert len(listed(page)) == episodes
     for episode in listed(page):
         page.click(f"#list a[data-id='{episode}']")
         expect_open(page, episode)
+    expect(page.locator(".absent")).to_contain_text("No prompts.")
+    page.get_by_role("link", name="Side by side").click()
+    expect(page.locator("#step-1.sides")).to_be_visible()
 
 
 def test_a_run_that_has_only_begun_opens(show, tmp_path):
@@ -94,16 +64,17 @@ def test_a_step_shows_all_that_is_known_of_it(show, training):
 
     page = show(training(step=judged), link="#episode=train-00003:1&step=2")
     expect(page.locator(".target")).to_have_text(
-        "Step 2Advantage +0.7Observationroom 1Reasoningplan 1Actiongo north"
-        "The whole reply<think>plan 1</think><action>go north</action>"
+        "Step 2Reward 0Advantage +0.7Observationroom 1"
+        "Replied<think>plan 1</think><action>go north</action>Playedgo north"
         "1 aheadPredicted: scores 0.8, and copying 0.5perhaps room 2What happenedroom 2"
-        "State groupNo. 2, with 2 steps"
+        "StateNo. 2, shared by 2 steps of the group"
     )
-    expect(page.locator("#step-3")).to_contain_text("JudgenoisyeditedProposedsingExecutedgo east")
+    expect(page.locator("#step-3")).to_contain_text("Advantage +0.7 for the overridden reply")
+    expect(page.locator("#step-3")).to_contain_text("RepliedsingJudgenoisyeditedPlayedgo east")
     expect(page.locator("#step-4")).to_contain_text("What happenedthe end")
-    page.click(".target >> text=with 2 steps")
-    page.click("text=train-00003:2, step 2")
-    expect(page.locator(".target")).to_contain_text("Step 2Advantage -0.7")
+    expect(page.locator(".tag.stage")).to_have_text("Training, judge on, iteration 3")
+    page.get_by_role("link", name="2 lost").click()
+    expect(page.locator("#step-3")).to_contain_text("Advantage -0.7")
     expect(page.locator("#step-3")).to_contain_text("this step alone")
 
 
@@ -122,6 +93,9 @@ def test_filters_narrow_the_list(show, training):
     assert listed(page) == ["train-00005:4"]
     page.get_by_role("searchbox").fill("nothing like it")
     expect(page.locator("#count")).to_have_text("No episode matches")
+    expect(page.locator("#episode h3")).to_have_text("No episode matches these filters.")
+    page.get_by_role("link", name="Clear the filters").click()
+    expect(page.locator("#count")).to_contain_text("of 48")
 
 
 def test_the_curriculum_and_its_failure_modes(show, sample):
@@ -134,7 +108,8 @@ def test_the_curriculum_and_its_failure_modes(show, sample):
 
 
 def test_a_page_with_no_room_says_so_and_still_has_the_examples(show, training):
-    page = show(training(step=looping_early), "--megabytes", 0)
+    run = training(step=looping_early)
+    page = show(run, "--megabytes", 0)
     expect(page.locator("#held")).to_contain_text("holds 6 of the 48 episodes")
     expect(page.locator(".finding")).to_contain_text("33% of the episodes")
     links = page.locator(".finding a").all()
@@ -144,7 +119,13 @@ def test_a_page_with_no_room_says_so_and_still_has_the_examples(show, training):
         expect_open(page, link.inner_text())
         expect(page.locator("#step-2.target")).to_be_in_viewport()
     page.goto(page.url.partition("#")[0] + "#episode=train-00012:1")
-    expect(page.locator("#episode")).to_contain_text("does not hold")
+    expect(page.locator("#episode")).to_contain_text("left out for size")
+    expect(page.locator("#episode")).to_contain_text("--episode train-00012:1")
+    expect(page.locator("#count")).to_contain_text("42 left out")
+    show(run, "--megabytes", 0, "--episode", "train-00012:1", link="#episode=train-00012:2")
+    expect(page.locator("#step-1")).to_contain_text("room 0")
+    page.goto(page.url.partition("#")[0] + "#episode=train-00013:1")
+    expect(page.locator("#episode")).to_contain_text("none of that name")
 
 
 def test_a_sample_fills_the_room_that_it_is_given(show, training):
@@ -159,9 +140,9 @@ def test_the_keyboard_moves_through_pages_and_charts(show, training):
     shutil.copy(run / "episodes/train-00012.jsonl", run / "episodes/eval-00000.jsonl")
     page = show(run)
     chart(page, "Success").get_by_role("img").press("ArrowLeft")
-    expect(chart(page, "Success")).to_contain_text("Training 11%")
+    expect(chart(page, "Success")).to_contain_text("Training, judge off 11%")
     page.keyboard.press("Home")
-    expect(chart(page, "Success")).to_contain_text("Held out 50%")
+    expect(chart(page, "Success")).to_contain_text("Held out, judge off 50%")
     page.get_by_role("button", name="Next").press("Enter")
     assert listed(page) == ["eval-00000:3", "eval-00000:4"]
     page.get_by_role("button", name="Previous").focus()
@@ -169,6 +150,10 @@ def test_the_keyboard_moves_through_pages_and_charts(show, training):
         page.keyboard.press(key)
     expect_open(page, "eval-00000:1")
     expect(page.locator("#count")).to_contain_text("50 of 52")
+    for key in "jjjk":
+        page.keyboard.press(key)
+    expect(page.locator("#step-2.target")).to_be_focused()
+    assert page.url.endswith("#episode=eval-00000:1&step=2")
 
 
 def test_new_and_odd_metrics(show, training):
@@ -185,6 +170,24 @@ def test_new_and_odd_metrics(show, training):
     page.click("text=more metrics")
     expect(chart(page, "new.depth")).to_contain_text("Value -12")
     expect(chart(page, "Entropy")).to_have_count(0)
+
+
+def test_zero_is_not_missing_and_missing_is_not_zero(show, training):
+    def step(step, *_):
+        odd = {"room 0": (0.0, 0.0), "room 1": (float("nan"), None), "room 2": (0.0, 1e-7)}
+        return dict(zip(("reward", "advantage"), odd.get(step.observation, ()), strict=False))
+
+    run = training(step=step, row=lambda at: {"entropy": {6: None, 12: 0.0}.get(at, 0.3)})
+    page = show(run)
+    expect(page.locator("#step-1 h4")).to_have_text("Step 1Reward 0Advantage 0")
+    expect(page.locator("#step-2 h4")).to_have_text("Step 2Reward missingNo advantage")
+    expect(page.locator("#step-3 h4")).to_contain_text("Advantage +1.0e-7")
+    entropy = chart(page, "Entropy")
+    expect(entropy.locator("b")).to_have_text("0")
+    assert entropy.locator(".line").get_attribute("d").count("M") == 2
+    for _ in range(6):
+        entropy.get_by_role("img").press("ArrowLeft")
+    expect(entropy.locator("b")).to_have_text("missing")
 
 
 def test_an_evaluations_errors_are_not_losses(show, evaluation):
@@ -207,8 +210,9 @@ def test_text_stays_text(show, training):
         "intervention": Intervention(text, text, text + "!", text),
         "advantage": float("nan"),
     }
+    sent = Exchange(0, (text,), ((text,),))
     run = training(
-        episode=lambda *_: {"task": Task(text, text, text), "task_set": text},
+        episode=lambda *_: {"task": Task(text, text, text), "task_set": text, "exchanges": (sent,)},
         step=lambda *_: step,
         row=lambda _: {text: 1, f"seconds_{text}": 1, "aiw_kind_shares": {text: 1}},
         config=[f"env.id = {json.dumps(MARKUP, ensure_ascii=False)}"],
@@ -217,9 +221,16 @@ def test_text_stays_text(show, training):
     assert page.locator("img, .quote *, th *").count() == 0
     for place in ("header", "#kinds th[scope=row]", "#time table", "#curriculum", ".settings"):
         assert MARKUP in page.text_content(place)
+    page.click("#step-1 summary")
+    expect(page.locator(".messages li")).to_contain_text(MARKUP)
     assert page.text_content("#step-1").count(MARKUP) == 9
     page.get_by_role("button", name="Show all").first.click()
     expect(page.locator("#step-1 .quote").first).not_to_contain_class("folded")
+    for view, place in (("Side by side", ".heads"), ("Graph of the group", ".graph")):
+        page.get_by_role("link", name=view).click()
+        expect(page.locator(place)).to_be_visible()
+        assert page.locator("img, .quote *").count() == 0
+    assert MARKUP in page.text_content("#state")
 
 
 def test_the_policy_stops_any_other_script(browser, training):

@@ -16,8 +16,7 @@ function scrollToView(fields, pane, target) {
   const focused = document.activeElement;
   if (target) return reveal(target);
   if (focused.closest(".graph")) return;
-  if (fields.view) return reveal(pane.querySelector(".tabs") ?? pane);
-  if (narrow && fields.episode) return reveal(pane);
+  if (fields.view || (narrow && fields.episode)) return reveal(pane);
   if (!fields.episode && !Object.values(filtersOf(fields)).some(Boolean)) return;
   if (byId("list").contains(focused)) byId("episodes").scrollIntoView();
   else reveal(byId("episodes"));

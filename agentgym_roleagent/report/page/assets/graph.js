@@ -35,6 +35,7 @@ function describeState(state, moves, group) {
       {},
       html("a", { href: episodeLink(episode.listed, { step: index + 1 }) }, `${episode.listed.id}, step ${index + 1}`),
       ` ${outcomeOf(episode.listed).toLowerCase()}, ${signed(step.advantage)}`,
+      isEdited(step) && " for the overridden reply",
     );
   const line = (move) =>
     html(
@@ -85,6 +86,7 @@ function drawGraph(episode, room) {
     chosen = [...places.keys()].find((state) => String(state) === name) ?? columns[0][0];
     for (const [state, node] of nodes) fill(node, { "aria-current": state === chosen, tabindex: state === chosen ? 0 : -1 }, []);
     edges.forEach((edge, number) => edge.classList.toggle("chosen", moves[number].from === chosen));
+    plot.classList.toggle("focused", name !== undefined);
     refill(detail, describeState(chosen, moves, group));
   }
   plot.addEventListener("keydown", (event) => {
