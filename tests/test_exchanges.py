@@ -15,9 +15,7 @@ from agentgym_roleagent.rollout.loop import Turn
 from agentgym_roleagent.types import Episode, Task
 
 ROOMS = {"id": ALFWORLD, "split": "generated/test", "size": "tiny"}
-PIECES = st.sampled_from(
-    ["a" * 40, "ab" * 25, "🙂 a room with a view of the sea, and a door", "\n"]
-)
+PIECES = st.sampled_from(["a" * 200, "ab" * 90, "🙂 a room with a view, and a door" * 5, "\n"])
 CONTENTS = st.lists(PIECES | st.text(max_size=5), max_size=6).map("".join)
 MESSAGES = st.fixed_dictionaries({"role": st.sampled_from(["user", "tool"]), "content": CONTENTS})
 

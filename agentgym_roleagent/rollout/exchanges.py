@@ -8,6 +8,8 @@ from agentgym_roleagent.types import Exchange
 
 # Fewer letters than this take less room as they are than as a reference.
 _SHORTEST_COPY = 32
+# A message up to this long is not worth the time of a search.
+_LONGEST_WHOLE = 256
 
 
 def record_exchanges(turns: Sequence[Turn]) -> tuple[Exchange, ...]:
@@ -24,7 +26,7 @@ def record_exchanges(turns: Sequence[Turn]) -> tuple[Exchange, ...]:
             Exchange(
                 kept,
                 roles=tuple([each["role"] for each in added]),
-                contents=tuple([(*_parts(each["content"], dropped),) for each in added]),
+                contents=tuple([_stored(each["content"], dropped) for each in added]),
                 whole_reply=None if written == reply else written,
                 cut_off=isinstance(reply, Reply) and reply.cut_off,
             )
@@ -42,10 +44,14 @@ def _messages_in_common(before: Messages, now: Messages) -> int:
     return count
 
 
+def _stored(text: str, earlier: str) -> tuple[str | int, ...]:
+    return tuple(_parts(text, earlier)) if earlier and len(text) > _LONGEST_WHOLE else (text,)
+
+
 def _parts(text: str, earlier: str) -> Iterator[str | int]:
     """New text as it is, and the start and end of each stretch that is in `earlier`."""
     written = at = end = 0
-    while earlier and at + _SHORTEST_COPY <= len(text):
+    while at + _SHORTEST_COPY <= len(text):
         probe = text[at : at + _SHORTEST_COPY]
         # Text usually recurs in the same order.
         start = earlier.find(probe, end)

@@ -124,7 +124,7 @@ def test_each_step_shows_what_the_model_was_sent(show, tmp_path, history):
             return ["odd"]
 
     def prompt(situation):
-        rules = "🙂 Say whether the digit is odd or even. " * 3
+        rules = "🙂 Say whether the digit is odd or even. " * 8
         return f"🙂 {len(situation.turns)} {rules}{situation.observation}"
 
     options = {"prompt": prompt, "history": history, "system": "Be brief.", "quiet": True}

@@ -32,13 +32,16 @@ class _Side:
 
 
 def runs_page(comparison: Comparison, warnings: Sequence[str], out: Path) -> str:
+    # An env may word a task differently under another seed, so all arms take the same words.
+    runs = [run for arm in comparison.arms for run in arm.runs]
+    descriptions = {task: text for run in runs for task, text in run.descriptions.items()}
     sides = [
         _Side(
             arm.name,
             "off",
             [run.settings for run in arm.runs],
             [run.path for run in arm.runs],
-            _last_tries(arm.runs),
+            _last_tries(arm.runs, descriptions),
         )
         for arm in comparison.arms
     ]
@@ -94,10 +97,15 @@ def _page(
             for side in sides
         ],
     }
-    rows = [
-        (name, [Cell(side.judge), *(Cell(text or "none") for text in cells)])
-        for side, (name, *cells) in zip(sides, summary.rows, strict=True)
-    ]
+    rows = []
+    for side, (name, *texts) in zip(sides, summary.rows, strict=True):
+        cells = [
+            Cell(
+                text or ("baseline" if side.name == baseline and title != "Overhead" else "missing")
+            )
+            for title, text in zip(summary.header[1:], texts, strict=True)
+        ]
+        rows.append((name, [Cell(side.judge), *cells]))
     return fill_page(
         "comparison.html",
         ["comparison.js"],
@@ -122,20 +130,22 @@ def _against(baseline: str, side: _Side, difference: Estimate | None) -> str:
         return f"{subject} shares no task with {baseline}."
     gap = f"{abs(100 * difference.mean):.1f} points {'above' if difference.mean > 0 else 'below'}"
     if difference.margin is None:
-        noise = "with too few seeds or tasks to tell noise"
+        noise = "which may be noise"
     else:
         beyond = abs(difference.mean) > difference.margin
         noise = f"{'beyond' if beyond else 'within'} noise (± {100 * difference.margin:.1f})"
     return f"{subject} is {gap if difference.mean else 'level with'} {baseline}, {noise}."
 
 
-def _last_tries(runs: Sequence[Run]) -> dict[tuple[str, str], list[bool]]:
+def _last_tries(
+    runs: Sequence[Run], descriptions: Mapping[str, str]
+) -> dict[tuple[str, str], list[bool]]:
     """At the last evaluation that every seed has."""
     last = max(set.intersection(*({*run.outcomes} for run in runs)))
     tries = collections.defaultdict(list)
     for run in runs:
         for task, success in run.outcomes[last].items():
-            tries[task, runs[0].descriptions.get(task, "")].append(success)
+            tries[task, descriptions[task]].append(success)
     return dict(tries)
 
 

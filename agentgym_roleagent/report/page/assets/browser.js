@@ -24,7 +24,8 @@ function scrollToView(fields, pane, target) {
 
 function moveByStep(event, pane) {
   const move = { j: 1, k: -1 }[event.key];
-  if (!move || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select")) return;
+  if (!move || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select"))
+    return;
   const step = Number(address().step ?? 0) + move;
   if (!byId(`step-${step}`)) return;
   go({ ...address(), section: null, episode: pane.dataset.id, step }, { replace: true });

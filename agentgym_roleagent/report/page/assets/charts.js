@@ -58,7 +58,9 @@ function axes(chart, frame, iterations, heights) {
 /** It breaks where a value is missing. */
 function line(points, { x, y }) {
   const known = (index) => (points[index]?.[2] ?? null) !== null;
-  const path = points.map(([at, , top], index) => (known(index) ? `${known(index - 1) ? "L" : "M"}${x(at)},${y(top)}` : ""));
+  const path = points.map(([at, , top], index) =>
+    known(index) ? `${known(index - 1) ? "L" : "M"}${x(at)},${y(top)}` : "",
+  );
   const few = points.length <= FEW_POINTS;
   const dots = points.filter((_, index) => known(index) && (few || !(known(index - 1) || known(index + 1))));
   return [
@@ -114,7 +116,14 @@ function drawChart(chart, width = USUAL_WIDTH) {
   const when = html("small");
   const readings = values.map(() => html("b"));
   const legend = chart.series.map(({ name }, number) =>
-    html("li", {}, html("i", { class: `colour-${number % COLOURS}` }), name || "(no kind)", " ", readings[number]),
+    html(
+      "li",
+      {},
+      html("i", { class: `colour-${number % COLOURS}` }),
+      name || "(no kind)",
+      " ",
+      readings[number],
+    ),
   );
 
   let picked;

@@ -9,12 +9,24 @@ async function loadEpisode(listed, { episodes, absences }) {
   const { texts, episodes: stored } = await unpack(`block-${listed.block}`);
   const members = episodes.filter((each) => each === listed || inOneGroup(listed, each));
   const stepsFrom = (state) =>
-    group.flatMap(({ steps, states }) => steps.flatMap((step, index) => (states[index] === state ? [{ step }] : [])));
+    group.flatMap(({ steps, states }) =>
+      steps.flatMap((step, index) => (states[index] === state ? [{ step }] : [])),
+    );
   const group = members.map((member) => {
     const own = stored[member.place];
     const observations = [...own.steps.map((step) => texts[step.observation]), texts[own.end]];
-    const predicts = own.steps.some((step) => step.predictions.length || step.scores.some((score) => score !== null));
-    return { ...own, listed: member, texts, observations, predicts, stepsFrom, absent: absences[member.stage] };
+    const predicts = own.steps.some(
+      (step) => step.predictions.length || step.scores.some((score) => score !== null),
+    );
+    return {
+      ...own,
+      listed: member,
+      texts,
+      observations,
+      predicts,
+      stepsFrom,
+      absent: absences[member.stage],
+    };
   });
   return Object.assign(group[members.indexOf(listed)], { group });
 }
@@ -22,7 +34,8 @@ async function loadEpisode(listed, { episodes, absences }) {
 /** Why an episode cannot be shown, and how to get it. */
 function notHeld(id, listed, { megabytesForAll }) {
   if (!listed) {
-    const why = "The folder had none of that name when the page was written. If the run has gone on since, run roleagent report again.";
+    const why =
+      "The folder had none of that name when the page was written. If the run has gone on since, run roleagent report again.";
     return [html("h3", {}, `This page does not hold ${id}.`), html("p", {}, why)];
   }
   return [
@@ -47,7 +60,11 @@ function absenceNotes({ listed, exchanges, predicts, absent }) {
     listed.stage !== "train" && `No advantages. ${absent.advantage}`,
     !predicts && `No predictions. ${absent.prediction}`,
   ];
-  return html("ul", { class: "absent muted" }, notes.map((note) => note && html("li", {}, note)));
+  return html(
+    "ul",
+    { class: "absent muted" },
+    notes.map((note) => note && html("li", {}, note)),
+  );
 }
 
 function drawHeading(episode, suggestions) {
@@ -55,17 +72,37 @@ function drawHeading(episode, suggestions) {
   const sibling = ({ listed: each }) =>
     html(
       "a",
-      { href: episodeLink(each, address().view === "graph" && { view: "graph" }), class: `tag ${each.success ? "good" : "bad"}`, "aria-current": each === listed },
+      {
+        href: episodeLink(each, address().view === "graph" && { view: "graph" }),
+        class: `tag ${each.success ? "good" : "bad"}`,
+        "aria-current": each === listed,
+      },
       `${each.place + 1} ${outcomeOf(each).toLowerCase()}`,
     );
   const beside = ([label, other]) =>
-    html("a", { class: "beside", href: episodeLink(listed, { view: "pair", with: other.id }) }, `${label} (${other.id})`);
+    html(
+      "a",
+      { class: "beside", href: episodeLink(listed, { view: "pair", with: other.id }) },
+      `${label} (${other.id})`,
+    );
   return [
     html("h3", {}, quote(listed.task)),
-    html("p", { class: "muted" }, [listed.id, listed.taskSet, listed.kind, listed.taskId].filter(Boolean).join(" · ")),
-    html("p", {}, outcomeTag(listed), tag(whenPlayed(listed), "stage"), tag(`Score ${figure(listed.score)}`), listed.signs.map((sign) => tag(sign))),
+    html(
+      "p",
+      { class: "muted" },
+      [listed.id, listed.taskSet, listed.kind, listed.taskId].filter(Boolean).join(" · "),
+    ),
+    html(
+      "p",
+      {},
+      outcomeTag(listed),
+      tag(whenPlayed(listed), "stage"),
+      tag(`Score ${figure(listed.score)}`),
+      listed.signs.map((sign) => tag(sign)),
+    ),
     html("p", { id: "ending" }, whyItEnded(episode)),
-    failure && html("p", { class: "failure" }, html("b", {}, failure.type), ` ${failure.detail} ${failure.lesson}`),
+    failure &&
+      html("p", { class: "failure" }, html("b", {}, failure.type), ` ${failure.detail} ${failure.lesson}`),
     listed.stage === "train" && html("p", {}, muted("Its group: "), group.map(sibling)),
     suggestions.length > 0 && html("p", {}, muted("Put it beside: "), suggestions.map(beside)),
     absenceNotes(episode),
@@ -73,7 +110,8 @@ function drawHeading(episode, suggestions) {
 }
 
 function drawTabs(listed, current, pane) {
-  const tab = (view, label) => html("a", { href: episodeLink(listed, { view }), "aria-current": view === current }, label);
+  const tab = (view, label) =>
+    html("a", { href: episodeLink(listed, { view }), "aria-current": view === current }, label);
   const unfold = html("button", { type: "button" }, "Unfold long texts");
   unfold.addEventListener("click", () => unfoldAll(pane));
   const tabs = [tab("", "Steps"), tab("pair", "Side by side"), tab("graph", "Graph of the group")];
@@ -82,11 +120,14 @@ function drawTabs(listed, current, pane) {
 
 async function pairView(episode, relatives, id, data) {
   if (!id) {
-    const why = "No other episode is of this task. Training plays a group of them, and roleagent eval does with --repeats.";
+    const why =
+      "No other episode is of this task. Training plays a group of them, and roleagent eval does with --repeats.";
     return { content: html("p", {}, why) };
   }
   const partner = data.episodes.find((each) => each.id === id);
-  const body = partner?.held ? drawPair(episode, await loadEpisode(partner, data)) : notHeld(id, partner, data);
+  const body = partner?.held
+    ? drawPair(episode, await loadEpisode(partner, data))
+    : notHeld(id, partner, data);
   return { content: [partnerMenu(episode.listed, relatives, id), body] };
 }
 
@@ -112,5 +153,8 @@ async function drawEpisode(listed, fields, data, pane) {
   } else {
     view = name === "graph" ? graphView(episode, pane.clientWidth - 32) : { content: drawSteps(episode) };
   }
-  return { ...view, content: [drawHeading(episode, suggestions), drawTabs(listed, name, pane), view.content] };
+  return {
+    ...view,
+    content: [drawHeading(episode, suggestions), drawTabs(listed, name, pane), view.content],
+  };
 }

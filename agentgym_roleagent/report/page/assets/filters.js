@@ -10,7 +10,8 @@ const FACETS = {
   failure: ["Failure mode", (each) => (each.failure === null ? [] : [each.failure])],
 };
 
-const filtersOf = (fields) => Object.fromEntries([...Object.keys(FACETS), "q"].map((key) => [key, fields[key]]));
+const filtersOf = (fields) =>
+  Object.fromEntries([...Object.keys(FACETS), "q"].map((key) => [key, fields[key]]));
 
 function matching(episodes, fields) {
   let left = episodes;
@@ -19,9 +20,12 @@ function matching(episodes, fields) {
   }
   if (!fields.q) return left;
   // The id task-1 must not find task-10 too.
-  if (episodes.some((each) => each.taskId === fields.q)) return left.filter((each) => each.taskId === fields.q);
+  if (episodes.some((each) => each.taskId === fields.q))
+    return left.filter((each) => each.taskId === fields.q);
   const words = fields.q.toLowerCase().split(/\s+/);
-  return left.filter((each) => words.every((word) => `${each.task} ${each.taskId} ${each.id}`.toLowerCase().includes(word)));
+  return left.filter((each) =>
+    words.every((word) => `${each.task} ${each.taskId} ${each.id}`.toLowerCase().includes(word)),
+  );
 }
 
 /** Add the controls, and return a function that sets them as an address has them. */
@@ -36,11 +40,20 @@ function addFilters(episodes) {
   const menus = Object.entries(FACETS).map(([key, [label, read]]) => {
     const choices = [...new Set(episodes.flatMap(read))].sort(collator.compare);
     const idle = choices.length < 2 && episodes.every((each) => read(each).length === choices.length);
-    const menu = add(key, label, html("select", {}, option("", "Any"), choices.map((each) => option(each))));
+    const menu = add(
+      key,
+      label,
+      html(
+        "select",
+        {},
+        option("", "Any"),
+        choices.map((each) => option(each)),
+      ),
+    );
     menu.addEventListener("input", () => go({ ...filtersOf(address()), [key]: menu.value }));
     return { key, menu, idle };
   });
-  const search = add("q", "Task", html("input", { type: "search", placeholder: "Words of a task, or its id" }));
+  const search = add("q", "Task", html("input", { type: "search", placeholder: "Words, or an id" }));
   search.addEventListener("input", () => {
     const now = address();
     // Back undoes a whole search, and not a letter.

@@ -23,7 +23,10 @@ function addList() {
     const now = address();
     go({ ...filtersOf(now), episode: shown[place].id, view: now.view }, options);
   }
-  for (const [id, move] of [["previous", -PAGE_SIZE], ["next", PAGE_SIZE]]) {
+  for (const [id, move] of [
+    ["previous", -PAGE_SIZE],
+    ["next", PAGE_SIZE],
+  ]) {
     byId(id).addEventListener("click", () => {
       open(start + move);
       if (byId(id).disabled) list.querySelector("[tabindex='0']").focus();
@@ -39,11 +42,17 @@ function addList() {
 
   return (matches, openId) => {
     shown = matches.filter((each) => each.held);
-    const place = Math.max(shown.findIndex((each) => each.id === openId), 0);
+    const place = Math.max(
+      shown.findIndex((each) => each.id === openId),
+      0,
+    );
     start = place - (place % PAGE_SIZE);
     const page = shown.slice(start, start + PAGE_SIZE);
     const [hadFocus, scrolled] = [list.contains(document.activeElement), list.scrollTop];
-    refill(list, page.map((each) => listItem(each, each.id === openId, each === shown[place])));
+    refill(
+      list,
+      page.map((each) => listItem(each, each.id === openId, each === shown[place])),
+    );
     const range = `${figure(start + 1)}–${figure(start + page.length)} of ${figure(shown.length)}`;
     const leftOut = matches.length - shown.length;
     refill(
@@ -55,7 +64,8 @@ function addList() {
     byId("next").disabled = start + PAGE_SIZE >= shown.length;
     const link = list.querySelector("[tabindex='0']");
     if (!link) return;
-    const inSight = link.offsetTop >= scrolled && link.offsetTop + link.offsetHeight <= scrolled + list.clientHeight;
+    const inSight =
+      link.offsetTop >= scrolled && link.offsetTop + link.offsetHeight <= scrolled + list.clientHeight;
     list.scrollTop = inSight ? scrolled : link.offsetTop - list.clientHeight / 2;
     if (hadFocus) link.focus({ preventScroll: true });
   };

@@ -30,16 +30,25 @@ function suggestionsFor(listed, relatives) {
 }
 
 function partnerMenu(listed, relatives, partner) {
-  const option = (each) => html("option", { value: each.id }, `${outcomeOf(each)} · ${each.id} · ${whenPlayed(each)}`);
+  const option = (each) =>
+    html("option", { value: each.id }, `${outcomeOf(each)} · ${each.id} · ${whenPlayed(each)}`);
   const part = (label, members) => members.length > 0 && html("optgroup", { label }, members.map(option));
   const menu = html(
     "select",
     { id: "partner" },
-    part("Its group", relatives.filter((each) => inOneGroup(listed, each))),
-    part("The same task", relatives.filter((each) => !inOneGroup(listed, each))),
+    part(
+      "Its group",
+      relatives.filter((each) => inOneGroup(listed, each)),
+    ),
+    part(
+      "The same task",
+      relatives.filter((each) => !inOneGroup(listed, each)),
+    ),
   );
   menu.value = partner;
-  menu.addEventListener("change", () => go({ ...address(), section: null, step: null, with: menu.value }));
+  menu.addEventListener("change", () =>
+    go({ ...filtersOf(address()), episode: listed.id, view: "pair", with: menu.value }),
+  );
   return html("p", {}, html("label", { for: "partner" }, "Beside "), menu);
 }
 
@@ -47,7 +56,8 @@ function partnerMenu(listed, relatives, partner) {
 function partingOf(one, other) {
   for (let index = 0; index < one.observations.length; index++) {
     const [ours, theirs] = [one.steps[index], other.steps[index]];
-    if (one.observations[index] !== other.observations[index]) return { index, how: "they see different things" };
+    if (one.observations[index] !== other.observations[index])
+      return { index, how: "they see different things" };
     if (!ours !== !theirs) return { index, how: "one has ended, and the other goes on" };
     if (ours?.command !== theirs?.command) return { index, how: "they play different actions" };
   }
@@ -56,6 +66,8 @@ function partingOf(one, other) {
 
 function drawPair(one, other) {
   const parting = partingOf(one, other);
+  const inPair = (index) => episodeLink(one.listed, { view: "pair", with: other.listed.id, step: index + 1 });
+  const stepLink = (index, text) => html("a", { href: inPair(index) }, text);
   const name = ({ listed }) => `${listed.id} · ${whenPlayed(listed)}`;
   const heading = (episode) =>
     html(
@@ -85,5 +97,9 @@ function drawPair(one, other) {
   const where = parting
     ? stepLink(parting.index, `They part at step ${parting.index + 1}.`)
     : "They never part: they see and play the same at every step.";
-  return [html("p", { id: "parting" }, where), html("div", { class: "sides heads" }, heading(one), heading(other)), rows];
+  return [
+    html("p", { id: "parting" }, where),
+    html("div", { class: "sides heads" }, heading(one), heading(other)),
+    rows,
+  ];
 }

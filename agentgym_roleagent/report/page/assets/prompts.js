@@ -5,7 +5,10 @@ function promptAt({ exchanges, texts }, index) {
   for (const { kept, roles, contents } of exchanges.slice(0, index + 1)) {
     // Python counts code points, where a string here counts UTF-16 units.
     const dropped = messages.slice(kept).flatMap((each) => [...each.content]);
-    const added = roles.map((role, number) => ({ role, content: joinParts(contents[number], dropped, texts) }));
+    const added = roles.map((role, number) => ({
+      role,
+      content: joinParts(contents[number], dropped, texts),
+    }));
     messages = [...messages.slice(0, kept), ...added];
   }
   return messages;
@@ -14,7 +17,9 @@ function promptAt({ exchanges, texts }, index) {
 function joinParts(parts, dropped, texts) {
   let content = "";
   for (let at = 0; at < parts.length; at++) {
-    content += Array.isArray(parts[at]) ? texts[parts[at][0]] : dropped.slice(parts[at], parts[++at]).join("");
+    content += Array.isArray(parts[at])
+      ? texts[parts[at][0]]
+      : dropped.slice(parts[at], parts[++at]).join("");
   }
   return content;
 }

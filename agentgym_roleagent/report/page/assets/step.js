@@ -11,11 +11,17 @@ function predictionRows(episode, index) {
   const scored = step.scores.findLastIndex((score) => score !== null) + 1;
   const length = Math.max(step.predictions.length, scored);
   if (!length && episode.predicts) {
-    return row("Prediction", muted(`None. ${isEdited(step) ? "The judge replaced this turn." : episode.absent.prediction}`));
+    return row(
+      "Prediction",
+      muted(`None. ${isEdited(step) ? "The judge replaced this turn." : episode.absent.prediction}`),
+    );
   }
   return Array.from({ length }, (_, ahead) => {
     const score = step.scores[ahead] ?? null;
-    const marks = score === null ? "not scored" : `scores ${figure(score)}, and copying ${figure(step.copyScores[ahead])}`;
+    const marks =
+      score === null
+        ? "not scored"
+        : `scores ${figure(score)}, and copying ${figure(step.copyScores[ahead])}`;
     return row(
       `${ahead + 1} ahead`,
       sideBySide(
@@ -41,7 +47,8 @@ function stateRow(episode, index) {
   if (state === null) return null;
   const inGraph = episodeLink(episode.listed, { view: "graph", state });
   const link = html("a", { href: inGraph }, `No. ${state}`);
-  if (isEdited(episode.steps[index])) return row("State", link, ", in no state group, since the judge played");
+  if (isEdited(episode.steps[index]))
+    return row("State", link, ", in no state group, since the judge played");
   const peers = episode.stepsFrom(state).filter(({ step }) => !isEdited(step)).length;
   return row("State", link, peers === 1 ? ", this step alone" : `, shared by ${peers} steps of the group`);
 }
@@ -81,7 +88,10 @@ function drawStep(episode, index, title) {
       step.reasoning ? row("Reasoning", quote(step.reasoning)) : null,
       row("Replied", quote(reply)),
       step.judge && judgeRow(step),
-      row("Played", step.parsed ? quote(step.command, "command") : muted("Nothing: the reply held no action.")),
+      row(
+        "Played",
+        step.parsed ? quote(step.command, "command") : muted("Nothing: the reply held no action."),
+      ),
       whyNoAdvantage(episode, step),
       predictionRows(episode, index),
       stateRow(episode, index),
@@ -102,16 +112,15 @@ function drawEnd(episode, title) {
   return [html("h4", {}, title), html("dl", {}, last, row("Why", whyItEnded(episode)))];
 }
 
-/** The step's number is a link to it. `index` may be one past the last, for the end. */
-function stepLink(index, text) {
-  return html("a", { href: linkTo({ ...address(), section: null, step: index + 1 }) }, text);
-}
-
 function drawSteps(episode) {
+  const stepLink = (index, text) =>
+    html("a", { href: episodeLink(episode.listed, { step: index + 1 }) }, text);
   const section = (index, content) => html("section", { class: "step", id: `step-${index + 1}` }, content);
   const last = episode.steps.length;
   return [
-    episode.steps.map((_, index) => section(index, drawStep(episode, index, stepLink(index, `Step ${index + 1}`)))),
+    episode.steps.map((_, index) =>
+      section(index, drawStep(episode, index, stepLink(index, `Step ${index + 1}`))),
+    ),
     section(last, drawEnd(episode, stepLink(last, "End"))),
   ];
 }
