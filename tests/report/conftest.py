@@ -133,7 +133,8 @@ def visit(browser):
     page.on("request", lambda sent: sent.is_navigation_request() or faults.append(sent.url))
 
     def visit(url):
-        page.goto("about:blank")
+        if page.url != "about:blank":
+            page.goto("about:blank")
         page.goto(url)
         page.wait_for_selector("body[data-ready]")
         return page

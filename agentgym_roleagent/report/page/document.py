@@ -1,6 +1,7 @@
 """Puts a page together: one HTML file that can load nothing, and runs only its own script."""
 
 import base64
+import functools
 import hashlib
 from collections.abc import Sequence
 from importlib import resources
@@ -17,14 +18,7 @@ _SHARED_SCRIPTS = ("dom.js", "address.js", "charts.js")
 def fill_page(template: str, scripts: Sequence[str], styles: Sequence[str], **values: Any) -> str:
     script = "\n".join(map(_asset, (*_SHARED_SCRIPTS, *scripts)))
     style = "\n".join(map(_asset, ("page.css", *styles)))
-    environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(_asset),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    page = environment.get_template(template).render(
+    page = _templates().get_template(template).render(
         script=script, style=style, script_hash=_hash(script), style_hash=_hash(style), **values
     )
     # UTF-8 has no lone surrogates.
@@ -44,6 +38,17 @@ def write_page(out: Path, page: str, command: str) -> None:
             f"Cannot write {out}: {error.strerror}. `roleagent {command} --out FILE` writes it "
             "elsewhere."
         ) from None
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.FunctionLoader(_asset),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
 
 
 def _asset(name: str) -> str:

@@ -145,5 +145,13 @@ function drawGraph(episode, room) {
   );
   const about =
     "Each circle is a state, and each arrow an action; a thicker one was taken more often. Choose a state by a click or the arrow keys.";
-  return { content: [html("p", { class: "muted" }, about), legend, frame, detail], choose };
+  return {
+    content: [
+      html("p", { class: "muted" }, about, width > room + 1 && " Scroll sideways for the rest."),
+      legend,
+      frame,
+      detail,
+    ],
+    choose,
+  };
 }

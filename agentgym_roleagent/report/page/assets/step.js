@@ -62,7 +62,7 @@ function advantageTag(step) {
 function whyNoAdvantage(episode, step) {
   if (step.advantage !== null || episode.listed.stage !== "train") return null;
   const overridden =
-    "The judge overrode the reply, which was then not trained on. It is with editact.penalty above 0.";
+    "The judge overrode the reply, and it was not trained on. An editact.penalty above 0 gives it one.";
   return row("Advantage", muted(`None. ${isEdited(step) ? overridden : episode.absent.advantage}`));
 }
 
