@@ -123,24 +123,32 @@ def browser():
         yield browser
 
 
-@pytest.fixture
-def visit(browser):
-    """Open a page afresh. Any error, or request for something else, fails the test."""
+@pytest.fixture(scope="module")
+def tab(browser):
+    """One for all the tests of a file, since a new one takes longer than most of them."""
     page, faults = browser.new_page(offline=True), []
     page.set_default_timeout(PATIENCE_MS)
     page.on("console", lambda message: faults.append(message.text))
     page.on("pageerror", faults.append)
     page.on("request", lambda sent: sent.is_navigation_request() or faults.append(sent.url))
+    return page, faults
+
+
+@pytest.fixture
+def visit(tab):
+    """Open a page afresh. Any error, or request for something else, fails the test."""
+    page, faults = tab
+    faults.clear()
+    page.set_viewport_size({"width": 1280, "height": 720})
 
     def visit(url):
-        if page.url != "about:blank":
+        if page.url.partition("#")[0] == url.partition("#")[0]:
             page.goto("about:blank")
         page.goto(url)
         page.wait_for_selector("body[data-ready]")
         return page
 
     yield visit
-    page.close()
     assert faults == []
 
 

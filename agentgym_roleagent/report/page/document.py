@@ -18,9 +18,8 @@ _SHARED_SCRIPTS = ("dom.js", "address.js", "charts.js")
 def fill_page(template: str, scripts: Sequence[str], styles: Sequence[str], **values: Any) -> str:
     script = "\n".join(map(_asset, (*_SHARED_SCRIPTS, *scripts)))
     style = "\n".join(map(_asset, ("page.css", *styles)))
-    page = _templates().get_template(template).render(
-        script=script, style=style, script_hash=_hash(script), style_hash=_hash(style), **values
-    )
+    values |= {"script_hash": _hash(script), "style_hash": _hash(style)}
+    page = _templates().get_template(template).render(values, script=script, style=style)
     # UTF-8 has no lone surrogates.
     return page.encode(errors="replace").decode()
 
