@@ -11,6 +11,12 @@ PUBLIC = {
     "credit": {
         "cluster_states": "states * threshold",
         "discounted_returns": "rewards * gamma",
+        "g2po_advantages": "rewards episodes groups states next_states * penalties gamma"
+        " episode_weight state_weight divide_by_std baseline",
+        "graphgpo_advantages": "rewards episodes groups states next_states * penalties won decay"
+        " goal_reward episode_weight state_weight divide_by_std baseline",
+        "hgpo_advantages": "rewards episodes groups states next_states * penalties"
+        " prediction_returns gamma levels divide_by_std",
         "lms": "prediction state * method",
         "prediction_returns": "scores * gamma rescale",
         "step_advantages": "rewards episodes groups states * penalties prediction_returns gamma"
