@@ -1,3 +1,4 @@
+import itertools
 import json
 import subprocess
 import sys
@@ -6,8 +7,12 @@ import pytest
 from helpers import roleagent
 from training import QUICK, invoke
 
+from agentgym_roleagent.episodes import read_episodes
+from agentgym_roleagent.llm.interfaces import messages_of
 from agentgym_roleagent.report.page.folder import read_folder
 from agentgym_roleagent.report.page.survey import survey_episodes
+from agentgym_roleagent.rollout.agent import Agent
+from agentgym_roleagent.runs.clock import read_spans
 
 
 def test_it_needs_only_the_base_install(sample):
@@ -65,6 +70,12 @@ def test_bad_arguments_are_named(training, tmp_path):
     assert "Cannot write" in roleagent("report", run, "--out", run / "config.toml/a.html", code=1)
 
 
+def test_an_episode_that_is_asked_for_must_exist(training):
+    assert "no episode train-00013:1" in roleagent(
+        "report", training(), "--episode", "train-00013:1", code=1
+    )
+
+
 def test_nothing_acts_on_the_terminal(training, tmp_path):
     out = tmp_path / "[red]\x1b]0;title\x07.html"
     output = roleagent("report", training(), "--out", out)
@@ -72,14 +83,31 @@ def test_nothing_acts_on_the_terminal(training, tmp_path):
 
 
 @pytest.mark.parametrize("state_key", ["observation", "similarity"])
-def test_training_ends_with_a_report_that_has_the_trainers_state_groups(tmp_path, state_key):
+def test_training_ends_with_a_report_of_what_really_happened(tmp_path, monkeypatch, state_key):
     pytest.importorskip("torch")
+    received, act = [], Agent.act
+
+    def listening(agent, prompt, info):
+        received.append(messages_of(prompt))
+        return act(agent, prompt, info)
+
+    monkeypatch.setattr(Agent, "act", listening)
     result = invoke(tmp_path, *QUICK, f"advantage.state_key={state_key}")
     assert result.output.endswith(f"The report is in {tmp_path / 'report.html'}\n")
     episodes = survey_episodes(read_folder(tmp_path)).of_stage("train")
     alone = sum(len(each.alone) for each in episodes) / sum(each.steps for each in episodes)
     logged = json.loads((tmp_path / "metrics.jsonl").read_text())["state_group_singletons"]
     assert 0 < alone == pytest.approx(logged)
+
+    stored = [each for file in tmp_path.glob("episodes/*") for each in read_episodes(file)]
+    prompts = [prompt for each in stored for prompt in each.prompts()]
+    assert received and sorted(prompts, key=str) == sorted(received, key=str)
+
+    spans = read_spans(tmp_path)
+    phases = "loading warm_start saving eval train eval saving"
+    assert [span.phase for span in spans] == phases.split()
+    assert all(one.ended <= other.began for one, other in itertools.pairwise(spans))
+    assert spans[-1].ended <= json.loads((tmp_path / "summary.json").read_text())["seconds"]
 
 
 def test_a_finished_run_does_not_fail_with_its_report(tmp_path, monkeypatch):
