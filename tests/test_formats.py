@@ -10,6 +10,7 @@ from helpers import ROOT, roleagent
 from agentgym_roleagent.editing.judge.examples import read_examples, write_examples
 from agentgym_roleagent.episodes import append_episodes, read_episodes
 from agentgym_roleagent.report.runs import read_run
+from agentgym_roleagent.runs.clock import read_spans
 
 RUN = Path(__file__).parent / "formats/run-v1"
 
@@ -22,6 +23,15 @@ def test_episodes_v1_open_whole(tmp_path):
     append_episodes(tmp_path / "copy.jsonl", episodes)
     copies = (tmp_path / "copy.jsonl").read_text().splitlines()
     assert list(map(json.loads, copies)) == list(map(json.loads, stored.read_text().splitlines()))
+
+
+def test_v1_prompts_and_clock_open():
+    folder = RUN.with_name("records-v1")
+    [episode] = read_episodes(folder / "episodes.jsonl")
+    first, second, *_ = episode.prompts()
+    assert second[:2] == [*first, {"role": "assistant", "content": episode.steps[0].action}]
+    assert episode.final_state_hash
+    assert {"warm_start", "train", "eval"} <= {span.phase for span in read_spans(folder)}
 
 
 def test_a_v1_config_still_runs_and_no_logged_key_is_gone(tmp_path, monkeypatch):

@@ -92,7 +92,7 @@ def test_each_trains_with_aiw_and_cope(settings, predicting_model, plain_run, tm
     )
     assert weights(tmp_path) != weights(plain_run)
     # What an algorithm implies is not listed as a difference.
-    table = roleagent("compare", plain_run, tmp_path)
+    table = roleagent("compare", plain_run, tmp_path, "--plot", tmp_path / "curves.png")
     assert f"{settings.split()[0].removeprefix('algorithm=')}+" in table
     assert not any(key in table for key in ("state_key", "clip_low", "episode_weight"))
 
