@@ -246,7 +246,8 @@ def test_smollm2_trains_on_official_games(tmp_path, test_data):
         "rollout.tasks=1",
         "rollout.group_size=2",
         "env.max_episode_steps=5",
-        "prompt.history=0",
+        "eval.env.max_episode_steps=3",
+        "update.entropy_weight=0.001",
     ]
     recipe, data = ROOT / "trainers/smollm2-135m.toml", test_data / "alfworld-put"
     summary, [row] = train(
