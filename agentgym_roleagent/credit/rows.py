@@ -89,7 +89,6 @@ def means(values: Floats, cohort: Codes) -> Floats:
 
 
 def check_next_states(next_states: Iterable[Hashable] | None, rows: int) -> None:
-    """For the methods that take them only so that one call suits all three."""
     if next_states is not None and (count := len(list(next_states))) != rows:
         raise ValueError(f"next_states must hold {rows} ids, one a step; got {count}.")
 

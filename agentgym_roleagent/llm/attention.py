@@ -86,3 +86,22 @@ def grouped(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, scale: floa
     folded = query.reshape(query.shape[0], key.shape[1], -1, query.shape[3])
     output = scaled_dot_product_attention(folded, key, value, bias, scale=scale)
     return output.reshape(query.shape)
+
+
+def in_blocks(query: Tensor, key_heads: int, lengths: Sequence[int]) -> Sequence[Tensor]:
+    """Runs of tokens, folded as in `grouped`. Each is (1, key heads, queries, width)."""
+    tokens, heads, width = query.shape
+    folded = query.reshape(tokens, key_heads, -1).transpose(0, 1).reshape(1, key_heads, -1, width)
+    return torch.split(folded, [heads // key_heads * length for length in lengths], 2)
+
+
+def from_blocks(outputs: list[Tensor], query: Tensor) -> Tensor:
+    """The inverse of `in_blocks`."""
+    joined = torch.cat(outputs, 2)
+    return joined.reshape(joined.shape[1], len(query), -1).transpose(0, 1).reshape(query.shape)
+
+
+def causal_table(like: Tensor, tokens: int, keys: int, groups: int) -> Tensor:
+    """The bias of any block up to this size is the lower right corner of this table."""
+    hidden = like.new_full((tokens, keys), -torch.inf).triu(keys - tokens + 1)
+    return hidden.repeat_interleave(groups, 0)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from agentgym_roleagent.llm import attention
 from agentgym_roleagent.llm.attention import Stored
 from agentgym_roleagent.llm.tensors import send
 
@@ -40,12 +41,8 @@ class Continuing:
     ) -> Tensor:
         stored[0][self._slots, self.positions] = key
         stored[1][self._slots, self.positions] = value
-        tokens, (heads, width) = len(query), key.shape[1:]
-        # Heads that share their keys go in as further queries, so that the keys are read once.
-        groups = query.shape[1] // heads
-        folded = query.reshape(tokens, heads, -1).transpose(0, 1).reshape(1, heads, -1, width)
-        queries = folded.split([groups * length for length in self._lengths], 2)
-        self._biases = self._biases or self._causal_biases(query, groups)
+        queries = attention.in_blocks(query, key.shape[1], self._lengths)
+        self._biases = self._biases or self._causal_biases(query, query.shape[1] // key.shape[1])
         keys, values = (each.transpose(1, 2) for each in stored)
         outputs = [
             scaled_dot_product_attention(
@@ -59,11 +56,9 @@ class Continuing:
                 queries, self._biases, self._spans.items(), strict=True
             )
         ]
-        return torch.cat(outputs, 2).reshape(heads, tokens, -1).transpose(0, 1).reshape(query.shape)
+        return attention.from_blocks(outputs, query)
 
     def _causal_biases(self, like: Tensor, groups: int) -> list[Tensor]:
-        """Each is a corner of one table."""
-        most, longest = max(self._lengths), max(span.stop for span in self._spans.values())
-        hidden = like.new_full((most, longest), -torch.inf).triu(longest - most + 1)
-        table = hidden.repeat_interleave(groups, 0)
+        longest = max(span.stop for span in self._spans.values())
+        table = attention.causal_table(like, max(self._lengths), longest, groups)
         return [table[-groups * len(span) :, -span.stop :] for span in self._spans.values()]

@@ -182,7 +182,7 @@ def messages_of(prompt: str) -> Messages:
 
 
 def messages_to_read(prompt: str) -> Messages:
-    """With no copy, which at every step would cost a conversation its length squared."""
+    """The messages themselves, not to be changed. Copying each at every step is slow."""
     return [*prompt._messages] if isinstance(prompt, Conversation) else user_turn(prompt)
 
 

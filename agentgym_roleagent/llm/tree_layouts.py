@@ -65,11 +65,8 @@ class BlockTreeLayout:
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, scale: float, stored: Stored
     ) -> Tensor:
-        tokens, (heads, width) = len(query), key.shape[1:]
-        # Heads that share their keys go in as further queries, so that the keys are read once.
-        groups = query.shape[1] // heads
-        folded = query.reshape(tokens, heads, -1).transpose(0, 1).reshape(1, heads, -1, width)
-        queries = folded.split([groups * count for _, count, _ in self._blocks], 2)
+        groups = query.shape[1] // key.shape[1]
+        queries = attention.in_blocks(query, key.shape[1], [count for _, count, _ in self._blocks])
         keys, values = (
             each.index_select(0, self._paths).transpose(0, 1)[None].split(self._lengths, 2)
             for each in (key, value)
@@ -84,14 +81,11 @@ class BlockTreeLayout:
             )
             for block, (number, _, end) in zip(queries, self._blocks, strict=True)
         ]
-        return torch.cat(outputs, 2).reshape(heads, tokens, -1).transpose(0, 1).reshape(query.shape)
+        return attention.from_blocks(outputs, query)
 
     def _causal_bias(self, block: Tensor, groups: int, keys: int) -> Tensor:
-        """Every block's is a corner of one table."""
         if self._bias is None:
-            longest = max(self._lengths)
-            hidden = block.new_full((_BLOCK, longest), -torch.inf).triu(longest - _BLOCK + 1)
-            self._bias = hidden.repeat_interleave(groups, 0)
+            self._bias = attention.causal_table(block, _BLOCK, max(self._lengths), groups)
         return self._bias[-block.shape[2] :, -keys:]
 
 

@@ -56,9 +56,8 @@ def _method(run: Run) -> str:
 def _applies(key: str, run: Run) -> bool:
     """A setting that only follows from the method or the loss says nothing more."""
     settings, section = run.settings, key.partition(".")[0]
-    if (key, settings.get(key)) in implied(
-        settings["algorithm"], settings.get("update.loss")
-    ).items():
+    defaults = implied(settings["algorithm"], settings.get("update.loss"))
+    if key in defaults and defaults[key] == settings.get(key):
         return False
     return section not in _PARTS or bool(settings.get(f"{section}.enabled"))
 

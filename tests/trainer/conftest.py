@@ -7,6 +7,7 @@ pytest.importorskip("torch")
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.tiny import build_tiny
 from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
+from agentgym_roleagent.trainers.learning.learner import Learner
 
 
 @pytest.fixture
@@ -23,6 +24,19 @@ def model(tiny):
 @pytest.fixture
 def sampler(model, tiny):
     return TransformersSampler(model, tiny[1])
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """The samples of each of the learner's updates."""
+    seen, update = [], Learner.update
+
+    def spying(self, samples, *arguments):
+        seen.append(samples)
+        return update(self, samples, *arguments)
+
+    monkeypatch.setattr(Learner, "update", spying)
+    return seen
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,6 @@ from training import QUICK, episodes, invoke, steps, train, weights
 
 from agentgym_roleagent import credit
 from agentgym_roleagent.episodes import append_episodes, read_episodes
-from agentgym_roleagent.trainers.learning.learner import Learner
 from agentgym_roleagent.trainers.supervised import warm_start
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*proposal stands")
@@ -63,19 +62,7 @@ def test_one_model_judges_and_revises(data, tmp_path):
     )
 
 
-def spy_on_updates(monkeypatch):
-    batches, update = [], Learner.update
-
-    def spying(self, samples, *arguments):
-        batches.append(samples)
-        return update(self, samples, *arguments)
-
-    monkeypatch.setattr(Learner, "update", spying)
-    return batches
-
-
-def test_the_first_stage_mixes_in_raw_episodes(data, tmp_path, monkeypatch):
-    batches = spy_on_updates(monkeypatch)
+def test_the_first_stage_mixes_in_raw_episodes(data, tmp_path, batches):
     stages = ["--episodes", data / "train", "--mid-steps", 2, "--steps", 2, "--batch-size", 8]
     roleagent("judge", "train", data / "train.jsonl", *stages, "--out", tmp_path)
     assert [sum(len(row.token_ids) > 40 for row in batch) for batch in batches] == [4, 4, 0, 0]
@@ -85,8 +72,7 @@ def test_the_first_stage_mixes_in_raw_episodes(data, tmp_path, monkeypatch):
     )
 
 
-def test_overridden_steps_can_be_masked_and_are_in_no_state_group(tmp_path, monkeypatch):
-    batches = spy_on_updates(monkeypatch)
+def test_overridden_steps_can_be_masked_and_are_in_no_state_group(tmp_path, batches):
     judged = ["editact.enabled=true", "rollout.group_size=8", "rollout.tasks=4", "eval.tasks=30"]
     summary, [row] = train(tmp_path, *QUICK, *judged, *MASKED, "advantage.episode_weight=0")
     own = [step for step in steps(tmp_path) if not step.edited]

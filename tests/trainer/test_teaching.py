@@ -10,7 +10,6 @@ from training import QUICK, steps, train
 
 from agentgym_roleagent.runs.recipe import load_config
 from agentgym_roleagent.trainers.algorithms.algorithm import Algorithm
-from agentgym_roleagent.trainers.learning.learner import Learner
 from agentgym_roleagent.types import Intervention
 
 JUDGED = [*QUICK, "editact.enabled=true", "warm_start.steps=0", "env.max_episode_steps=3"]
@@ -47,18 +46,6 @@ def logprob(folder, rows):
         for place, token, allowed in zip(places, row.token_ids, row.allowed, strict=True):
             total += (logits[place, token] - logits[place, [*allowed]].logsumexp(0)).item()
     return total
-
-
-@pytest.fixture
-def batches(monkeypatch):
-    seen, update = [], Learner.update
-
-    def spying(self, samples, *arguments):
-        seen.append(samples)
-        return update(self, samples, *arguments)
-
-    monkeypatch.setattr(Learner, "update", spying)
-    return seen
 
 
 def test_an_overridden_proposal_becomes_less_likely(tmp_path, batches):

@@ -59,7 +59,7 @@ def gspo_loss(
     """GSPO (arXiv 2507.18071): each token has its reply's ratio, and its own gradient."""
     held = log_ratio.detach()
     ratio = (log_ratio - held + reply_means(held, replies).clamp(max=_MAX_LOG_RATIO)).exp()
-    return torch.maximum(-advantages * ratio, -advantages * ratio.clamp(1 - low, 1 + high))
+    return _clipped(ratio, advantages, low, high)
 
 
 def cispo_loss(
@@ -74,8 +74,12 @@ def clipped_policy_loss(
 ) -> Tensor:
     """-min(r·A, clip(r, 1 - low, 1 + high)·A), and at most -dual·A where A < 0."""
     ratio = log_ratio.clamp(-_MAX_LOG_RATIO, _MAX_LOG_RATIO).exp()
-    loss = torch.maximum(-advantages * ratio, -advantages * ratio.clamp(1 - low, 1 + high))
+    loss = _clipped(ratio, advantages, low, high)
     return torch.where(advantages < 0, torch.minimum(loss, -advantages * dual), loss)
+
+
+def _clipped(ratio: Tensor, advantages: Tensor, low: float, high: float) -> Tensor:
+    return torch.maximum(-advantages * ratio, -advantages * ratio.clamp(1 - low, 1 + high))
 
 
 def kl_k3(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
