@@ -2,25 +2,27 @@
 
 python benchmarks/methods.py --out runs/methods
 
-Each method first tries the same learning rates on games held out of `train`. The whole study is
-about 12 hours of one core. Run the command again to go on after an interruption.
+Runs train on `train/rest`, so that rates and methods can be chosen on `train/tuning`. Each takes
+about 8 minutes of one core and adds a line to the results file. Run the command again, on any
+machine that has the file, and it does only the runs that are missing.
 """
 
 import argparse
 import json
-from concurrent.futures import ThreadPoolExecutor
+import os
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
 from commands import roleagent, train
+from methods_table import Result, table
 
 from agentgym_roleagent.episodes import read_episodes
-from agentgym_roleagent.report.comparison import compare
-from agentgym_roleagent.report.intervals import over_seeds_and_tasks
 from agentgym_roleagent.report.runs import read_run
-from agentgym_roleagent.report.table import markdown, points
 
-RECIPE = "alfworld-cpu-rl"
+RECIPE = ["alfworld-cpu-rl", "env.split=train/rest"]
+SPLITS = {"tuning": "train/tuning", "unseen": "valid_unseen"}
 STD = "advantage.divide_by_std=true"
 # The first is the baseline.
 ARMS = {
@@ -42,108 +44,121 @@ ARMS = {
 }
 MAIN = ("grpo", "gigpo", "role-agent", "cope")
 NEWER = ("graphgpo", "g2po", "hgpo")
-TUNING = ["env.split=train/rest", "eval.env.split=train/tuning"]
-TUNING_SEED = 10
+# The table's seeds follow it, which leaves the usual ones for the recipe's own figures.
+RATE_SEED = 10
+
+
+class Job(NamedTuple):
+    arm: str
+    rate: float
+    seed: int
 
 
 class Study:
-    def __init__(self, args: argparse.Namespace, pool: ThreadPoolExecutor) -> None:
-        self._args, self._pool = args, pool
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._args = args
+        self._file = args.results or args.out / "results.jsonl"
 
-    def run(self, jobs: list[tuple[str, int, float]], *, tuning: bool) -> list[Path]:
-        """Each job is an arm, a seed and a learning rate."""
-        root = self._args.out / ("tuning" if tuning else "runs")
-        common = [RECIPE, *self._args.settings, *(TUNING if tuning else [])]
+    def results(self, jobs: list[Job]) -> list[Result]:
+        stored = self._stored()
+        missing = [] if self._args.no_runs else [job for job in jobs if job not in stored]
+        self._each(self._warm_start, sorted({job.seed for job in missing}))
+        self._each(self._run, missing)
+        stored = self._stored()
+        return [stored[job] for job in jobs if job in stored]
+
+    def _stored(self) -> dict[Job, Result]:
+        lines = self._file.read_text().splitlines() if self._file.exists() else []
+        results = [Result(**json.loads(line)) for line in lines]
+        if any(each.settings != self._args.settings for each in results):
+            raise SystemExit(f"{self._file} has runs with other settings. Name another file.")
+        return {Job(each.arm, each.rate, each.seed): each for each in results}
+
+    def _each(self, work: Callable, items: list) -> None:
+        # In processes, since only a process can tell its own children's CPU time.
+        with ProcessPoolExecutor(self._args.jobs) as pool:
+            list((map if self._args.jobs == 1 else pool.map)(work, items))
+
+    def _train(self, folder: Path, seed: int, *settings: str) -> None:
+        train(folder, [*RECIPE, *self._args.settings, f"seed={seed}", *settings])
+
+    def _warm_start(self, seed: int) -> None:
         # Every arm starts from a model that can predict, since WIA needs one.
-        warm = {
-            root / f"warm-{seed}": [*common, f"seed={seed}", "iterations=0", "warm_start.horizon=3"]
-            for _, seed, _ in jobs
-        }
-        if tuning:
-            common += [f"iterations={self._args.tuning_iterations}", "eval.every=1000"]
-        runs = {
-            root / f"{arm}-{rate:g}-{seed}": [
-                *common,
-                *ARMS[arm].split(),
-                *(f"seed={seed}", f"update.learning_rate={rate}", "warm_start.steps=0"),
-                f"model.name={root / f'warm-{seed}/model'}",
-            ]
-            for arm, seed, rate in jobs
-        }
-        for stage in (warm, runs):
-            list(self._pool.map(train, stage, stage.values()))
-        return [*runs]
+        self._train(self._args.out / f"warm-{seed}", seed, "iterations=0", "warm_start.horizon=3")
 
-    def tune(self) -> dict[str, tuple[float, float]]:
-        """Each arm's best held-out success, and the rate that gave it."""
-        jobs = [(arm, TUNING_SEED, rate) for arm in self._args.arms for rate in self._args.rates]
-        best = {}
-        for (arm, _, rate), run in zip(jobs, self.run(jobs, tuning=True), strict=True):
-            success = json.loads((run / "summary.json").read_text())["success_after"]
-            best[arm] = max(best.get(arm, (0, 0)), (success, rate))
-        return best
+    def _run(self, job: Job) -> None:
+        folder = self._args.out / f"{job.arm}-{job.rate:g}-{job.seed}"
+        start = f"model.name={self._args.out / f'warm-{job.seed}/model'}"
+        settings = [*ARMS[job.arm].split(), f"update.learning_rate={job.rate}"]
+        resumed, before = folder.exists(), cpu_seconds()
+        self._train(folder, job.seed, *settings, start, "warm_start.steps=0")
+        seconds = None if resumed else round(cpu_seconds() - before)
+        run = read_run(folder)
+        result = Result(
+            *job,
+            settings=self._args.settings,
+            episodes=[run.played[point] for point in run.outcomes],
+            curve=[round(sum(each.values()) / len(each), 4) for each in run.outcomes.values()],
+            seconds=seconds,
+            seen=wins(run.outcomes[run.budget]),
+            **{name: wins(evaluate(folder, name)) for name in SPLITS},
+        )
+        with self._file.open("a") as file:
+            file.write(json.dumps(result._asdict()) + "\n")
 
 
-def unseen_wins(run: Path) -> list[bool]:
-    out = run / "valid_unseen"
+def cpu_seconds() -> float:
+    return sum(os.times()[:4])
+
+
+def wins(outcomes: dict[str, bool]) -> str:
+    return "".join(str(int(outcomes[task])) for task in sorted(outcomes))
+
+
+def evaluate(run: Path, name: str) -> dict[str, bool]:
+    out = run / name
     if not (out / "summary.json").exists():
         resume = ["--resume"] if out.exists() else []
-        roleagent("eval", run, "split=valid_unseen", "--out", out, *resume)
-    episodes = read_episodes(out / "episodes/judge-off.jsonl")
-    return [each.success for each in sorted(episodes, key=lambda each: each.task.id)]
+        roleagent("eval", run, f"split={SPLITS[name]}", "--out", out, *resume)
+    return {each.task.id: each.success for each in read_episodes(out / "episodes/judge-off.jsonl")}
 
 
-def seen_wins(run: Path) -> list[bool]:
-    found = read_run(run)
-    return [won for _, won in sorted(found.outcomes[found.budget].items())]
-
-
-def row(runs: list[Path], baseline: list[Path], level: float) -> list[str]:
-    """Differences are paired by seed and task. Seconds are at the arm's mean pace."""
-    cells, pairs = [], min(len(runs), len(baseline))
-    for wins in (seen_wins, unseen_wins):
-        own, other = (np.array([*map(wins, each)], float) for each in (runs, baseline))
-        gap = over_seeds_and_tasks(own[:pairs] - other[:pairs])
-        cells.append(f"{100 * own.mean():.1f}")
-        cells.append("" if runs == baseline else points(gap.mean, gap.margin, "+"))
-    ours = [*map(read_run, runs)]
-    [arm] = compare(ours, None, level).arms
-    if (episodes := arm.episodes_to_target) is None:
-        return [*cells, "not reached", ""]
-    pace = sum(run.seconds for run in ours) / sum(run.played[run.budget] for run in ours)
-    return [*cells, f"{episodes:,.0f}", f"{episodes * pace:.0f}"]
+def best(results: list[Result]) -> Result:
+    return max(results, key=lambda each: each.tuning.count("1"))
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("settings", nargs="*", help="key=value, for every run")
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--results", type=Path, help="By default, results.jsonl in --out")
+    parser.add_argument("--no-runs", action="store_true", help="Only print what the results hold")
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=[*ARMS])
     parser.add_argument("--rates", type=float, nargs="+", default=[7e-4, 1.3e-3, 2.5e-3])
-    parser.add_argument("--tuning-iterations", type=int, default=32)
     parser.add_argument("--seeds", type=int, nargs=2, default=[5, 3], metavar=("MAIN", "OTHERS"))
     parser.add_argument("--level", type=float, default=0.55, help="The success to time")
     parser.add_argument("--jobs", type=int, default=2)
     args = parser.parse_args(arguments)
+    study = Study(args)
 
-    with ThreadPoolExecutor(args.jobs) as pool:
-        study = Study(args, pool)
-        best = study.tune()
-        newer = max((arm for arm in best if arm in NEWER), key=best.get, default=None)
-        counts = {arm: args.seeds[0 if arm in (*MAIN, newer) else 1] for arm in best}
+    rates = dict.fromkeys(args.arms, args.rates[0])
+    if len(args.rates) > 1:
+        for arm in args.arms:
+            if tried := study.results([Job(arm, rate, RATE_SEED) for rate in args.rates]):
+                rates[arm] = best(tried).rate
+
+    def play(arms: list[str], seeds: range) -> list[Result]:
         # A seed at a time, so that a study that is cut short has every arm.
-        seeds = range(max(args.seeds))
-        jobs = [(arm, seed, best[arm][1]) for seed in seeds for arm in best if seed < counts[arm]]
-        folders = study.run(jobs, tuning=False)
-        list(pool.map(unseen_wins, folders))
+        return study.results([Job(a, rates[a], RATE_SEED + 1 + n) for n in seeds for a in arms])
 
-    runs = {arm: [f for f, job in zip(folders, jobs, strict=True) if job[0] == arm] for arm in best}
-    header = ["Method", "Seeds", "Rate", "valid_seen", "Δ", "valid_unseen", "Δ"]
-    rows = [
-        [arm, str(counts[arm]), f"{best[arm][1]:g}", *row(own, runs[args.arms[0]], args.level)]
-        for arm, own in runs.items()
-    ]
-    print(markdown([*header, f"Episodes to {args.level:.0%}", "Seconds"], rows))
+    def tuning_wins(arm: str) -> int:
+        return sum(each.tuning.count("1") for each in results if each.arm == arm)
+
+    most, fewest = args.seeds
+    results = play(args.arms, range(fewest))
+    newer = max(NEWER, key=tuning_wins)
+    results += play([arm for arm in args.arms if arm in (*MAIN, newer)], range(fewest, most))
+    print(table(results, args.level))
 
 
 if __name__ == "__main__":
