@@ -15,6 +15,7 @@ from agentgym_roleagent import wrappers
 from agentgym_roleagent._support import require_extra
 from agentgym_roleagent.envs.tasks import fixed_subset, random_action, tasks_of
 from agentgym_roleagent.types import Task, TextEnv
+from agentgym_roleagent.wrappers.base import inner_step_limit
 
 __all__ = ["ConformanceError", "check_conformance"]
 
@@ -106,7 +107,7 @@ class _Suite:
     def gymnasium(self) -> None:
         with warnings.catch_warnings(action="ignore"):
             check_env(self._env.unwrapped)
-        _require(self._env.has_wrapper_attr("_max_episode_steps"), "it has no step limit")
+        _require(inner_step_limit(self._env) is not None, "it has no step limit")
 
     def tasks_by_id(self) -> None:
         listed = [*tasks_of(self._env)]

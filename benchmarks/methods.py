@@ -83,8 +83,7 @@ class Study:
         train(folder, [*RECIPE, *self._args.settings, f"seed={seed}", *settings])
 
     def _warm_start(self, seed: int) -> None:
-        # Every arm starts from a model that can predict, since WIA needs one.
-        self._train(self._args.out / f"warm-{seed}", seed, "iterations=0", "warm_start.horizon=3")
+        self._train(self._args.out / f"warm-{seed}", seed, "iterations=0")
 
     def _run(self, job: Job) -> None:
         folder = self._args.out / f"{job.arm}-{job.rate:g}-{job.seed}"

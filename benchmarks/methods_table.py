@@ -61,5 +61,8 @@ def _cost(runs: list[Result], level: float) -> list[str]:
     for (start, low), (end, high) in itertools.pairwise(zip(played, curve, strict=True)):
         if max(low, high) >= level:
             episodes = start if low >= level else np.interp(level, [low, high], [start, end])
-            return [f"{episodes:,.0f}", f"{episodes * statistics.fmean(paces):.0f}" if paces else ""]
+            return [
+                f"{episodes:,.0f}",
+                f"{episodes * statistics.fmean(paces):.0f}" if paces else "",
+            ]
     return ["not reached", ""]

@@ -36,7 +36,7 @@ def evaluate(
         int | None, Option(help="Default: 0. If given, a server is seeded too.")
     ] = None,
     style: Annotated[
-        str | None, Option(help="think (the default), action, compact, brief or raw.")
+        str | None, Option(help="think (the default), action, compact, brief, raw or tools.")
     ] = None,
     history: Annotated[
         str | None,

@@ -63,6 +63,14 @@ class TaskEnv(gymnasium.Env[str, str]):
     """How actions are written here, for prompts."""
     actions_are_tags = False
     """Whether an action carries its own tags, and so needs no `<action>` around it."""
+    tool_schemas: Sequence[Mapping[str, Any]] = ()
+    """Its tools, as OpenAI's API defines them. A model is then offered them natively."""
+    system_prompt = ""
+    """What takes the place of `action_guide` then."""
+    writes_requests = False
+    """Whether each observation is a whole prompt, and each action a whole reply."""
+    step_limit: int | None = None
+    """For an env that is made without `gymnasium.make`, and so has no `TimeLimit`."""
     measures: tuple[str, ...] = ()
     """Further float keys of `info`, whose last values an evaluation reports."""
     history = 2
@@ -114,7 +122,8 @@ class TaskEnv(gymnasium.Env[str, str]):
             self._last = None
             raise
         self._last, self._steps = now, self._steps + 1
-        return now.observation, now.reward, now.terminated, False, self._info(now)
+        truncated = self._steps == self.step_limit and not now.terminated
+        return now.observation, now.reward, now.terminated, truncated, self._info(now)
 
     def render(self) -> Any:
         if self.render_mode != "ansi":

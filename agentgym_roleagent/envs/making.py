@@ -95,7 +95,8 @@ def make_env(settings: Mapping[str, Any], section: str = "env") -> TextEnv:
         function = wrapper["function"].check("wrapper", "env", **keywords)
         env = _check_is_env("wrapper", function, function(env, **keywords))
     # Another env may well end its own episodes. These never do, for an agent that is lost.
-    if isinstance(env.unwrapped, TaskEnv) and not env.has_wrapper_attr("_max_episode_steps"):
+    endless = isinstance(env.unwrapped, TaskEnv) and env.unwrapped.step_limit is None
+    if endless and not env.has_wrapper_attr("_max_episode_steps"):
         raise ValueError(f"{env.unwrapped} has no step limit; set env.max_episode_steps.")
     return env
 

@@ -35,6 +35,8 @@ class Profile:
     """Seconds. A built-in env has no limit here, since its workers and servers have theirs."""
     full_reward: float | None = None
     """The reward that a win earns, for an env whose `info` has no `success`."""
+    has_tools: bool = False
+    writes_requests: bool = False
 
     @property
     def winning_reward(self) -> float:
@@ -51,6 +53,8 @@ class Profile:
             base.measures if built_in else (),
             getattr(base, "step_timeout", math.inf if built_in else None),
             getattr(base, "full_reward", threshold),
+            bool(getattr(base, "tool_schemas", ())),
+            built_in and base.writes_requests,
         )
 
 

@@ -44,6 +44,7 @@ def evaluate(
     settings.warn_of_equal_answers()
     with naming_a_full_disk(out), contextlib.ExitStack() as opened:
         suite = Suite.open(settings.env, opened, held_out=True, count=settings.tasks)
+        settings = settings.suited_to([source.profile for source in suite.sources.values()])
         tasks, concurrency = suite.tasks, resources.concurrency or _usual_concurrency(settings)
         make_player, sampler = load_players(settings, resources, concurrency)
         judge = _load_judge(settings, resources, concurrency)

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self, TypeAlias
 
+from agentgym_roleagent.llm.tool_messages import Native, as_native, tools_of
 from agentgym_roleagent.types import Completion, Tokens
 
 TINY_MODEL = "tiny"
@@ -28,12 +29,17 @@ class Conversation(str):
         return conversation
 
     @property
-    def messages(self) -> Messages:
-        """A copy, since the prompts of an episode share their earlier messages."""
-        return [dict(each) for each in self._messages]
+    def messages(self) -> Native:
+        """As OpenAI's API takes them. A copy, since an episode's prompts share their messages."""
+        return as_native(self._messages)
+
+    @property
+    def tools(self) -> Native:
+        """The definitions of the tools on offer."""
+        return tools_of(self._messages)
 
     def __getnewargs__(self) -> tuple[Any]:
-        return (self.messages,)
+        return (self._messages,)
 
 
 class Reply(str):
@@ -160,6 +166,9 @@ class Sampler(Protocol):
     def encode_reply(self, text: str, *, finished: bool = True) -> Tokens:
         """A `finished` reply ends with the token that ends the model's turn."""
 
+    def encode_tool_reply(self, text: str) -> Tokens:
+        """A finished reply, with any tool calls in it as the chat template spells them."""
+
     def sample(self, requests: Sequence[SampleRequest]) -> list[Completion]: ...
 
     def fits(self, prompt_tokens: int, reply_tokens: int) -> bool: ...
@@ -178,7 +187,7 @@ def user_turn(prompt: str) -> Messages:
 
 
 def messages_of(prompt: str) -> Messages:
-    return prompt.messages if isinstance(prompt, Conversation) else user_turn(prompt)
+    return [dict(each) for each in messages_to_read(prompt)]
 
 
 def messages_to_read(prompt: str) -> Messages:
@@ -189,7 +198,7 @@ def messages_to_read(prompt: str) -> Messages:
 def followed_by(prompt: str, text: str) -> str:
     if not isinstance(prompt, Conversation):
         return f"{prompt}\n\n{text}"
-    *earlier, last = prompt.messages
+    *earlier, last = messages_of(prompt)
     return Conversation([*earlier, {**last, "content": followed_by(last["content"], text)}])
 
 

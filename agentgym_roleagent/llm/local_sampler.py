@@ -15,6 +15,8 @@ from agentgym_roleagent.llm.interfaces import (
     user_turn,
 )
 from agentgym_roleagent.llm.templates import end_of_turn
+from agentgym_roleagent.llm.tool_messages import as_plain, has_tools
+from agentgym_roleagent.llm.tool_template import ToolTemplate
 from agentgym_roleagent.response import reasoning
 from agentgym_roleagent.response.reply import answer_in_reasoning
 from agentgym_roleagent.types import Completion, Tokens
@@ -56,16 +58,23 @@ class LocalSampler:
         self.computed_tokens = 0
 
     def render(self, messages: Messages) -> str:
+        if has_tools(messages):
+            return self._tools.render(messages) if self._tools else self.render(as_plain(messages))
         turns = [
             {**turn, "content": self._plain(turn["content"], turn["role"])} for turn in messages
         ]
         if not self._tokenizer.chat_template:
             return "".join(f"{turn['content']}\n" for turn in turns)
-        return str(
-            self._tokenizer.apply_chat_template(
-                turns, tokenize=False, add_generation_prompt=True, **self._template_arguments
-            )
-        )
+        return self._apply(turns)
+
+    def _apply(self, turns: Messages, **tools: Any) -> str:
+        options = {"tokenize": False, "add_generation_prompt": True, **self._template_arguments}
+        return str(self._tokenizer.apply_chat_template(turns, **options | tools))
+
+    @functools.cached_property
+    def _tools(self) -> ToolTemplate | None:
+        template = ToolTemplate(self._apply, self._plain)
+        return template if self._tokenizer.chat_template and template.works() else None
 
     def render_turn(self, reply: str, message: str) -> str | None:
         return self._turn(reply, message) if self._only_appends else None
@@ -101,6 +110,14 @@ class LocalSampler:
     def encode_reply(self, text: str, *, finished: bool = True) -> Tokens:
         ids = self._encode(self._plain(text, "assistant"), False)
         return (*ids, self._end_of_turn) if finished else ids
+
+    def encode_tool_reply(self, text: str) -> Tokens:
+        if self._tools and "</tool_call>" in text:
+            ids = self._encode(self._tools.from_reply_on(text), False)
+            for place, token in enumerate(ids):
+                if token in self.stops:
+                    return ids[: place + 1]
+        return self.encode_reply(text)
 
     def encode_after(self, reply: Tokens, rendered: str) -> Tokens:
         ids = self._encode(rendered, False)

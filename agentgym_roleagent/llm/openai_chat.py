@@ -20,6 +20,7 @@ from agentgym_roleagent.llm.interfaces import Messages, Reply
 from agentgym_roleagent.llm.messages import reasoning_of, text_of, tool_calls_of
 from agentgym_roleagent.response.reasoning import split_reasoning, without_closing
 from agentgym_roleagent.response.reply import answer_in_reasoning
+from agentgym_roleagent.response.tool_replies import with_calls
 
 _WORTH_RETRYING = {408, 409, 425, 429}
 _FIRST_WAIT, _LONGEST_BACKOFF, _LONGEST_RETRY_AFTER = 0.5, 30.0, 300.0
@@ -140,14 +141,21 @@ class OpenAIChat:
         self._concurrency, self._timeout, self._retries = concurrency, timeout, retries
         self._connections: dict[int, tuple[Any, threading.Semaphore]] = {}
 
-    def chat(self, conversations: Sequence[Messages], *, seed: int | None = None) -> list[Reply]:
+    def chat(
+        self,
+        conversations: Sequence[Messages],
+        *,
+        seed: int | None = None,
+        tools: Sequence[Mapping[str, Any]] = (),
+    ) -> list[Reply]:
         """Reply to each of `conversations`, in order. Raises `ChatError` if any cannot be had.
 
         Separate reasoning comes first, in `<think>` tags, and each tool call last, as JSON in
-        `<tool_call>` tags. A `seed` is sent with each request.
+        `<tool_call>` tags. A `seed` and the definitions of any `tools` are sent with each request.
         """
+        fields = {"seed": seed, "tools": [*tools] or None}
         return map_in_threads(
-            lambda each: self._reply(each, seed), conversations, self._concurrency
+            lambda each: self._reply(each, fields), conversations, self._concurrency
         )
 
     def close(self) -> None:
@@ -185,13 +193,13 @@ class OpenAIChat:
             )
         return self._connections[os.getpid()]
 
-    def _reply(self, messages: Messages, seed: int | None) -> Reply:
+    def _reply(self, messages: Messages, own: Mapping[str, Any]) -> Reply:
         tries = 0
         while True:
             try:
                 client, slots = self._connection()
                 with slots:
-                    fields = {"seed": seed, **self._body, "messages": list(map(dict, messages))}
+                    fields = {**own, **self._body, "messages": list(map(dict, messages))}
                     return self._ask(client, {k: v for k, v in fields.items() if v is not None})
             except _UnsupportedError as error:
                 self._do_without(error.field)
@@ -330,11 +338,8 @@ def _read(answer: Mapping[str, Any], stops: Sequence[str]) -> Reply:
     else:
         parts = [f"<think>{reasoning}</think>" if reasoning else "", text]
         parts.append(_closing_tag(text, stops))
-    for name, arguments in tool_calls_of(message):
-        call = json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)
-        parts.append(f"<tool_call>{call}</tool_call>")
     return Reply(
-        "".join(parts),
+        with_calls("".join(parts), tool_calls_of(message)),
         cut_off=finish in _CUT_OFF,
         prompt_tokens=int(usage.get("prompt_tokens") or 0),
         reply_tokens=int(usage.get("completion_tokens") or 0),

@@ -31,8 +31,12 @@ def build_tiny(
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_object=_byte_pairs(texts) if phrases is None else _whole_phrases(texts, phrases),
         eos_token=_END,
+        # It learns its tools from examples, so it is told only their names.
         chat_template=(
+            "{% for tool in tools or () %}{{ tool.function.name }} {% endfor %}"
             "{% for message in messages %}{{ message['content'] }}"
+            "{% for call in message.tool_calls %}"
+            "<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}"
             f"{{{{ '{_END}' if message['role'] == 'assistant' else '{_REPLY}' }}}}{{% endfor %}}"
         ),
     )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from agentgym_roleagent.llm.interfaces import Messages, Sampler
+from agentgym_roleagent.llm.tool_messages import has_tools
 from agentgym_roleagent.types import Tokens
 
 
@@ -49,7 +50,8 @@ class Transcript:
 
     def _render(self, messages: Messages) -> str:
         *earlier, last = messages
-        if self._messages and earlier[:-1] == self._messages and last["role"] == "user":
+        extends = self._messages and earlier[:-1] == self._messages
+        if extends and last["role"] == "user" and not has_tools(messages):
             turn = self._sampler.render_turn(earlier[-1]["content"], last["content"])
             if turn is not None and earlier[-1]["role"] == "assistant":
                 return self._text + turn

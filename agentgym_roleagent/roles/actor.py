@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
+from agentgym_roleagent.response.tool_replies import write_tool_reply
 from agentgym_roleagent.roles.predictor import prediction_instruction
 from agentgym_roleagent.roles.situation import Situation, describe
 from agentgym_roleagent.types import Response, TextEnv
 
-STYLES = ("think", "action", "compact", "brief", "raw")
+STYLES = ("think", "action", "compact", "brief", "raw", "tools")
 COMPACT_STYLES = ("compact", "brief")
 
 _INSTRUCTIONS = {
@@ -70,6 +71,8 @@ def _on_offer(situation: Situation) -> str:
 
 
 def write_reply(response: Response, style: str) -> str:
+    if style == "tools":
+        return write_tool_reply(response)
     if style in (*COMPACT_STYLES, "raw"):
         return response.command
     reasoning = f"<think>{response.reasoning}</think>" if style == "think" else ""

@@ -89,6 +89,8 @@ def _encode_action(sampler: Sampler, response: Response, decoding: Decoding) -> 
     text = reply_text(response, decoding.style, decoding.writer)
     if decoding.inline_predictions:
         return sampler.encode_reply(text + _PREDICT_TAG, finished=False)
+    if decoding.style == "tools":
+        return sampler.encode_tool_reply(text)
     return sampler.encode_reply(text)
 
 

@@ -12,7 +12,8 @@ from agentgym_roleagent._functions import Function, with_place, wrong_result
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.envs.base import Expert, TaskEnv
 from agentgym_roleagent.envs.tasks import random_action, task_set_of
-from agentgym_roleagent.llm.interfaces import Reply, SafePart, messages_of
+from agentgym_roleagent.llm.interfaces import Reply, SafePart, messages_to_read
+from agentgym_roleagent.llm.tool_messages import as_native, as_plain, has_tools, tools_of
 from agentgym_roleagent.response import Written, whole_reply
 from agentgym_roleagent.roles.actor import write_reply
 from agentgym_roleagent.roles.situation import admissible_actions
@@ -112,8 +113,12 @@ class Chatting:
         self._seeds = (derive_seed(seed, call) % 2**31 for call in itertools.count())
 
     def act(self, prompt: str, info: Mapping[str, Any]) -> str:
-        seed = {"seed": next(self._seeds)} if self._send_seed else {}
-        replies = self._chat([messages_of(prompt)], **seed)
+        options: dict[str, Any] = {"seed": next(self._seeds)} if self._send_seed else {}
+        messages = messages_to_read(prompt)
+        if has_tools(messages) and Function(self._chat).takes("tools"):
+            replies = self._chat([as_native(messages)], tools=tools_of(messages), **options)
+        else:
+            replies = self._chat([as_plain(messages)], **options)
         match replies:
             case [str(reply)]:
                 return _whole(reply, prompt)

@@ -1,10 +1,12 @@
 """A run's settings. docs/training.md describes each one."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from agentgym_roleagent._support import check_choice
+from agentgym_roleagent.envs.profile import Profile
 from agentgym_roleagent.llm.openai_chat import check_base_url
 from agentgym_roleagent.roles.actor import COMPACT_STYLES
 from agentgym_roleagent.roles.decision import DOMAINS
@@ -55,7 +57,7 @@ class Example(Section):
 
 
 class PromptConfig(Section):
-    style: Literal["think", "action", "compact", "brief", "raw"] = "think"
+    style: Literal["think", "action", "compact", "brief", "raw", "tools"] = "think"
     history: History = 2
     system: str | None = None
     examples: list[Example] | None = None
@@ -80,6 +82,20 @@ class PromptConfig(Section):
         ):
             if function:
                 function.check(role, argument)
+
+    def suited_to(self, envs: Sequence[Profile]) -> Self:
+        """An outside agent needs the tools style, and an env with tools has it by default."""
+        chosen = "style" in self.model_fields_set or self.function or self.template or self.parser
+        offered = all(env.has_tools for env in envs) and not chosen
+        if offered or any(env.writes_requests for env in envs):
+            return self.model_copy(update={"style": "tools", "history": "all"})
+        return self
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tools_need_a_conversation(cls, settings: Any) -> Any:
+        uses_tools = isinstance(settings, dict) and settings.get("style") == "tools"
+        return {**settings, "history": "all"} if uses_tools else settings
 
     @model_validator(mode="after")
     def _check_the_template(self) -> Self:

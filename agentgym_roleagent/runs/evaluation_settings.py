@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
@@ -14,7 +14,7 @@ from agentgym_roleagent._support import check_choice, key_in
 from agentgym_roleagent.editing import MODES
 from agentgym_roleagent.envs import making
 from agentgym_roleagent.envs.base import TaskEnv
-from agentgym_roleagent.envs.profile import built_in_class
+from agentgym_roleagent.envs.profile import Profile, built_in_class
 from agentgym_roleagent.llm.openai_chat import OpenAIChat, check_base_url
 from agentgym_roleagent.roles.actor import STYLES
 from agentgym_roleagent.runs.config import Config, Example, PromptConfig
@@ -94,8 +94,13 @@ class Settings(Section):
 
     @property
     def prompting(self) -> PromptConfig:
-        shared = self.model_dump(include={*PromptConfig.model_fields} - {"function"})
+        names = {*PromptConfig.model_fields} - {"function"}
+        shared = self.model_dump(include=names, exclude_unset=True)
         return PromptConfig.read({**shared, "function": self.prompt})
+
+    def suited_to(self, envs: Sequence[Profile]) -> Self:
+        prompt = self.prompting.suited_to(envs)
+        return self.model_copy(update=prompt.model_dump(include={"style", "history"}))
 
     def judges_key(self) -> str:
         """The agent's key goes to no other server."""

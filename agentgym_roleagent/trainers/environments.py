@@ -6,13 +6,28 @@ from collections.abc import Callable
 from typing import Any
 
 from agentgym_roleagent.editing.judge.loading import WorldModel, load_world_model
-from agentgym_roleagent.envs.making import changed
+from agentgym_roleagent.envs.making import changed, make_env, members
+from agentgym_roleagent.envs.profile import Profile, built_in_class
 from agentgym_roleagent.llm.interfaces import Sampler
 from agentgym_roleagent.rollout.stack import Stack
 from agentgym_roleagent.rollout.suite import Source, Suite
 from agentgym_roleagent.runs.config import Config, EditActConfig
 from agentgym_roleagent.runs.run_folder import RunFolder
 from agentgym_roleagent.trainers.algorithms import aiw, schedules
+
+
+def with_suited_prompt(config: Config) -> Config:
+    """Only the env itself can tell whether it has tools, and a built-in one may be slow to make."""
+    profiles = []
+    for settings in members(config.env).values():
+        if built_in_class(settings) and not settings.get("native_tools"):
+            profiles.append(Profile())
+            continue
+        if "mix" in config.env:
+            settings.pop("weight", None)
+        with make_env(settings) as env:
+            profiles.append(Profile.of(env))
+    return config.model_copy(update={"prompt": config.prompt.suited_to(profiles)})
 
 
 def open_suites(config: Config, resources: contextlib.ExitStack) -> tuple[Suite, Suite]:

@@ -72,6 +72,7 @@ def train(
         if not ranks.first:
             display = Display(Console(quiet=True, force_terminal=False))
 
+        config = environments.with_suited_prompt(config)
         # A full disk may have stopped the run before it could write anything at all.
         resume = resume and ranks.from_first(lambda: holds_anything(out) or not out.exists())
         if ranks.first and resume:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import gymnasium
 from gymnasium.wrappers import TimeLimit
 
+from agentgym_roleagent.envs.base import TaskEnv
 from agentgym_roleagent.spaces import TextSpace
 from agentgym_roleagent.types import Response, TextEnv
 
@@ -76,6 +77,8 @@ def refuse_outside_edits(name: str, env: TextEnv) -> None:
 
 def inner_step_limit(env: TextEnv) -> int | None:
     limits = [each._max_episode_steps for each in layers(env) if isinstance(each, TimeLimit)]
+    if isinstance(env.unwrapped, TaskEnv) and env.unwrapped.step_limit:
+        limits.append(env.unwrapped.step_limit)
     return min(limits, default=None)
 
 

@@ -77,6 +77,8 @@ class EditAct(TextWrapper):
         finish: Sequence[str] = FINISH,
     ) -> None:
         refuse_outside_edits("A second EditAct", env)
+        if Profile.of(env).writes_requests:
+            raise ValueError("To judge an outside agent's turns, put `roleagent proxy` before it.")
         options: dict[str, Any] = {"mode": mode, "rate": rate, "samples": samples, "finish": finish}
         # A foreign env's `domain` may be anything.
         own = Profile.of(env).domain

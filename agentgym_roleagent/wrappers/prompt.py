@@ -18,6 +18,7 @@ from agentgym_roleagent.roles.template import check_template, fill_template
 from agentgym_roleagent.spaces import TextSpace
 from agentgym_roleagent.types import ResetResult, StepResult, TextEnv
 from agentgym_roleagent.wrappers.base import TextWrapper, executed, inline_horizon, raw_observation
+from agentgym_roleagent.wrappers.tool_use import ToolUse
 
 PromptFunction = Callable[[Situation], str | Messages]
 
@@ -32,8 +33,10 @@ class Prompt(TextWrapper):
     Args:
         style: `think` asks for reasoning and an action, and `action` for the action alone.
             `compact` is one line with no instructions, and `brief` is that with each observation
-            put through the env's `shorten`. `raw` is the env's text alone. A function of the
-            `Situation` writes your own prompt, as text or as a list of messages.
+            put through the env's `shorten`. `raw` is the env's text alone. `tools` offers the
+            env's `tool_schemas` natively, in one conversation whatever the `history`; the prompt's
+            attribute `tools` has them. A function of the `Situation` writes your own prompt, as
+            text or as a list of messages.
         history: How many earlier turns the built-in styles and a template show. With `all`,
             the episode is one conversation: each prompt is the last, the whole reply that was
             executed, and one new message. Of a function's messages, that is the last.
@@ -75,7 +78,8 @@ class Prompt(TextWrapper):
         )
         self.observation_space = TextSpace()
         self._style = style
-        self.grows = history == "all"
+        self._tools = ToolUse(env) if style == "tools" else None
+        self.grows = history == "all" or style == "tools"
         self._history = 0 if history == "all" else history
         self._template = template
 
@@ -105,6 +109,9 @@ class Prompt(TextWrapper):
 
     def _extended(self, reply: str, observation: str) -> Conversation:
         style = self._style
+        if self._tools:
+            self._messages += self._tools.turn(reply, self._body(observation))
+            return Conversation(self._messages)
         if callable(style) or style == "raw" or self._template is not None:
             message = messages_of(self._body(observation))[-1]
         else:
@@ -115,13 +122,16 @@ class Prompt(TextWrapper):
 
     def _prompt(self, observation: str) -> str:
         body = self._body(observation)
-        if not self._opening:
+        own = self._tools.opening(self._predictions) if self._tools else ()
+        if not (self._opening or own):
             return body
         # Chat templates take one system message, and only at the start.
-        messages = [*self._opening, *messages_of(body)]
+        messages = [*own, *self._opening, *messages_of(body)]
         system = "\n\n".join(each["content"] for each in messages if each["role"] == "system")
         turns = [each for each in messages if each["role"] != "system"]
-        return Conversation([{"role": "system", "content": system}, *turns] if system else turns)
+        if system:
+            turns.insert(1 if self._tools else 0, {"role": "system", "content": system})
+        return Conversation(turns)
 
     def _body(self, observation: str) -> str:
         style, situation, guide = self._style, self._situation, self._guide
@@ -135,7 +145,7 @@ class Prompt(TextWrapper):
             return Conversation([dict(each) for each in written])
         if self._template is not None:
             return fill_template(self._template, situation, guide.text, self._history)
-        if style == "raw":
+        if style in ("raw", "tools"):
             return observation
         return acting_prompt(situation, guide, style, self._history, self._predictions)
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
+from agentgym_roleagent.envs.profile import Profile
 from agentgym_roleagent.types import Response, TextEnv
 from agentgym_roleagent.wrappers.agent_in_world import AgentInWorld
 from agentgym_roleagent.wrappers.edit_act import EditAct
@@ -11,6 +12,7 @@ from agentgym_roleagent.wrappers.parse_reply import ParseReply
 from agentgym_roleagent.wrappers.prompt import Prompt, PromptFunction
 from agentgym_roleagent.wrappers.record_episodes import RecordEpisodes
 from agentgym_roleagent.wrappers.state_hash import StateHash
+from agentgym_roleagent.wrappers.tool_use import ToolUse
 from agentgym_roleagent.wrappers.world_in_agent import WorldInAgent
 
 
@@ -42,10 +44,15 @@ def wrap(
     for name, arguments in (("wia", wia), ("editact", editact), ("aiw", aiw)):
         if not isinstance(arguments, Mapping | None):
             raise TypeError(f"{name} must be a dict of arguments, or None; got {arguments!r}.")
-    env = StateHash(ParseReply(env, parser), state_key)
+    # An outside agent writes its own prompts, and reads the replies itself.
+    outside = Profile.of(env).writes_requests
+    if not outside:
+        env = ParseReply(env, parser or (ToolUse(env).read if style == "tools" else None))
+    env = StateHash(env, state_key)
     if wia is not None:
         env = WorldInAgent(env, **wia)
-    env = Prompt(env, style, history=history)
+    if not outside:
+        env = Prompt(env, style, history=history)
     if editact is not None:
         env = EditAct(env, **editact)
     env = RecordEpisodes(env, record_to)

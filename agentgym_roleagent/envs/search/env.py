@@ -3,6 +3,7 @@
 import random
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from agentgym_roleagent._support import check_choice
 from agentgym_roleagent.envs.base import Expert, Following, Outcome, TaskEnv, check_count
@@ -12,11 +13,23 @@ from agentgym_roleagent.envs.search.passages import Passage, Retriever
 from agentgym_roleagent.envs.search.questions import load_questions
 from agentgym_roleagent.envs.search.retrievers import is_external, open_retriever
 from agentgym_roleagent.response import parse_response
+from agentgym_roleagent.response.reasoning import answer_of
+from agentgym_roleagent.response.tool_calls import write_call
+from agentgym_roleagent.response.tool_replies import split_calls
 from agentgym_roleagent.types import Response, Task
 
 _COMMAND = re.compile(r"<(search|answer)>((?:(?!</\1>).)*)</\1>", re.IGNORECASE | re.DOTALL)
 _TAGS = re.compile(r"<(?=\s*+/?\s*+(?:answer|search|information|action|think|predict))", re.I)
 _FORMS = "To search, write <search>query</search>. To answer, write <answer>answer</answer>."
+_SEARCH: dict[str, Any] = {
+    "name": "search",
+    "description": "Find the passages that best match a query.",
+    "parameters": {
+        "type": "object",
+        "properties": {"query": {"type": "string", "description": "What to look for."}},
+        "required": ["query"],
+    },
+}
 
 
 class SearchQAEnv(TaskEnv):
@@ -35,6 +48,8 @@ class SearchQAEnv(TaskEnv):
             file of a ready faiss index of `corpus`, such as Search-R1's `e5_Flat.index`.
         top_k: The passages that a search shows.
         device: Where the encoder runs.
+        native_tools: Offer `search` as a tool, through the model's own API or chat template. A
+            reply with no call is then the answer.
         render_mode: `ansi` makes `render()` return the latest observation.
 
     >>> import gymnasium
@@ -52,6 +67,10 @@ class SearchQAEnv(TaskEnv):
         f"Answer the question. {_FORMS} A search shows passages inside <information>. An answer is "
         "final, and should be only a name, a date or a short phrase."
     )
+    system_prompt = (
+        "Answer the question, and search for whatever you need. A reply with no search is your "
+        "final answer, and should be only a name, a date or a short phrase."
+    )
     actions_are_tags = True
     measures = ("f1",)
 
@@ -67,9 +86,11 @@ class SearchQAEnv(TaskEnv):
         index: PathLike | None = None,
         top_k: int = 3,
         device: str = "cpu",
+        native_tools: bool = False,
         render_mode: str | None = None,
     ) -> None:
         check_count("top_k", top_k)
+        self.tool_schemas = [_SEARCH] if native_tools else []
         self._generated, self._top_k = questions is None, top_k
         if self._generated and (corpus, index) != (None, None):
             raise ValueError("The generated questions have their own corpus; pass questions too.")
@@ -100,25 +121,43 @@ class SearchQAEnv(TaskEnv):
         if not self._generated:
             raise ValueError("Only the generated questions have an expert.")
         *names, answer = generator.world().trails[self._task.id]
-        searches = [Response(f"I must look up {n}.", f"<search>{n}</search>") for n in names]
-        return Following(
-            [*searches, Response("The passage says so.", f"<answer>{answer}</answer>")]
-        )
+        searches = [Response(f"I must look up {n}.", self._write("search", n)) for n in names]
+        last = Response("The passage says so.", self._write("answer", answer))
+        return Following([*searches, last])
 
     def random_action(self, rng: random.Random) -> str:
         words = re.findall(r"\w+", self._running().observation)
         tag = rng.choice(("search", "search", "answer"))
-        return f"<{tag}>{rng.choice(words)}</{tag}>"
+        return self._write(tag, rng.choice(words))
+
+    def _write(self, tag: str, text: str) -> str:
+        if not self.tool_schemas:
+            return f"<{tag}>{text}</{tag}>"
+        return write_call("search", {"query": text}) if tag == "search" else text
+
+    def _read(self, action: str) -> tuple[str, str]:
+        """Whether it is a search or an answer, and its text, which is "" if it is neither."""
+        if found := _COMMAND.fullmatch(parse_response(action).command):
+            return found[1].lower(), found[2].strip()
+        if not self.tool_schemas:
+            return "", ""
+        match split_calls(action, {"search": _SEARCH})[1]:
+            case [("search", {"query": str(query)}), *_]:
+                return "search", query.strip()
+            case []:
+                return "answer", answer_of(action).strip()
+        return "", ""
 
     def _begin(self, task: Task) -> Outcome:
         self._seen: set[Passage] = set()
         return Outcome(f"Question: {task.description}")
 
     def _act(self, action: str) -> Outcome:
-        found = _COMMAND.fullmatch(parse_response(action).command)
-        if not found or not (text := found[2].strip()):
-            return self._refusal(f"That was no action. {_FORMS}")
-        if found[1].lower() == "search":
+        kind, text = self._read(action)
+        if not text:
+            forms = "Call search with a query, or answer." if self.tool_schemas else _FORMS
+            return self._refusal(f"That was no action. {forms}")
+        if kind == "search":
             passages = self._retriever.search(text, self._top_k)
             self._seen.update(passages)
             return Outcome(_shown(passages))

@@ -34,6 +34,11 @@ _GREETING = "Hi! How can I help you today?"
 _MOST_TOOL_ERRORS = 10
 _MEANT_AS_A_CALL = re.compile(r"\w+\(|\{|<tool_call>")
 _FORM = 'A tool call is written as tool_name({"argument": "value"}).'
+_DONE = {
+    "name": "done",
+    "description": "End the work, once the ticket is resolved.",
+    "parameters": {"type": "object", "properties": {}},
+}
 
 
 class Tau2Env(TaskEnv):
@@ -46,6 +51,7 @@ class Tau2Env(TaskEnv):
             telecom runs in solo mode: the agent gets a ticket, and the customer's tools too.
         user_key: The environment variable with that server's key. By default none is sent.
         user_temperature: For the customer's replies.
+        native_tools: Offer the tools through the model's own API or chat template.
         workers: The most worker processes, which all envs of this kind share.
         timeout: Seconds to wait for the engine or the customer.
         render_mode: `ansi` makes `render()` return the latest observation.
@@ -65,6 +71,7 @@ class Tau2Env(TaskEnv):
         user_url: str | None = None,
         user_key: str | None = None,
         user_temperature: float = 0.0,
+        native_tools: bool = False,
         workers: int | None = None,
         timeout: float = TIMEOUT,
         render_mode: str | None = None,
@@ -92,6 +99,9 @@ class Tau2Env(TaskEnv):
         self._tools = tool_schemas.definitions(facts["tools"])
         self._user_tools = tool_schemas.definitions(facts["user_tools"])
         self.action_guide = _guide(facts["policy"], self._tools, solo)
+        if native_tools:
+            self.tool_schemas = [*facts["tools"], *([_DONE] if solo else [])]
+            self.system_prompt = _guide(facts["policy"], {}, solo)
         tasks = (
             Task(f"{domain}/{place}", ticket if solo else f"Help a customer ({domain}).", kind)
             for place in facts["splits"][split]
@@ -134,7 +144,7 @@ class Tau2Env(TaskEnv):
         # A customer who leaves at once has tested nothing.
         if any(ending in opening for ending in ENDINGS):
             raise EpisodeError("The user's model ended the conversation before it began.")
-        return Outcome(f"user: {opening}")
+        return Outcome(self._said_by("user", opening))
 
     def _act(self, action: str) -> Outcome:
         command = action.strip().encode(errors="replace").decode()
@@ -150,7 +160,8 @@ class Tau2Env(TaskEnv):
             return self._refusal(f"That was no action. {_FORM}")
         if call[0] == "done":
             return self._end("The conversation is over.")
-        before, observation = self._errors, f"tool: {self._use_tool('assistant', *call)}"
+        before = self._errors
+        observation = self._said_by("tool", self._use_tool("assistant", *call))
         ended = self._errors >= _MOST_TOOL_ERRORS
         return Outcome(observation, valid=self._errors == before, terminated=ended)
 
@@ -159,8 +170,12 @@ class Tau2Env(TaskEnv):
             return Outcome("There is no customer to talk to.", valid=False, terminated=True)
         answer = self._converse(text)
         if any(ending in answer for ending in ENDINGS):
-            return self._end(f"user: {answer}")
-        return Outcome(f"user: {answer}", terminated=self._errors >= _MOST_TOOL_ERRORS)
+            return self._end(self._said_by("user", answer))
+        return Outcome(self._said_by("user", answer), terminated=self._errors >= _MOST_TOOL_ERRORS)
+
+    def _said_by(self, role: str, text: str) -> str:
+        """With native tools, the message's own role says who."""
+        return text if self.tool_schemas else f"{role}: {text}"
 
     def _converse(self, text: str) -> str:
         self._session.call("say", "assistant", text)
@@ -201,7 +216,5 @@ def _guide(policy: str, tools: tool_schemas.Tools, solo: bool) -> str:
         "customer ends the conversation."
     )
     listed = "\n".join(json.dumps(each, separators=(",", ":")) for each in tools.values())
-    return (
-        f"You work in customer service, under this policy.\n\n{policy}\n\nTools:\n{listed}\n\n"
-        f"{_FORM} {turn}"
-    )
+    how = listed and f"Tools:\n{listed}\n\n{_FORM} "
+    return f"You work in customer service, under this policy.\n\n{policy}\n\n{how}{turn}"

@@ -1,0 +1,55 @@
+"""What the envs share that are made from a user's tasks and functions."""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from agentgym_roleagent._functions import wrong_result
+from agentgym_roleagent._support import digest
+from agentgym_roleagent.envs.base import ListedTasks, Outcome, TaskEnv, check_count
+from agentgym_roleagent.types import Task
+
+
+class OwnTasksEnv(TaskEnv):
+    def __init__(
+        self, family: str, tasks: Iterable[Mapping[str, Any]], max_steps: int, full_reward: float
+    ) -> None:
+        check_count("max_steps", max_steps)
+        self.step_limit, self.full_reward = max_steps, full_reward
+        self._given = [*tasks]
+        self._known = _listing(tuple(map(_row, range(len(self._given)), self._given)))
+        super().__init__(f"{family}/{self._known.name}", self._known, None)
+
+    def _as_given(self, task: Task) -> Mapping[str, Any]:
+        return self._given[self._known.places[task.id]]
+
+    def _end(self, observation: str, role: str, function: object, result: Any) -> Outcome:
+        """The last step, which pays what the user's `function` gave."""
+        if not hasattr(result, "__float__") or not math.isfinite(reward := float(result)):
+            raise wrong_result(role, function, "a finite number", result)
+        score, success = min(max(reward / self.full_reward, 0.0), 1.0), reward >= self.full_reward
+        return Outcome(observation, reward=reward, score=score, success=success, terminated=True)
+
+
+class _Listing(ListedTasks):
+    def __init__(self, rows: tuple[tuple[str, str, str], ...]) -> None:
+        super().__init__(Task(*row) for row in rows)
+        self.places = {task.id: place for place, task in enumerate(self.tasks)}
+        self.name = digest(rows)[:8]
+        if not rows:
+            raise ValueError("tasks is empty. Each env needs a list, and not a used-up generator.")
+        if len(self.places) < len(rows):
+            [(repeated, _)] = Counter(task.id for task in self.tasks).most_common(1)
+            raise ValueError(f"Several tasks have the id {repeated!r}.")
+
+
+# A run makes hundreds of envs with the same tasks.
+_listing = functools.lru_cache(maxsize=8)(_Listing)
+
+
+def _row(place: int, task: object) -> tuple[str, str, str]:
+    if not isinstance(task, Mapping) or not isinstance(task.get("question"), str):
+        raise ValueError(f"Task {place} must be a dict with text in 'question'; got {task!r:.80}.")
+    return str(task.get("id", place)), task["question"], str(task.get("kind", ""))

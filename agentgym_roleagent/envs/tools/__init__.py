@@ -1,0 +1,1 @@
+"""An env made of a user's Python functions."""

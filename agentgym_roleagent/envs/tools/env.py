@@ -1,0 +1,110 @@
+"""`ToolEnv`."""
+
+import copy
+import random
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from agentgym_roleagent._functions import check_signature
+from agentgym_roleagent.envs.base import EpisodeError, Outcome
+from agentgym_roleagent.envs.own_tasks import OwnTasksEnv
+from agentgym_roleagent.envs.tools.functions import BadCallError, Tool, finished
+from agentgym_roleagent.llm.tool_messages import describe
+from agentgym_roleagent.response.reasoning import answer_of
+from agentgym_roleagent.response.tool_replies import split_calls
+from agentgym_roleagent.response.tool_schemas import definitions
+from agentgym_roleagent.types import Task
+
+MAX_RESULT_CHARACTERS = 100_000
+_TAGGED_ANSWER = re.compile(r"<answer>(.*)</answer>", re.IGNORECASE | re.DOTALL)
+_FORMS = (
+    'An action is one tool call, written as tool_name({"argument": "value"}), or else your final '
+    "answer."
+)
+
+
+class ToolEnv(OwnTasksEnv):
+    """Answer a question with the help of Python functions.
+
+    An action is a tool call, or else the final answer. A bad call, or a tool that raises, is an
+    invalid step whose observation says why. Only an `EpisodeError` is not held against the agent.
+
+    Args:
+        tools: The functions. Their type hints and docstrings describe them to the model. One with
+            an argument called `task` gets the episode's own copy of the task, to keep state in.
+        tasks: Dicts with a `question`, and anything else. An `id` and a `kind` are used if given.
+        check: Maps that copy of the task and the answer to the reward.
+        system: Instructions for the agent.
+        max_steps: The most actions in an episode.
+        full_reward: The least reward that is a success.
+
+    >>> def add(a: int, b: int) -> int:
+    ...     return a + b
+    >>> env = ToolEnv([add], [{"question": "2 + 3?"}], lambda task, answer: answer == "5")
+    >>> _ = env.reset(seed=0)
+    >>> env.step('add({"a": 2})')[0]
+    'Error: bad arguments for add. b: Field required'
+    >>> env.step("add(a=2, b=3)")[0], env.step("5")[1]
+    ('5', 1.0)
+    """
+
+    history = 100
+    task_sets = ("tools/",)
+    step_timeout: float | None = None
+
+    def __init__(
+        self,
+        tools: Iterable[Callable[..., Any]],
+        tasks: Iterable[Mapping[str, Any]],
+        check: Callable[[dict[str, Any], str], Any],
+        *,
+        system: str = "",
+        max_steps: int = 20,
+        full_reward: float = 1.0,
+    ) -> None:
+        check_signature(check, "The check", "task", "answer")
+        self._check, self._tools = check, dict[str, Tool]()
+        for tool in map(Tool, tools):
+            if self._tools.setdefault(tool.name, tool) is not tool:
+                raise ValueError(f"Several tools are called {tool.name}.")
+        self.tool_schemas = [tool.schema for tool in self._tools.values()]
+        self._definitions = definitions(self.tool_schemas)
+        self.system_prompt = system
+        self.action_guide = "\n\n".join(filter(None, (system, describe(self.tool_schemas), _FORMS)))
+        super().__init__("tools", tasks, max_steps, full_reward)
+
+    def random_action(self, rng: random.Random) -> str:
+        return rng.choice([*(f"{name}({{}})" for name in self._tools), "I do not know."])
+
+    def _begin(self, task: Task) -> Outcome:
+        self._state = copy.deepcopy(dict(self._as_given(task)))
+        return Outcome(task.description)
+
+    def _act(self, action: str) -> Outcome:
+        _, calls = split_calls(action, self._definitions)
+        if calls:
+            return self._call(*calls[0])
+        if calls is None or not (answer := answer_of(action).strip()):
+            return self._refusal("Error: that was neither a readable tool call nor an answer.")
+        if tagged := _TAGGED_ANSWER.fullmatch(answer):
+            answer = tagged[1].strip()
+        reward = finished(self._check(self._state, answer))
+        return self._end("Your answer is recorded.", "check", self._check, reward)
+
+    def _call(self, name: str, arguments: Mapping[str, Any]) -> Outcome:
+        if name not in self._tools:
+            return self._refusal(f"Error: there is no {name}. Tools: {', '.join(self._tools)}.")
+        try:
+            return Outcome(_cut(self._tools[name](arguments, self._state)))
+        except BadCallError as error:
+            return self._refusal(_cut(f"Error: bad arguments for {name}. {error}"))
+        except EpisodeError:
+            raise
+        except (Exception, SystemExit) as error:
+            return self._refusal(_cut(f"Error: {name} raised {type(error).__name__}: {error}"))
+
+
+def _cut(text: str) -> str:
+    more = len(text) - MAX_RESULT_CHARACTERS
+    return f"{text[:MAX_RESULT_CHARACTERS]} [{more:,} more characters]" if more > 0 else text
