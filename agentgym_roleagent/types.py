@@ -26,6 +26,8 @@ Tokens: TypeAlias = tuple[int, ...]
 TextEnv: TypeAlias = gymnasium.Env[str, str]
 
 VERDICTS = ("critical", "exploratory", "noisy")
+UNSCORED = "unscored"
+"""The kind of a task in an episode of the proxy's whose outcome nobody reported."""
 
 
 @dataclass(frozen=True, slots=True)

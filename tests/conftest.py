@@ -46,3 +46,17 @@ def server(monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     with serving() as server:
         yield server
+
+
+@pytest.fixture
+def aewm_prompts(tmp_path):
+    """A folder with the layout and the names of AEWM's prompts, and texts of our own."""
+    folder = tmp_path / "editact/prompts"
+    folder.mkdir(parents=True)
+    systems = 'JUDGE_SYSTEM_PROMPT = "JUDGE"\nREVISION_SYSTEM_PROMPT = "REVISE"\nraise SystemExit\n'
+    question = 'JUDGE_USER_PROMPT = "PAST\\n{prefix_history}\\nNOW\\n{current_action}"\n'
+    for name, text in (("search", systems), ("terminal", systems + question)):
+        (folder / f"{name}.py").write_text(text)
+    (folder / "swe.py").write_text(systems + question)
+    (folder.parent / "agent.py").write_text('a = "x" if b else "y"\nc = "Rate." if b else "Redo."')
+    return folder

@@ -27,6 +27,7 @@ PUBLIC = {
         " capacity",
     },
     "editing": {
+        "AEWM": "base_url model prompts connection",
         "EditActMiddleware": "judge reviser * domain mode rate samples agent finish",
         "EditReport": "verdicts outcomes tokens seconds",
         "MODES": None,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from agentgym_roleagent.cli import compare, data, evaluate, judge, plan, play, report, train
+from agentgym_roleagent.cli import compare, data, evaluate, judge, plan, play, proxy, report, train
 
 app = typer.Typer(
     help="Train and evaluate LLM agents in text environments.",
@@ -36,5 +36,6 @@ app.command("eval")(evaluate.evaluate)
 app.command()(report.report)
 app.command()(compare.compare)
 app.command()(play.play)
+app.command()(proxy.proxy)
 app.add_typer(judge.app, name="judge")
 app.add_typer(data.app, name="data")

@@ -72,6 +72,9 @@ def evaluate(
     judge_key: Annotated[
         str | None, Option(metavar="VARIABLE", help="The environment variable with its key.")
     ] = None,
+    judge_prompts: Annotated[
+        str | None, Option(metavar="FILE", help="For AEWM's published model: its prompts.")
+    ] = None,
     judge_tokens: Annotated[
         int | None, Option(min=1, help="For its replies. Default: 512.")
     ] = None,

@@ -21,7 +21,7 @@ from agentgym_roleagent.episodes import gather_episodes
 from agentgym_roleagent.llm.interfaces import TINY_MODEL
 from agentgym_roleagent.report.table import markdown
 from agentgym_roleagent.roles.decision import DOMAINS
-from agentgym_roleagent.types import VERDICTS
+from agentgym_roleagent.types import UNSCORED, VERDICTS
 
 app = typer.Typer(help="Train and test EditAct's judge.", no_args_is_help=True)
 
@@ -67,7 +67,12 @@ def label(
             labeller = load_world_model(
                 model, base_url, device=device, max_new_tokens=max_new_tokens
             )
-            episodes = [episode for episode in episodes if episode.success]
+            episodes = [each for each in episodes if each.success or each.task.kind == UNSCORED]
+            if unscored := sum(not episode.success for episode in episodes):
+                warnings.warn(
+                    f"{unscored} episodes have no outcome, so their labels are less sure.",
+                    stacklevel=1,
+                )
             try:
                 with display.bar("Labelling", len(episodes)) as advance:
                     for example in labelling.by_model(episodes, labeller, model, domain, advance):

@@ -4,8 +4,9 @@
 docs/wrappers.md describes each.
 """
 
+from agentgym_roleagent.editing.aewm import AEWM
 from agentgym_roleagent.editing.editor import MODES
 from agentgym_roleagent.editing.middleware import EditActMiddleware
 from agentgym_roleagent.editing.report import EditReport, best_episode
 
-__all__ = ["MODES", "EditActMiddleware", "EditReport", "best_episode"]
+__all__ = ["AEWM", "MODES", "EditActMiddleware", "EditReport", "best_episode"]

@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 from agentgym_roleagent._support import check_choice, derive_seed
 from agentgym_roleagent.editing import rules
@@ -28,6 +28,8 @@ Turn = TypeVar("Turn")
 _REVISION_TRIES = 3
 _QUOTABLE = 12
 _LOCK = threading.Lock()
+# mini-swe-agent has no tool for finishing, and ends a task by this command.
+_SUBMITTING = r'(?:\w+\(\{"command": ")?echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT(?:"\}\))?'
 
 
 class Entrance(Protocol[Turn]):
@@ -50,6 +52,13 @@ class Entrance(Protocol[Turn]):
     def ask_agent(self, hint: str) -> Turn: ...
 
     def as_text(self, turn: Turn) -> str: ...
+
+
+@runtime_checkable
+class HasMessages(Protocol):
+    """An entrance that can show a judge the conversation itself."""
+
+    def with_messages(self, decision: Decision, turn: Any, selected: int) -> Decision: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +126,7 @@ class Editor:
             if draw >= self._rate:
                 return None, "kept", proposed, None
         else:
-            verdict = self._verdict(entrance, actions)
+            verdict = self._verdict(entrance, proposed, actions)
             if verdict is None:
                 return None, "judge_failed", proposed, None
             if self._mode == "best":
@@ -127,7 +136,7 @@ class Editor:
         if self._mode == "resample":
             return verdict, "edited", entrance.ask_agent(""), None
 
-        revision = self._revision(entrance, actions)
+        revision = self._revision(entrance, proposed, actions)
         if revision is None:
             return verdict, "revision_failed", proposed, None
         if self._mode == "hint":
@@ -144,14 +153,19 @@ class Editor:
     def _finishes(self, actions: list[Response]) -> bool:
         return all(self._finish.fullmatch(action.command) for action in actions)
 
-    def _decision(self, entrance: Entrance[Any], action: Response) -> Decision:
-        return Decision(entrance.situation, action, self._domain, entrance.tools, entrance.guide)
+    def _decision(
+        self, entrance: Entrance[Turn], turn: Turn, action: Response, selected: int = 0
+    ) -> Decision:
+        plain = Decision(entrance.situation, action, self._domain, entrance.tools, entrance.guide)
+        if isinstance(entrance, HasMessages):
+            return entrance.with_messages(plain, turn, selected)
+        return plain
 
-    def _verdict(self, entrance: Entrance[Any], actions: list[Response]) -> str | None:
+    def _verdict(self, entrance: Entrance[Turn], turn: Turn, actions: list[Response]) -> str | None:
         """One noisy call makes the turn noisy. Otherwise it is as good as its best call."""
         verdicts = [
-            self._judge_one(self._decision(entrance, action))
-            for action in actions
+            self._judge_one(self._decision(entrance, turn, action, number))
+            for number, action in enumerate(actions)
             if not self._finishes([action])
         ]
         if "noisy" in verdicts:
@@ -178,17 +192,19 @@ class Editor:
                 break
             other = entrance.ask_agent("")
             actions = entrance.read(other)
-            its = None if self._finishes(actions) else self._verdict(entrance, actions)
+            its = None if self._finishes(actions) else self._verdict(entrance, other, actions)
             if worth(its) > worth(verdict):
                 best, verdict = other, its
         return best
 
-    def _revision(self, entrance: Entrance[Any], actions: list[Response]) -> Response | None:
+    def _revision(
+        self, entrance: Entrance[Turn], turn: Turn, actions: list[Response]
+    ) -> Response | None:
         whole = dataclasses.replace(actions[0], command="\n".join(each.command for each in actions))
         revision = None
         for _ in range(_REVISION_TRIES):
             try:
-                revision = self._reviser(self._decision(entrance, whole))
+                revision = self._reviser(self._decision(entrance, turn, whole))
             except Exception as error:
                 _warn(f"The reviser failed ({type(error).__name__}: {error})")
                 return None
@@ -226,7 +242,7 @@ def _finishing_pattern(finish: Sequence[str], domain: str) -> re.Pattern[str]:
     names = [finish] if isinstance(finish, str) else list(finish)
     if domain == "support":
         names.append("done")
-    forms = ["<answer>.*"]
+    forms = ["<answer>.*", _SUBMITTING]
     if any_name := "|".join(re.escape(name) for name in names):
         forms.append(rf"(?:{any_name})\s*(?:[(\[].*)?")
     return re.compile("|".join(forms), re.IGNORECASE | re.DOTALL)

@@ -6,16 +6,18 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from agentgym_roleagent._support import digest
-from agentgym_roleagent.editing import turns
+from agentgym_roleagent.editing import dialects, turns
 from agentgym_roleagent.editing.editor import (
     FINISH,
     Editor,
     JudgeFunction,
+    Result,
     ReviseFunction,
 )
 from agentgym_roleagent.llm.messages import text_of
 from agentgym_roleagent.response import tool_calls, tool_schemas
 from agentgym_roleagent.roles import quoting
+from agentgym_roleagent.roles.decision import ChatDecision, Decision
 from agentgym_roleagent.roles.situation import Situation
 from agentgym_roleagent.types import Intervention, Response
 
@@ -68,7 +70,7 @@ class EditActMiddleware:
         agent: Callable[[list[Any]], Any] | None = None,
         finish: Sequence[str] = FINISH,
     ) -> None:
-        self._editor = Editor(
+        editor = Editor(
             judge,
             reviser,
             domain=domain,
@@ -79,30 +81,50 @@ class EditActMiddleware:
             has_agent=agent is not None,
         )
         self._agent = agent
-        self._revisions = collections.OrderedDict[str, None]()
-        self.report = self._editor.report
+        self._editor = ConversationEditor(editor)
+        self.report = editor.report
         self.last: Intervention | None = None
 
     def __call__(
-        self, messages: Sequence[Any], turn: Any, tools: Sequence[Message] | None = None
+        self, messages: Sequence[Any], turn: Any, tools: Sequence[Any] | None = None
     ) -> Any:
         """Return the assistant message to execute and to put in the history in place of `turn`.
 
         Args:
             messages: The conversation before the turn. Each is a dict, or has `model_dump()`.
-            turn: The assistant message that the agent proposes. It is returned unless edited.
+                They may be chat messages, Anthropic's messages, or the Responses API's items.
+            turn: The assistant message that the agent proposes, or a list of Anthropic's blocks or
+                of output items. It is returned unless edited. An edit has its form, in dicts.
             tools: The tools' definitions. Without them, a revision may call only tools that the
                 conversation has called.
         """
-        conversation = _Conversation(messages, turn, tools, self._agent, self._revisions)
+        result = self._editor.review(messages, turn, tools, self._agent)
+        self.last = result.intervention
+        return result.turn
+
+
+class ConversationEditor:
+    """Threads may share one, since each call returns all that it found."""
+
+    def __init__(self, editor: Editor) -> None:
+        self._editor = editor
+        self._revisions = collections.OrderedDict[str, None]()
+
+    def review(
+        self,
+        messages: Sequence[Any],
+        turn: Any,
+        tools: Sequence[Any] | None,
+        agent: Callable[[list[Any]], Any] | None,
+    ) -> Result[Any]:
+        conversation = _Conversation(messages, turn, tools, agent, self._revisions)
         result = self._editor.review(conversation, turn, seed=0)
         if result.revision is not None:
             mark = conversation.mark(len(conversation.situation.turns), result.revision)
             self._revisions[mark] = None
             if len(self._revisions) > _REMEMBERED_REVISIONS:
                 self._revisions.popitem(last=False)
-        self.last = result.intervention
-        return result.turn
+        return result
 
 
 class _Conversation:
@@ -110,28 +132,44 @@ class _Conversation:
         self,
         messages: Sequence[Any],
         turn: Any,
-        tools: Sequence[Message] | None,
+        tools: Sequence[Any] | None,
         agent: Callable[[list[Any]], Any] | None,
         revisions: Container[str],
     ) -> None:
-        self._messages, self._agent = list(messages), agent
-        history = list(map(_as_dict, messages))
-        self._tools = tool_schemas.definitions(tools or _tools_called(history, _as_dict(turn)))
+        history = dialects.read_history(messages)
+        self._messages = history if isinstance(messages, str) else list(messages)
+        self._agent = agent
+        offered = dialects.read_tools(tools or ())
+        self._tools = tool_schemas.definitions(
+            offered or _tools_called(history, dialects.read_proposal(turn))
+        )
         self._calls_tools = self._turn(turn).calls_tools
         described = (json.dumps(each, ensure_ascii=False) for each in self._tools.values())
         self.guide = ""
         self.tools = "\n".join(described) if self._calls_tools else ""
         self.situation = self._situation(history)
         revised = [
-            command
+            step
             for step, (_, command) in enumerate(self.situation.turns)
             if self.mark(step, command) in revisions
         ]
-        self.previous_revision = revised[-1] if revised else None
+        self.previous_revision = self.situation.turns[revised[-1]][1] if revised else None
+        self._history = _with_reasoning_apart(history, revised)
 
     def mark(self, step: int, command: str) -> str:
         """Recognises a revision when it comes back in a later turn's history."""
         return digest(self._opening, step, command)
+
+    def with_messages(self, decision: Decision, turn: Any, selected: int) -> Decision:
+        return ChatDecision(
+            decision.situation,
+            decision.proposal,
+            decision.domain,
+            decision.tools,
+            history=self._history,
+            turn=dialects.read_proposal(turn),
+            selected=selected,
+        )
 
     def read(self, turn: Any) -> list[Response]:
         return self._turn(turn).actions
@@ -147,8 +185,9 @@ class _Conversation:
             return tool_calls.write_call(name, arguments)
         return None
 
-    def write(self, proposed: Any, reasoning: str, command: str | None) -> dict[str, Any]:
-        return turns.write_turn(self._turn(proposed), reasoning, command)
+    def write(self, proposed: Any, reasoning: str, command: str | None) -> Any:
+        message = turns.write_turn(self._turn(proposed), reasoning, command)
+        return dialects.write_like(proposed, message)
 
     def ask_agent(self, hint: str) -> Any:
         assert self._agent is not None
@@ -162,7 +201,7 @@ class _Conversation:
         return "\n".join(filter(None, (read.reasoning, *read.commands))) or text_of(read.message)
 
     def _turn(self, message: Any) -> turns.Turn:
-        return turns.read_turn(_as_dict(message), self._tools)
+        return turns.read_turn(dialects.read_proposal(message), self._tools)
 
     def _situation(self, history: Sequence[Message]) -> Situation:
         """The task is what the user has said, except in answer to an action written as text."""
@@ -197,8 +236,12 @@ def _tools_called(history: Sequence[Message], turn: Message) -> list[Message]:
     return [{"name": call[0]} for call in map(tool_calls.read_call, commands) if call]
 
 
-def _as_dict(message: Any) -> Message:
-    plain = message.model_dump() if hasattr(message, "model_dump") else message
-    if not isinstance(plain, Mapping):
-        raise TypeError(f"A message must be a dict with a role and content; got {message!r:.80}.")
-    return plain
+def _with_reasoning_apart(history: Sequence[Message], revised: list[int]) -> tuple[Message, ...]:
+    """Beside a native call, a revision's reasoning went to the agent as content."""
+    messages = list(history)
+    places = [place for place, each in enumerate(history) if each.get("role") == "assistant"]
+    for step in revised:
+        message = messages[places[step]]
+        if message.get("tool_calls"):
+            messages[places[step]] = {**message, "content": "", "reasoning": text_of(message)}
+    return tuple(messages)

@@ -3,7 +3,7 @@
 import re
 
 from agentgym_roleagent.response import parse_response
-from agentgym_roleagent.response.actions import has_action_label, names_an_action
+from agentgym_roleagent.response.actions import find_code, has_action_label, names_an_action
 from agentgym_roleagent.response.reasoning import split_reasoning
 from agentgym_roleagent.roles import quoting
 from agentgym_roleagent.types import Response, Step
@@ -40,5 +40,9 @@ def read_reply(text: str) -> Response:
 def proposal_of(step: Step) -> Response:
     """What the agent itself wanted to do at a recorded step."""
     if step.edited and step.intervention:
-        return read_reply(step.intervention.proposed)
+        proposal = read_reply(step.intervention.proposed)
+        # Only the proxy records an agent whose actions are blocks of code.
+        if not proposal.format_ok and (code := find_code(proposal.reasoning)):
+            return Response(proposal.reasoning[: code[0].start()].strip(), code[0][2])
+        return proposal
     return Response(step.response.reasoning, step.response.command, (), step.response.format_ok)

@@ -85,6 +85,7 @@ def _load_judge(settings: Settings, resources: Resources, concurrency: int) -> W
     return load_world_model(
         settings.judge,
         settings.judge_url,
+        prompts=settings.judge_prompts,
         max_new_tokens=settings.judge_tokens,
         concurrency=concurrency,
         template_arguments=settings.judge_template_arguments,

@@ -1,6 +1,8 @@
 """What the judge and the reviser of EditAct are shown, and what they know of each domain."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from agentgym_roleagent.llm.interfaces import ChatModel, Reply, user_turn
 from agentgym_roleagent.llm.meter import count_tokens
@@ -26,6 +28,16 @@ class Decision:
     domain: str = "general"
     tools: str = ""
     guide: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ChatDecision(Decision):
+    """A decision in a conversation, with the chat messages that it was read from."""
+
+    history: tuple[Mapping[str, Any], ...]
+    turn: Mapping[str, Any]
+    selected: int
+    """Which of the turn's actions is to be judged."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 import re
 import warnings
 
+from agentgym_roleagent.llm.interfaces import Reply
 from agentgym_roleagent.response.reasoning import answer_of
 from agentgym_roleagent.roles import quoting
 from agentgym_roleagent.roles.decision import (
@@ -29,11 +30,7 @@ class Judge(ModelRole):
 
     def __call__(self, decision: Decision) -> str | None:
         """Return the verdict on `decision`, or None if the reply does not give exactly one."""
-        reply = self._ask(self._prompt(decision))
-        verdict = read_verdict(reply)
-        if verdict is None and reply.cut_off:
-            warnings.warn("The judge ran out of tokens before its verdict.", stacklevel=1)
-        return verdict
+        return verdict_in(self._ask(self._prompt(decision)))
 
     def _prompt(self, decision: Decision) -> str:
         return judge_prompt(decision, self._compact, self._max_characters)
@@ -81,6 +78,13 @@ def label_definitions(domain_name: str) -> str:
 
 def write_verdict(verdict: str, compact: bool) -> str:
     return verdict if compact else f"<action_type>{verdict}</action_type>"
+
+
+def verdict_in(reply: Reply) -> str | None:
+    verdict = read_verdict(reply)
+    if verdict is None and reply.cut_off:
+        warnings.warn("The judge ran out of tokens before its verdict.", stacklevel=1)
+    return verdict
 
 
 def read_verdict(reply: str | None) -> str | None:

@@ -18,15 +18,11 @@ def record_exchanges(turns: Sequence[Turn]) -> tuple[Exchange, ...]:
     before: Messages = []
     for turn in turns:
         messages, reply = messages_to_read(turn.prompt), turn.reply
-        kept = _messages_in_common(before, messages)
-        dropped = "".join([each["content"] for each in before[kept:]])
-        added = messages[kept:]
         written = reply.written if isinstance(reply, SafePart) else reply
         exchanges.append(
-            Exchange(
-                kept,
-                roles=tuple([each["role"] for each in added]),
-                contents=tuple([_stored(each["content"], dropped) for each in added]),
+            exchange_of(
+                before,
+                messages,
                 whole_reply=None if written == reply else written,
                 cut_off=isinstance(reply, Reply) and reply.cut_off,
             )
@@ -35,7 +31,23 @@ def record_exchanges(turns: Sequence[Turn]) -> tuple[Exchange, ...]:
     return tuple(exchanges)
 
 
-def _messages_in_common(before: Messages, now: Messages) -> int:
+def exchange_of(
+    before: Messages, messages: Messages, *, whole_reply: str | None = None, cut_off: bool = False
+) -> Exchange:
+    """The `messages` of one step, as a change to those of the step `before`."""
+    kept = messages_in_common(before, messages)
+    dropped = "".join([each["content"] for each in before[kept:]])
+    added = messages[kept:]
+    return Exchange(
+        kept,
+        roles=tuple([each["role"] for each in added]),
+        contents=tuple([_stored(each["content"], dropped) for each in added]),
+        whole_reply=whole_reply,
+        cut_off=cut_off,
+    )
+
+
+def messages_in_common(before: Messages, now: Messages) -> int:
     if now[: len(before)] == before:
         return len(before)
     count = 0

@@ -78,6 +78,7 @@ class Settings(Section):
     judge_url: str | None = None
     judge_key: str | None = None
     """The name of the environment variable, and never the key."""
+    judge_prompts: str | None = None
     judge_tokens: Count = 512
     judge_template_arguments: dict[str, Any] | None = None
     mode: str = "edit"
@@ -122,6 +123,8 @@ class Settings(Section):
                 "--mode, --rate, --samples, --best-of and --judge-url need a --judge. To play each "
                 "task several times, use --repeats."
             )
+        if self.judge_prompts and not self.judge_url:
+            raise ValueError("--judge-prompts is for a served model: give --judge and --judge-url.")
         if self.mode in ("reasoning", "action") and self.history != "all":
             raise ValueError(
                 f"The {self.mode} mode is for agents whose history holds their reasoning, and "

@@ -8,6 +8,7 @@ from typing import Any
 
 from agentgym_roleagent._storage import from_json, reading, to_json, write_atomically
 from agentgym_roleagent._threads import map_in_threads
+from agentgym_roleagent.editing.aewm import AEWM
 from agentgym_roleagent.llm.interfaces import ChatModel, Messages
 from agentgym_roleagent.llm.loading import load_chat_model
 from agentgym_roleagent.llm.openai_chat import ChatError, OpenAIChat
@@ -17,6 +18,7 @@ from agentgym_roleagent.roles.reviser import Reviser
 RULES = "rules"
 _CARD = "judge.json"
 _VERSION = 1
+_OF_A_SERVER = ("api_key", "timeout", "retries")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,9 +45,13 @@ class WorldModel:
     trained_on: frozenset[str] = frozenset()
     concurrency: int = 8
     errors: list[str] = field(default_factory=list)
+    aewm: AEWM | None = None
+    """AEWM's published model, which has roles of its own."""
 
     def roles(self) -> dict[str, Any]:
         """As arguments of `EditAct`."""
+        if self.aewm is not None:
+            return {"judge": self.aewm.judge, "reviser": self.aewm.revise}
         if self.chat_model is None:
             return {}
         return {
@@ -98,9 +104,20 @@ def load_world_model(
     *,
     max_new_tokens: int = 512,
     concurrency: int = 8,
+    prompts: str | Path | None = None,
     **options: Any,
 ) -> WorldModel:
-    """`name` is `rules`, a trained judge's folder, or a model. See `load_chat_model`."""
+    """`name` is `rules`, a trained judge's folder, or a model. See `load_chat_model`.
+
+    With `prompts` it is AEWM's published model, whose own settings replace `max_new_tokens`.
+    """
+    if prompts is not None:
+        if base_url is None:
+            raise ValueError("--judge-prompts is for a served model: give --judge-url.")
+        connection = {key: options[key] for key in _OF_A_SERVER if key in options}
+        if arguments := options.get("template_arguments"):
+            connection["extra_body"] = {"chat_template_kwargs": arguments}
+        return WorldModel(aewm=AEWM(base_url, name, prompts, concurrency=concurrency, **connection))
     card = _BLANK
     if base_url is None:
         if name == RULES:

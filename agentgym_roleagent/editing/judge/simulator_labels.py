@@ -25,7 +25,8 @@ def label_by_simulator(episode: Episode, env: Any) -> Iterator[Example]:
         expert = None  # It cannot read this task's wording.
     situation = first_situation(observation, info)
     for number, step in enumerate(episode.steps, start=1):
-        if step.observation != observation:
+        # The proxy records the whole message that an agent made of an observation.
+        if observation not in step.observation:
             raise ValueError(
                 f"An episode of {episode.task.id} does not replay: before step {number} it saw "
                 f"{step.observation!r:.80}, and this env gives {observation!r:.80}."

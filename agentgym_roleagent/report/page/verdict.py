@@ -14,6 +14,7 @@ from agentgym_roleagent.report.page.change import (
 from agentgym_roleagent.report.page.charts import success_curves
 from agentgym_roleagent.report.page.folder import Folder, judge_words
 from agentgym_roleagent.report.page.survey import Survey
+from agentgym_roleagent.types import UNSCORED
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,16 +97,21 @@ def _on_an_evaluation(run: Folder) -> Verdict:
 
 def _on_recordings(survey: Survey) -> Verdict:
     parts = []
+    scored = [each for each in survey.episodes if each.task.kind != UNSCORED]
+    unscored = len(survey.episodes) - len(scored)
+    unknown = f"No outcome was reported for {counted(unscored, 'episode')}."
     for judged in (False, True):
-        if wins := [each.success for each in survey.episodes if each.judged == judged]:
+        if wins := [each.success for each in scored if each.judged == judged]:
             played = counted(len(wins), "episode")
             parts.append(f"{sum(wins):,} of {played} with the {judge_words(judged)}")
-    if not parts:
+    if not survey.episodes:
         return Verdict("There is no verdict yet: no episode has been recorded.")
-    return Verdict(
-        f"The agent won {', and '.join(parts)}.",
-        ["Recordings have no before and after, so they do not show whether it learned."],
-    )
+    sentences = [f"The agent won {', and '.join(parts)}."] if parts else []
+    notes = ["Recordings have no before and after, so they do not show whether it learned."]
+    if unscored:
+        sentences.append(unknown)
+        notes.append(f"Below, those have the kind {UNSCORED}, and are shown as not won.")
+    return Verdict(" ".join(sentences), notes)
 
 
 def _opening(before: float, after: float) -> str:

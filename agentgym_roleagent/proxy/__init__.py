@@ -1,0 +1,1 @@
+"""`roleagent proxy`: records, and can edit, what passes between an agent and its model's server."""

@@ -1,0 +1,64 @@
+"""EditAct on a completion, before the client sees it."""
+
+import asyncio
+import contextlib
+import dataclasses
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from agentgym_roleagent._threads import OwnThread
+from agentgym_roleagent.editing.editor import Editor, Result
+from agentgym_roleagent.editing.middleware import ConversationEditor
+from agentgym_roleagent.llm.messages import as_text
+from agentgym_roleagent.response import tool_schemas
+
+AskAgain = Callable[[list[Any]], Awaitable[dict[str, Any] | None]]
+"""Maps messages to another turn of the upstream's, or to None if it gives none."""
+
+
+class Judging:
+    """The roles wait for their model, so each review has a thread, `concurrency` at most."""
+
+    def __init__(self, editor: Editor, concurrency: int) -> None:
+        self.report = editor.report
+        self._editor = ConversationEditor(editor)
+        self._places = asyncio.Semaphore(concurrency)
+
+    async def review(
+        self, request: Mapping[str, Any], turn: dict[str, Any], ask_again: AskAgain
+    ) -> Result[Any]:
+        loop = asyncio.get_running_loop()
+
+        async def another(messages: list[Any]) -> dict[str, Any]:
+            return await ask_again(messages) or turn
+
+        def agent(messages: list[Any]) -> dict[str, Any]:
+            return asyncio.run_coroutine_threadsafe(another(messages), loop).result()
+
+        def job() -> Result[Any]:
+            return self._editor.review(request["messages"], turn, _allowed_tools(request), agent)
+
+        await self._places.acquire()
+        with contextlib.closing(OwnThread()) as thread:
+            reviewed = asyncio.wrap_future(thread.submit(job))
+            # A thread cannot be cancelled, so it keeps its place even if the client hangs up.
+            reviewed.add_done_callback(lambda _: self._places.release())
+            result = await asyncio.shield(reviewed)
+        # As whole replies, which is how the readers of a record take a proposal apart.
+        intervention = dataclasses.replace(
+            result.intervention, proposed=as_text(turn), executed=as_text(result.turn)
+        )
+        return dataclasses.replace(result, intervention=intervention)
+
+
+def tools_in(request: Mapping[str, Any]) -> tool_schemas.Tools:
+    return tool_schemas.definitions(request.get("tools") or request.get("functions") or ())
+
+
+def _allowed_tools(request: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """A client that has demanded certain tools must not be given a call of another."""
+    tools, choice = tools_in(request), request.get("tool_choice") or request.get("function_call")
+    if not isinstance(choice, dict):
+        return list(tools.values())
+    demanded = tool_schemas.definitions(choice.get("allowed_tools", {}).get("tools") or [choice])
+    return [tools[name] for name in tools if name in demanded or not demanded]

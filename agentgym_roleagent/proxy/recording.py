@@ -1,0 +1,147 @@
+"""One conversation, as it becomes an episode."""
+
+import dataclasses
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from agentgym_roleagent._support import digest
+from agentgym_roleagent.editing import turns
+from agentgym_roleagent.llm.messages import as_text
+from agentgym_roleagent.proxy.access import hide
+from agentgym_roleagent.response.reply import read_verbatim
+from agentgym_roleagent.response.tool_schemas import Tools
+from agentgym_roleagent.rollout.exchanges import exchange_of, messages_in_common
+from agentgym_roleagent.types import (
+    UNSCORED,
+    Episode,
+    Exchange,
+    Intervention,
+    Response,
+    Step,
+    Task,
+)
+
+Message = Mapping[str, Any]
+_INSTRUCTIONS = ("system", "developer")
+
+
+class Ending(BaseModel):
+    """What only the agent's side knows of an episode."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    task_id: str | None = None
+    task: str | None = None
+    task_set: str = "proxy"
+    kind: str = ""
+    success: bool | None = None
+    reward: float | None = None
+    score: Annotated[float, Field(ge=0, le=1)] | None = None
+    truncated: bool = False
+    final_observation: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Round:
+    """A request, and the turn that its client was given."""
+
+    messages: Sequence[Message]
+    tools: Tools
+    reply: Message
+    cut_off: bool
+    intervention: Intervention | None
+    secrets: list[str]
+
+
+class Recording:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.seen_at = time.monotonic()
+        self._exchanges: list[Exchange] = []
+        self._sent: Sequence[Message] = []
+        self._prompt: list[dict[str, str]] = []
+        self._task = ""
+        self._task_id = ""
+
+    def add(self, latest: Round) -> None:
+        """If `latest` cannot be read, this raises and changes nothing."""
+        messages, secrets = latest.messages, latest.secrets
+        # Only what is new is read, so that a long conversation costs no more than a short one.
+        kept = messages_in_common(self._sent, messages)
+        prompt = self._prompt[:kept] + [
+            {"role": str(each["role"]), "content": hide(as_text(each), secrets)}
+            for each in messages[kept:]
+        ]
+        response = _response(latest)
+        step = Step(
+            _observation(prompt, kept),
+            hide(as_text(latest.reply), secrets),
+            response,
+            reward=0.0,
+            valid=response.format_ok,
+            intervention=_intervention(latest),
+        )
+        if not self.steps:
+            asked = [each["content"] for each in prompt if each["role"] == "user"]
+            self._task, self._task_id = "".join(asked[:1]), digest(prompt)
+        self._exchanges.append(exchange_of(self._prompt, prompt, cut_off=latest.cut_off))
+        self.steps.append(step)
+        self._sent, self._prompt, self.seen_at = messages, prompt, time.monotonic()
+
+    def episode(self, ending: Ending) -> Episode:
+        scored = (ending.success, ending.reward, ending.score) != (None, None, None)
+        success = ending.success
+        if success is None:
+            success = ((ending.reward if ending.score is None else ending.score) or 0) >= 1
+        reward = float(success) if ending.reward is None else ending.reward
+        task = Task(
+            ending.task_id or self._task_id,
+            ending.task or self._task,
+            ending.kind if scored else UNSCORED,
+        )
+        return Episode(
+            task,
+            ending.task_set,
+            steps=(*self.steps[:-1], dataclasses.replace(self.steps[-1], reward=reward)),
+            final_observation=ending.final_observation,
+            success=success,
+            score=float(success) if ending.score is None else ending.score,
+            truncated=ending.truncated,
+            exchanges=tuple(self._exchanges),
+        )
+
+
+def _observation(prompt: list[dict[str, str]], kept: int) -> str:
+    """What is new since the agent last spoke. In a repeated request, that is its last message."""
+    said = []
+    for message in reversed(prompt[min(kept, len(prompt) - 1) :]):
+        if message["role"] == "assistant":
+            break
+        if message["role"] not in _INSTRUCTIONS:
+            said.append(message["content"])
+    return "\n".join(reversed(said))
+
+
+def _response(latest: Round) -> Response:
+    turn = turns.read_turn(latest.reply, latest.tools)
+    reasoning, command = turn.reasoning, "\n".join(turn.commands)
+    if turn.form == "answer":
+        answer = read_verbatim(as_text(latest.reply))
+        # An answer that was cut off is not all that the agent meant.
+        reasoning, command = answer.reasoning, "" if latest.cut_off else answer.command
+    secrets = latest.secrets
+    return Response(hide(reasoning, secrets), hide(command, secrets), format_ok=bool(command))
+
+
+def _intervention(latest: Round) -> Intervention | None:
+    if latest.intervention is None:
+        return None
+    return dataclasses.replace(
+        latest.intervention,
+        proposed=hide(latest.intervention.proposed, latest.secrets),
+        executed=hide(latest.intervention.executed, latest.secrets),
+    )

@@ -1,0 +1,159 @@
+"""Passes one request to the upstream, and its answer back."""
+
+import contextlib
+import json
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import aiohttp
+from aiohttp import web
+from yarl import URL
+
+from agentgym_roleagent.proxy.access import Keys, hide, passed_on
+from agentgym_roleagent.proxy.completions import UNREADABLE, Choice, Streamed, Whole
+from agentgym_roleagent.proxy.judging import Judging, tools_in
+from agentgym_roleagent.proxy.recorder import Recorder
+from agentgym_roleagent.proxy.recording import Round
+from agentgym_roleagent.types import Intervention
+
+_ONLY_OF_THE_FIRST_TRY = ("stream", "stream_options", "n", "seed")
+
+
+class Relay:
+    """The bytes of a request, and of an answer that is not edited, pass as they came."""
+
+    def __init__(
+        self,
+        request: web.Request,
+        body: bytes,
+        session: aiohttp.ClientSession,
+        url: URL,
+        keys: Keys,
+    ) -> None:
+        self._request, self._body, self._session, self._url = request, body, session, url
+        self._headers = keys.for_upstream(request.headers)
+        self._secrets = keys.secrets(request.headers)
+        self._upstream_secrets = [each for each in self._secrets if each == keys.upstream]
+
+    async def pass_through(self) -> web.StreamResponse:
+        async with self._send(self._body) as answer:
+            if answer.status >= 400:
+                return await self._failure(answer)
+            return await self._stream(answer, lambda piece: None)
+
+    async def complete(
+        self, recorder: Recorder, name: str | None, judging: Judging | None
+    ) -> web.StreamResponse:
+        """A turn is recorded before its client has it, and so before the client's next request."""
+
+        def record(choice: Choice, intervention: Intervention | None = None) -> None:
+            try:
+                asked = json.loads(self._body)
+                cut_off = choice.finish_reason == "length"
+                turn = (choice.message, cut_off, intervention, self._secrets)
+                recorder.add(name, Round(asked["messages"], tools_in(asked), *turn))
+            except UNREADABLE as error:
+                _warn(f"A request could not be read ({type(error).__name__}), and is not recorded.")
+
+        async with self._send(self._body) as answer:
+            if answer.status >= 300:
+                return await self._failure(answer)
+            streams = answer.content_type == "text/event-stream"
+            if streams and judging is None:
+                return await self._stream(answer, _recording_once(record))
+            body = await answer.read()
+        completion = Streamed.of(body) if streams else Whole(body)
+        if 0 not in completion.choices:
+            _warn(
+                "The upstream's answer held no whole turn, and passed on unjudged and unrecorded."
+            )
+            return _response(answer, body)
+        edits, intervention = await self._review(judging, completion.choices)
+        record(Choice(edits[0]) if 0 in edits else completion.choices[0], intervention)
+        return _response(answer, completion.replaced(edits) if edits else body)
+
+    async def _review(
+        self, judging: Judging | None, choices: dict[int, Choice]
+    ) -> tuple[dict[int, dict[str, Any]], Intervention | None]:
+        """The turns that replace some choices, and what was made of the first choice."""
+        if judging is None:
+            return {}, None
+        try:
+            asked = json.loads(hide(self._body.decode(), self._secrets))
+            results = {
+                index: await judging.review(asked, choice.message, self._ask_again)
+                for index, choice in choices.items()
+            }
+        except UNREADABLE as error:
+            _warn(f"A request could not be read ({type(error).__name__}), and is not judged.")
+            return {}, None
+        edits = {
+            index: result.turn
+            for index, result in results.items()
+            if result.intervention.outcome == "edited"
+        }
+        return edits, results[0].intervention
+
+    async def _ask_again(self, messages: list[Any]) -> dict[str, Any] | None:
+        asked = json.loads(self._body) | {"messages": messages}
+        fields = {key: asked[key] for key in asked if key not in _ONLY_OF_THE_FIRST_TRY}
+        with contextlib.suppress(aiohttp.ClientError):
+            async with self._send(json.dumps(fields).encode()) as answer:
+                if choices := Whole(await answer.read()).choices:
+                    return choices[0].message
+        _warn("The upstream gave no further turn, so the agent's proposal stands.")
+        return None
+
+    def _send(self, body: bytes) -> contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        # A redirect would lead to an address that the user did not give.
+        return self._session.request(
+            self._request.method,
+            self._url,
+            data=body or None,
+            headers=self._headers,
+            allow_redirects=False,
+        )
+
+    async def _failure(self, answer: aiohttp.ClientResponse) -> web.Response:
+        """The client must not learn the upstream's key from an error that quotes it."""
+        text = (await answer.read()).decode("latin-1")
+        return _response(answer, hide(text, self._upstream_secrets).encode("latin-1"))
+
+    async def _stream(
+        self, answer: aiohttp.ClientResponse, watch: Callable[[bytes], None]
+    ) -> web.StreamResponse:
+        """`watch` gets each piece before the client does, and then an empty one."""
+        response = web.StreamResponse(status=answer.status, headers=passed_on(answer.headers))
+        try:
+            await response.prepare(self._request)
+            async for piece in answer.content.iter_any():
+                watch(piece)
+                await response.write(piece)
+            watch(b"")
+        except (aiohttp.ClientError, ConnectionError):
+            # The status has gone out, so only a broken connection can tell the client.
+            if self._request.transport is not None:
+                self._request.transport.close()
+        return response
+
+
+def _recording_once(record: Callable[[Choice], None]) -> Callable[[bytes], None]:
+    """Clients may stop reading at the reason for finishing, so the turn is recorded there."""
+    streamed = Streamed()
+
+    def watch(piece: bytes) -> None:
+        if not streamed.finished:
+            streamed.feed(piece)
+            if streamed.finished:
+                record(streamed.choices[0])
+
+    return watch
+
+
+def _response(answer: aiohttp.ClientResponse, body: bytes) -> web.Response:
+    return web.Response(status=answer.status, headers=passed_on(answer.headers), body=body)
+
+
+def _warn(text: str) -> None:
+    warnings.warn(text, stacklevel=1)
