@@ -1,9 +1,15 @@
 """An OpenAI-compatible server on the loopback address, whose answers a test scripts."""
 
 import contextlib
+import functools
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx
+
+# Loading certificates would take longer than a request to the loopback address.
+post = functools.partial(httpx.post, verify=False, timeout=60)
 
 
 def completion(content, finish_reason="stop", **fields):

@@ -160,13 +160,22 @@ def evaluate(
     judge: Annotated[str, Option(help="rules, a trained judge's folder, or a model.")] = RULES,
     base_url: _BaseUrl = None,
     max_new_tokens: _MaxNewTokens = 512,
+    temperature: Annotated[float, Option(min=0)] = 0,
+    timeout: Annotated[float, Option(help="Seconds to wait for a server's reply.")] = 120,
     device: _Device = "auto",
     as_json: Annotated[bool, Option("--json", help="Print the scores as JSON.")] = False,
 ) -> None:
     """Give a judge's accuracy, macro-F1 and confusion matrix, beside its baselines."""
     with plain_errors():
         examples = [example for path in files for example in read_examples(path)]
-        model = load_world_model(judge, base_url, device=device, max_new_tokens=max_new_tokens)
+        model = load_world_model(
+            judge,
+            base_url,
+            device=device,
+            max_new_tokens=max_new_tokens,
+            temperature=temperature,
+            timeout=timeout,
+        )
         model.warn_if_trained_on(each.task_id for each in examples if isinstance(each, Example))
         with Display(Console(stderr=True)).bar("Judging", len(examples)) as advance:
             table = scores.compare(examples, scores.ask(model, examples, advance))

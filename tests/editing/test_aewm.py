@@ -1,5 +1,7 @@
 """The requests that AEWM's published model gets. The layouts are those of its released code."""
 
+import json
+
 import pytest
 from helpers import roleagent
 from server import completion, tool_call
@@ -188,3 +190,12 @@ def test_a_wrong_file_of_prompts_is_named(server, aewm_prompts, changed, text, g
     (aewm_prompts / changed).write_text(text)
     with pytest.raises(ValueError, match=cause):
         AEWM(server.url, "aewm", aewm_prompts / given)
+
+
+def test_the_benchmark_can_be_scored_with_its_own_settings(server, tmp_path):
+    server.answer = lambda request: NOISY
+    cases = tmp_path / "cases.jsonl"
+    cases.write_text(json.dumps({"messages": HISTORY[:2], "gold_action_type": "noisy"}))
+    flags = ["--temperature", 1, "--max-new-tokens", 8192, "--timeout", 600]
+    roleagent("judge", "eval", cases, "--judge", "aewm", "--base-url", server.url, *flags)
+    assert settings(server.requests[0]) == {"temperature": 1, "max_tokens": 8192}

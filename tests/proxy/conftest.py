@@ -34,11 +34,12 @@ class Running:
     def _do(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
-    def client(self, prefix="", api_key="none", **options):
+    def client(self, prefix="", api_key="none"):
         import openai
 
         url = f"{self.address}{prefix}/v1"
-        return openai.OpenAI(base_url=url, api_key=api_key, max_retries=0, timeout=60, **options)
+        http = openai.DefaultHttpxClient(verify=False, timeout=60)
+        return openai.OpenAI(base_url=url, api_key=api_key, max_retries=0, http_client=http)
 
     def stop(self):
         """Return the episodes on file."""

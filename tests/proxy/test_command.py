@@ -8,10 +8,9 @@ import socket
 import subprocess
 import sys
 
-import httpx
 import pytest
 from helpers import ROOT, generated, roleagent
-from server import completion, serving, tool_call
+from server import completion, post, serving, tool_call
 from training import QUICK, train
 
 from agentgym_roleagent.editing.judge.examples import read_examples
@@ -40,10 +39,10 @@ def test_a_signal_writes_open_conversations_and_no_key(
         judge.answer = lambda request: "critical"
         process = command("--key", "PROXY_KEY", "--judge", "j", "--judge-url", judge.url)
         url = f"{process.address}/v1/chat/completions"
-        httpx.post(url, json=ASK, headers={"Authorization": f"Bearer {key}"}).raise_for_status()
+        post(url, json=ASK, headers={"Authorization": f"Bearer {key}"}).raise_for_status()
     assert "Authorization" not in judge.requests[0]["headers"]
     too_long = {"Authorization": f"Bearer {key}" + "x" * 10_000}
-    assert httpx.post(url, json=ASK, headers=too_long).status_code == 400
+    assert post(url, json=ASK, headers=too_long).status_code == 400
     process.send_signal(number)
     output, errors = process.communicate(timeout=60)
     assert (process.returncode, errors) == (0, "") and "100% critical" in output

@@ -9,7 +9,7 @@ import threading
 
 import httpx
 import pytest
-from server import completion, tool_call
+from server import completion, post, tool_call
 
 openai = pytest.importorskip("openai")
 pytest.importorskip("aiohttp")
@@ -79,7 +79,7 @@ def test_fields_headers_and_bytes_pass_both_ways(start, server, mode):
         **ASK, extra_body={"top_k": 3}, extra_headers={"X-Mine": "1"}, extra_query={"v": "a b"}
     )
     assert (raw.http_response.text, raw.headers["X-Request-Id"]) == (body, "r1")
-    httpx.post(f"{proxy.url}/chat/completions", json=ASK)
+    post(f"{proxy.url}/chat/completions", json=ASK)
     seen, others = server.requests
     assert (seen["top_k"], seen["tools"]) == (3, TOOLS)
     assert seen["path"] in ("/v1/chat/completions?v=a+b", "/v1/chat/completions?v=a%20b")
@@ -92,7 +92,7 @@ def test_fields_headers_and_bytes_pass_both_ways(start, server, mode):
 def test_a_stream_that_is_kept_passes_as_it_came_and_is_recorded(start, server, mode):
     server.answer = lambda request: streamed_call("pwd")
     proxy = start(mode=mode)
-    answer = httpx.post(f"{proxy.url}/chat/completions", json={**ASK, "stream": True})
+    answer = post(f"{proxy.url}/chat/completions", json={**ASK, "stream": True})
     assert answer.text == streamed_call("pwd")[1]
     [[step]] = [episode.steps for episode in proxy.stop()]
     call = '<tool_call>{"name": "bash", "arguments": {"command": "pwd"}}</tool_call>'
@@ -124,7 +124,7 @@ def test_a_stream_that_breaks_is_an_error_and_no_step(start, mode):
     with slow_upstream(lambda send, connection: None) as url:
         proxy = start(url, mode)
         with pytest.raises((httpx.RemoteProtocolError, httpx.HTTPStatusError)):
-            httpx.post(f"{proxy.url}/chat/completions", json=ASK).raise_for_status()
+            post(f"{proxy.url}/chat/completions", json=ASK).raise_for_status()
     assert proxy.stop() == []
 
 
@@ -175,7 +175,7 @@ def test_a_revision_keeps_to_the_tool_that_the_client_demands(start, server):
     server.answer = lambda request: proposed
     note = {"type": "function", "function": {"name": "note"}}
     asked = {**ASK, "tools": [*TOOLS, note], "tool_choice": note}
-    assert httpx.post(f"{start(mode='edit').url}/chat/completions", json=asked).json() == proposed
+    assert post(f"{start(mode='edit').url}/chat/completions", json=asked).json() == proposed
 
 
 def test_the_hint_mode_asks_the_upstream_again(start, server):
@@ -189,7 +189,7 @@ def test_a_judge_that_fails_lets_the_turn_pass(start, server):
     server.answer = lambda request: calling("rm a")
     proxy = start(mode="edit", judge=lambda decision: 1 / 0)
     with pytest.warns(UserWarning, match="The judge failed"):
-        assert httpx.post(f"{proxy.url}/chat/completions", json=ASK).json() == calling("rm a")
+        assert post(f"{proxy.url}/chat/completions", json=ASK).json() == calling("rm a")
     assert proxy.stop()[0].steps[0].intervention.outcome == "judge_failed"
 
 
@@ -206,7 +206,7 @@ def test_errors_pass_with_their_status_and_headers(start, server, mode):
     late = delta(content="Hm") + f"data: {json.dumps({'error': error})}\n\n"
     server.answer = lambda request: (200, late, {"Content-Type": "text/event-stream"})
     with pytest.warns(match="no whole turn") if mode else contextlib.nullcontext():
-        assert httpx.post(f"{proxy.url}/chat/completions", json=ASK).text == late
+        assert post(f"{proxy.url}/chat/completions", json=ASK).text == late
     server.answer = lambda request: None
     with pytest.raises(openai.InternalServerError, match=r"502.*no answer from"):
         completions.create(**ASK)
@@ -219,7 +219,7 @@ def test_a_request_that_cannot_be_read_is_still_the_upstreams_to_answer(start, s
     server.answer = lambda request: "Hi."
     proxy = start(mode="edit")
     with pytest.warns(UserWarning, match="not recorded"):
-        answer = httpx.post(f"{proxy.url}/chat/completions", json={"messages": messages})
+        answer = post(f"{proxy.url}/chat/completions", json={"messages": messages})
     assert answer.json() == completion("Hi.") and proxy.stop() == []
 
 
@@ -227,9 +227,9 @@ def test_other_paths_pass_but_none_leads_elsewhere(start, server):
     server.answer = lambda request: (307, {}, {"Location": f"{server.url}/elsewhere"})
     proxy = start()
     for path in ("embeddings", "chat/completions"):
-        assert httpx.post(f"{proxy.url}/{path}", json=ASK).status_code == 307
-    assert httpx.post(f"{proxy.url}/%2e%2e/admin", json=ASK).status_code == 400
-    assert "/episodes/NAME" in httpx.post(f"{proxy.address}/admin").json()["error"]["message"]
+        assert post(f"{proxy.url}/{path}", json=ASK).status_code == 307
+    assert post(f"{proxy.url}/%2e%2e/admin", json=ASK).status_code == 400
+    assert "/episodes/NAME" in post(f"{proxy.address}/admin").json()["error"]["message"]
     assert [each["path"] for each in server.requests] == ["/v1/embeddings", "/v1/chat/completions"]
 
 
@@ -239,11 +239,11 @@ def test_a_body_over_the_limit_is_refused_however_it_is_sent(start, server):
     body = json.dumps({**ASK, "padding": "x" * 10_000}).encode()
     zipped = {"Content-Encoding": "gzip"}
     for content, headers in ((body, {}), (iter([body]), {}), (gzip.compress(body), zipped)):
-        answer = httpx.post(url, content=content, headers=headers)
+        answer = post(url, content=content, headers=headers)
         assert answer.status_code == 413 and "0.01 MB" in answer.text
     assert server.requests == []
     small = gzip.compress(json.dumps(ASK).encode())
-    assert httpx.post(url, content=small, headers=zipped).json() == completion("Hi.")
+    assert post(url, content=small, headers=zipped).json() == completion("Hi.")
 
 
 def test_the_proxys_key_is_demanded_and_goes_no_further(start, server):
@@ -251,7 +251,7 @@ def test_the_proxys_key_is_demanded_and_goes_no_further(start, server):
     proxy = start(keys=Keys(own=OWN))
     with pytest.raises(openai.AuthenticationError):
         proxy.client(api_key=OWN[:-1]).chat.completions.create(**ASK)
-    assert httpx.post(f"{proxy.address}/episodes/a/end").status_code == 401
+    assert post(f"{proxy.address}/episodes/a/end").status_code == 401
     proxy.client(api_key=OWN).chat.completions.create(**ASK)
     assert len(server.requests) == 1 and OWN not in str(server.requests)
 
@@ -259,7 +259,7 @@ def test_the_proxys_key_is_demanded_and_goes_no_further(start, server):
 def test_a_web_page_cannot_use_a_proxy_that_has_no_key(start, server):
     url = f"{start().url}/chat/completions"
     for headers in ({"Origin": "https://site.invalid"}, {"Host": "site.invalid"}):
-        assert httpx.post(url, json=ASK, headers=headers).status_code == 403
+        assert post(url, json=ASK, headers=headers).status_code == 403
     assert server.requests == []
 
 

@@ -3,10 +3,9 @@
 import json
 import time
 
-import httpx
 import pytest
 from helpers import roleagent
-from server import completion, tool_call
+from server import completion, post, tool_call
 
 from agentgym_roleagent.editing.judge.examples import read_examples
 from agentgym_roleagent.episodes import read_episodes
@@ -129,7 +128,7 @@ def test_an_episode_stays_open_until_it_can_be_written(tmp_path):
 
 def ask(proxy, text="Go.", **headers):
     request = {"messages": [user(text)]}
-    httpx.post(f"{proxy.url}/chat/completions", json=request, headers=headers).raise_for_status()
+    post(f"{proxy.url}/chat/completions", json=request, headers=headers).raise_for_status()
 
 
 @pytest.mark.parametrize(
@@ -152,12 +151,12 @@ def test_an_end_gives_the_outcome(start, server, ending, expected):
         ('{"reward": NaN}', "finite"),
         ("[", "JSON"),
     ):
-        refusal = httpx.post(end, content=bad)
+        refusal = post(end, content=bad)
         assert refusal.status_code == 400 and cause in refusal.text
-    assert httpx.post(end, json=ending).json()["steps"] == 2
+    assert post(end, json=ending).json()["steps"] == 2
     [episode] = read_episodes(proxy.file)
     assert (episode.success, episode.steps[1].reward, episode.score, episode.task.kind) == expected
-    assert httpx.post(end, json=ending).status_code == 404
+    assert post(end, json=ending).status_code == 404
 
 
 def test_an_idle_conversation_is_written_while_the_proxy_runs(start, server):

@@ -104,12 +104,13 @@ def load_world_model(
     *,
     max_new_tokens: int = 512,
     concurrency: int = 8,
+    temperature: float = 0,
     prompts: str | Path | None = None,
     **options: Any,
 ) -> WorldModel:
     """`name` is `rules`, a trained judge's folder, or a model. See `load_chat_model`.
 
-    With `prompts` it is AEWM's published model, whose own settings replace `max_new_tokens`.
+    With `prompts` it is AEWM's published model, which has its own sampling and token limits.
     """
     if prompts is not None:
         if base_url is None:
@@ -126,7 +127,7 @@ def load_world_model(
     chat_model = load_chat_model(
         name,
         base_url,
-        temperature=0,
+        temperature=temperature,
         max_new_tokens=max_new_tokens,
         concurrency=concurrency,
         **options,
