@@ -21,7 +21,7 @@ from agentgym_roleagent.episodes import gather_episodes
 from agentgym_roleagent.llm.interfaces import TINY_MODEL
 from agentgym_roleagent.report.table import markdown
 from agentgym_roleagent.roles.decision import DOMAINS
-from agentgym_roleagent.types import VERDICTS
+from agentgym_roleagent.types import UNSCORED, VERDICTS
 
 app = typer.Typer(help="Train and test EditAct's judge.", no_args_is_help=True)
 
@@ -67,7 +67,12 @@ def label(
             labeller = load_world_model(
                 model, base_url, device=device, max_new_tokens=max_new_tokens
             )
-            episodes = [episode for episode in episodes if episode.success]
+            episodes = [each for each in episodes if each.success or each.task.kind == UNSCORED]
+            if unscored := sum(not episode.success for episode in episodes):
+                warnings.warn(
+                    f"{unscored} episodes have no outcome, so their labels are less sure.",
+                    stacklevel=1,
+                )
             try:
                 with display.bar("Labelling", len(episodes)) as advance:
                     for example in labelling.by_model(episodes, labeller, model, domain, advance):
@@ -155,13 +160,22 @@ def evaluate(
     judge: Annotated[str, Option(help="rules, a trained judge's folder, or a model.")] = RULES,
     base_url: _BaseUrl = None,
     max_new_tokens: _MaxNewTokens = 512,
+    temperature: Annotated[float, Option(min=0)] = 0,
+    timeout: Annotated[float, Option(help="Seconds to wait for a server's reply.")] = 120,
     device: _Device = "auto",
     as_json: Annotated[bool, Option("--json", help="Print the scores as JSON.")] = False,
 ) -> None:
     """Give a judge's accuracy, macro-F1 and confusion matrix, beside its baselines."""
     with plain_errors():
         examples = [example for path in files for example in read_examples(path)]
-        model = load_world_model(judge, base_url, device=device, max_new_tokens=max_new_tokens)
+        model = load_world_model(
+            judge,
+            base_url,
+            device=device,
+            max_new_tokens=max_new_tokens,
+            temperature=temperature,
+            timeout=timeout,
+        )
         model.warn_if_trained_on(each.task_id for each in examples if isinstance(each, Example))
         with Display(Console(stderr=True)).bar("Judging", len(examples)) as advance:
             table = scores.compare(examples, scores.ask(model, examples, advance))
