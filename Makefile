@@ -25,4 +25,6 @@ $(BIN)/pip:
 
 .venv/.all: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) ".[all,dev]"
+# OpenEnv requires Gradio for a web page that is not used here. The dev extra has the rest.
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps openenv
 	touch $@ .venv/.train

@@ -91,6 +91,11 @@ PUBLIC = {
         "episode_reward": None,
         "task_dataset": "env",
     },
+    "integrations.gem": {"GemEnv": "name arguments * actions"},
+    "integrations.openenv": {
+        "RemoteEnv": "url * action_field observation_field timeout",
+        "serve": "env * host port sessions",
+    },
     "envs": {"EpisodeError": None},
     "envs.webshop": {
         "WebShopEnv": "split data_dir goals * catalogue scorer reward price_seed render_mode"

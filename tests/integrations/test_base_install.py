@@ -16,10 +16,11 @@ WITHOUT_EXTRAS = """
 import importlib, runpy, sys
 
 sys.modules.update(dict.fromkeys(["torch", "transformers", "stable_baselines3", "trl"]))
+sys.modules.update(gem=None, openenv=None)
 import agentgym_roleagent.integrations
 
 runpy.run_path(sys.argv[1], run_name="__main__")
-for name in ("sb3", "trl"):
+for name in ("sb3", "trl", "gem", "openenv"):
     try:
         importlib.import_module(f"agentgym_roleagent.integrations.{name}")
     except ImportError as error:
@@ -30,6 +31,7 @@ for name in ("sb3", "trl"):
 def test_the_flat_example_needs_no_extra_and_the_adapters_name_theirs():
     output = subprocess.check_output([sys.executable, "-c", WITHOUT_EXTRAS, EXAMPLE], text=True)
     assert output.startswith("[[") and "'sb3' extra" in output and "'trl' extra" in output
+    assert "'gem' extra" in output and "'openenv' extra" in output
 
 
 def test_foresight_earns_more_in_the_flat_example():
