@@ -11,17 +11,12 @@ agents.set_tracing_disabled(True)
 
 NAMES = ["Ada", "Ben", "Cy", "Di", "Eve", "Flo", "Gus", "Hal"]
 ITEMS = ["lamp", "desk", "mug", "rug", "fan", "pan", "clock", "vase"]
-# The agent is not told these rules.
-REMEDIES = {
-    "refund": ["stolen", "recalled", "cancelled", "withdrawn"],
-    "resend": ["lost", "crushed", "soaked", "misrouted"],
-    "repair": ["dented", "scratched", "loose", "bent"],
-    "wait": ["packed", "shipped", "delayed", "queued"],
-}
+# Each of the carrier's codes calls for one remedy. The agent is not told which.
+REMEDIES = {"refund": "AFKP", "resend": "BGLM", "repair": "CHIN", "wait": "DEJO"}
 TASKS = [
-    {"question": f"{name} asks about the {item}.", "item": item, "status": status, "remedy": remedy}
-    for remedy, statuses in REMEDIES.items()
-    for name, item, status in itertools.product(NAMES, ITEMS, statuses)
+    {"question": f"{name} asks about the {item}.", "item": item, "code": code, "remedy": remedy}
+    for remedy, codes in REMEDIES.items()
+    for name, item, code in itertools.product(NAMES, ITEMS, codes)
 ]
 random.Random(0).shuffle(TASKS)
 TASKS = [{**task, "id": number} for number, task in enumerate(TASKS)]
@@ -31,8 +26,8 @@ CERTIFICATES = ssl.create_default_context()
 
 @agents.function_tool
 def track(context: agents.RunContextWrapper, item: str) -> str:
-    """Look up what has happened to an item."""
-    return context.context["status"] if item == context.context["item"] else "unknown"
+    """Look up the carrier's code for an item."""
+    return context.context["code"] if item == context.context["item"] else "unknown"
 
 
 @agents.function_tool

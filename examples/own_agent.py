@@ -1,41 +1,51 @@
 """Train the model behind an agent from another framework. It needs `pip install openai-agents`."""
 
-from functools import partial
-
 from help_desk import TASKS, serve_customer
 
 import agentgym_roleagent as ra
 
-DEMOS = 12
+TRAINING, HELD_OUT = TASKS[:600], TASKS[600:]
 RECIPE = {
-    "iterations": 2,
-    "model": {"name": "tiny", "tiny_width": 64, "tiny_heads": 4},
-    "warm_start": {"steps": 100, "batch_size": 8, "learning_rate": 3e-3},
-    "rollout": {"tasks": 8, "group_size": 6, "max_new_tokens": 32},
-    "update": {"learning_rate": 5e-4, "minibatch_size": 72, "kl_weight": 0.0},
+    "iterations": 24,
+    # All that is fixed in the opening of a call is one token.
+    "model": {"name": "tiny", "tiny_width": 64, "tiny_phrases": r'<tool_call>.*?s": \{"\w+": "'},
+    "warm_start": {"steps": 80, "batch_size": 8, "learning_rate": 3e-3, "decay": 0.3},
+    "rollout": {"tasks": 10, "group_size": 6, "max_new_tokens": 16},
+    "advantage": {"divide_by_std": False},
+    "update": {
+        "optimizer": "muon",
+        "learning_rate": 1e-3,
+        "warmup": 3,
+        "decay": 0.3,
+        "minibatch_size": 45,
+        "epochs": 2,
+        "kl_weight": 0.0,
+        "entropy_weight": 0.03,
+    },
 }
 
 
-def teacher(observation, info):
+def desk(tasks):
+    return lambda: ra.envs.AgentEnv(serve_customer, tasks)
+
+
+def teacher(prompt, info):
     """A new model must first be shown how to call a tool. A pretrained one needs no teacher."""
     task = TASKS[int(info["task_id"])]
     if info["raw_observation"] == task["question"]:
         return f"track(item={task['item']!r})"
-    if info["raw_observation"] == task["status"]:
+    if info["raw_observation"] == task["code"]:
         return f"settle(remedy={task['remedy']!r})"
     return "Done."
 
 
-def desk(start, end):
-    return ra.envs.AgentEnv(serve_customer, TASKS[start:end])
-
-
-def train(out, held_out, **settings):
-    ra.evaluate(teacher, f"{out}-teacher", env=partial(desk, 0, 600), tasks=DEMOS)
-    settings["warm_start.recorded"] = f"{out}-teacher"
-    env, eval_env = partial(desk, 0, 600), partial(desk, *held_out)
-    return ra.train(RECIPE, out, env=env, eval_env=eval_env, settings=settings)
+def train(out, held_out, settings):
+    # It is shown 4 of the 16 codes, and must find out the rest from its rewards.
+    shown = [task for task in TRAINING if task["code"] in "ABCD"]
+    ra.evaluate(teacher, f"{out}-teacher", env=desk(shown), tasks=48)
+    settings = {**settings, "warm_start.recorded": f"{out}-teacher"}
+    return ra.train(RECIPE, out, env=desk(TRAINING), eval_env=desk(held_out), settings=settings)
 
 
 if __name__ == "__main__":
-    train("runs/own-agent", held_out=(600, 624))
+    summary = train("runs/own-agent", HELD_OUT[:24], {"iterations": 2, "rollout.tasks": 4})

@@ -20,6 +20,7 @@ def run(tmp_path, monkeypatch):
         return runpy.run_path(str(path), run_name="__main__")
 
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "examples")
     return run_example
 
 
@@ -53,3 +54,19 @@ def test_outside_env(run):
     run("outside_env.py")
     assert summary("farm")["success_before"] < 0.3 and summary("farm")["success_after"] > 0.9
     assert summary("farm-sampled")["conditions"]["judge-off"]["pass@k"]["4"]["mean"] > 0.9
+
+
+def test_own_tools(run):
+    assert run("own_tools.py")["summary"]["conditions"]["judge-off"]["success"] == 1
+    episode = next(iter(read_episodes("runs/own-tools/episodes/judge-off.jsonl")))
+    assert [step.valid for step in episode.steps] == [False, True, True]
+
+
+@pytest.mark.filterwarnings("ignore:The agent raised")
+def test_own_agent(run):
+    pytest.importorskip("agents")
+    assert run("own_agent.py")["summary"]["success_before"] > 0.1
+    row = json.loads(Path("runs/own-agent/metrics.jsonl").read_text().splitlines()[0])
+    assert row["groups_mixed"] and row["updates"] and row["logprob_gap"] < 1e-4
+    # The requests of an episode extend one another, so their common beginning is read once.
+    assert row["computed_tokens"] < 0.6 * row["prompt_tokens"]

@@ -97,7 +97,11 @@ PUBLIC = {
         "RemoteEnv": "url * action_field observation_field timeout",
         "serve": "env * host port sessions",
     },
-    "envs": {"EpisodeError": None},
+    "envs": {
+        "AgentEnv": "agent tasks * max_steps timeout full_reward",
+        "EpisodeError": None,
+        "ToolEnv": "tools tasks check * system max_steps full_reward",
+    },
     "envs.webshop": {
         "WebShopEnv": "split data_dir goals * catalogue scorer reward price_seed render_mode"
     },
@@ -105,7 +109,7 @@ PUBLIC = {
         "Passage": "id title text",
         "Retriever": None,
         "SearchQAEnv": "questions corpus * split retriever encoder prefixes index top_k device"
-        " render_mode",
+        " native_tools render_mode",
     },
     "envs.textworld": {
         "TextWorldEnv": "games * challenge options split count workers timeout render_mode"
@@ -115,8 +119,8 @@ PUBLIC = {
         " render_mode"
     },
     "envs.tau2": {
-        "Tau2Env": "domain split * user_model user_url user_key user_temperature workers timeout"
-        " render_mode"
+        "Tau2Env": "domain split * user_model user_url user_key user_temperature native_tools"
+        " workers timeout render_mode"
     },
     "conformance": {
         "ConformanceError": None,

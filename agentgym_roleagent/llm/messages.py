@@ -1,12 +1,12 @@
 """Reads the parts of an OpenAI-style message, in the forms that servers and libraries use."""
 
 import contextlib
-import json
 from collections.abc import Mapping
 from typing import Any
 
 from agentgym_roleagent.response.json_text import read_json
 from agentgym_roleagent.response.reasoning import without_closing
+from agentgym_roleagent.response.tool_replies import with_calls
 
 _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 _REASONING_PARTS = ("thinking", "reasoning")
@@ -53,8 +53,5 @@ def tool_calls_of(message: Mapping[str, Any]) -> list[tuple[str, Any]]:
 def as_text(message: Mapping[str, Any]) -> str:
     """All of a message, as `OpenAIChat` gives a reply: its reasoning, content and calls."""
     reasoning = without_closing(reasoning_of(message))
-    parts = [f"<think>{reasoning}</think>" if reasoning else "", text_of(message)]
-    for name, arguments in tool_calls_of(message):
-        call = json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)
-        parts.append(f"<tool_call>{call}</tool_call>")
-    return "".join(parts)
+    thought = f"<think>{reasoning}</think>" if reasoning else ""
+    return with_calls(thought + text_of(message), tool_calls_of(message))

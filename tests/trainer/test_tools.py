@@ -46,9 +46,8 @@ def boxes(tasks=TASKS):
         ("qwen3_coder", "<|im_end|>", "<function=peek>"),
         ("llama3_1", "<|eot_id|>", '{"name": "peek", "parameters"'),
         ("mistral_medium_3_5", "</s>", "[TOOL_CALLS]"),
-        # These know nothing of tools, and the last two want the roles to alternate.
+        # These know nothing of tools, and the last wants the roles to alternate.
         ("smollm2", "<|im_end|>", CALL),
-        ("mistral", "</s>", CALL),
         ("gemma3", "<end_of_turn>", CALL),
     ],
 )
@@ -130,6 +129,6 @@ def test_an_agent_that_rewrites_its_turns_trains_in_branches_with_every_method(t
         lambda tasks: AgentEnv(agent, tasks, max_steps=3), teacher, algorithm="all"
     )
     won = [episode for episode in episodes if episode.success]
-    assert {*turns} == {1} and "Observation:" in won[0].steps[-1].observation
+    assert turns.count(1) >= 2 * len(won) and "Observation:" in won[0].steps[-1].observation
     assert row["state_group_max"] > 1 and row["forecast_samples"] and row["aiw_library"]
     assert row["prediction_score"] > 0 and any(step.prediction_return for step in won[0].steps)

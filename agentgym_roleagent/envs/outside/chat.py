@@ -9,13 +9,12 @@ from typing import Any
 from agentgym_roleagent.envs.outside.endpoint import MODEL, Answer
 from agentgym_roleagent.llm import tool_messages
 from agentgym_roleagent.llm.interfaces import Conversation, Reply, SafePart, messages_to_read
-from agentgym_roleagent.llm.messages import reasoning_of, text_of, tool_calls_of
+from agentgym_roleagent.llm.messages import as_text, text_of
 from agentgym_roleagent.response import Written
 from agentgym_roleagent.response.reasoning import split_reasoning
 from agentgym_roleagent.response.tool_replies import (
     read_tool_reply,
     split_calls,
-    with_calls,
     write_tool_reply,
 )
 from agentgym_roleagent.response.tool_schemas import Tools, definitions
@@ -88,7 +87,7 @@ class Chat:
         if calls:
             message["tool_calls"] = tool_messages.native_calls(calls, self._replies)
             message["content"] = content or None
-        self._as_written[_text(message)] = written
+        self._as_written[as_text(message)] = written
         counted = reply if isinstance(reply, Reply) else Reply(reply)
         ending = "length" if counted.cut_off and written == whole else "stop"
         answer = _completion(request, message, "tool_calls" if calls else ending, counted)
@@ -105,14 +104,8 @@ class Chat:
                 raise ValueError(f"The policy reads only text, and not {part['type']}.")
         if role != "assistant":
             return {"role": role, "content": text_of(message)}
-        text = _text(message)
+        text = as_text(message)
         return {"role": role, "content": self._as_written.get(text, text)}
-
-
-def _text(message: Mapping[str, Any]) -> str:
-    reasoning = reasoning_of(message)
-    thought = reasoning and f"<think>{reasoning}</think>"
-    return with_calls(thought + text_of(message), tool_calls_of(message))
 
 
 def _in_order(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from agentgym_roleagent.envs.making import make_env
 from agentgym_roleagent.episodes import episode_line
-from agentgym_roleagent.llm.interfaces import Conversation
+from agentgym_roleagent.llm.interfaces import Conversation, messages_of
 from agentgym_roleagent.rollout.guard import EnvFaultError, Guard, Watch
 from agentgym_roleagent.types import Episode, TextEnv
 
@@ -75,7 +75,7 @@ class Session(Environment):  # type: ignore[misc]
 def _observation(text: str, info: Mapping[str, Any], **outcome: Any) -> TextObservation:
     metadata = {str(key): _as_json(value) for key, value in info.items()}
     if isinstance(text, Conversation):
-        metadata["prompt_messages"] = text.messages
+        metadata["prompt_messages"] = messages_of(text)
     return TextObservation(text=str(text), metadata=metadata, **outcome)
 
 
