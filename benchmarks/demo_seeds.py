@@ -1,4 +1,4 @@
-"""Run the demo over several seeds: plain, with advantages of zero, and with the rule judge.
+"""Run the demo over several seeds: plain, with advantages of zero, and with a judge.
 
 python benchmarks/demo_seeds.py --out runs/demo-seeds
 """
@@ -15,6 +15,10 @@ ARMS = {
     "rl": [],
     "control": ["advantage.episode_weight=0", "advantage.state_weight=0"],
     "judge": ["editact.enabled=true"],
+    "observer": [
+        *("editact.enabled=true", "editact.mode=observe"),
+        *("editact.penalty=0.5", "editact.bonus=0.5"),
+    ],
 }
 
 

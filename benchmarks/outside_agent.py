@@ -17,7 +17,7 @@ FIRST_REPORTED = 120
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[3, 4, 5])
     args = parser.parse_args()
     sys.path.insert(0, str(EXAMPLES))
     example = runpy.run_path(str(EXAMPLES / "own_agent.py"))

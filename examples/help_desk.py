@@ -26,7 +26,7 @@ CERTIFICATES = ssl.create_default_context()
 
 @agents.function_tool
 def track(context: agents.RunContextWrapper, item: str) -> str:
-    """Look up the carrier's code for an item."""
+    """Look up the carrier's code for an item: one of A B C D E F G H I J K L M N O P."""
     return context.context["code"] if item == context.context["item"] else "unknown"
 
 

@@ -5,23 +5,16 @@ from help_desk import TASKS, serve_customer
 import agentgym_roleagent as ra
 
 TRAINING, HELD_OUT = TASKS[:600], TASKS[600:]
+ONE_TOKEN = r'<tool_call>.*?"arguments": \{"\w+": "'
+MUON = {"optimizer": "muon", "decay": 0.3}
 RECIPE = {
-    "iterations": 24,
-    # All that is fixed in the opening of a call is one token.
-    "model": {"name": "tiny", "tiny_width": 64, "tiny_phrases": r'<tool_call>.*?s": \{"\w+": "'},
-    "warm_start": {"steps": 80, "batch_size": 8, "learning_rate": 3e-3, "decay": 0.3},
+    "iterations": 32,
+    "model": {"name": "tiny", "tiny_phrases": ONE_TOKEN},
+    "warm_start": {"steps": 60, "batch_size": 8, "learning_rate": 2e-3, **MUON},
     "rollout": {"tasks": 10, "group_size": 6, "max_new_tokens": 16},
     "advantage": {"divide_by_std": False},
-    "update": {
-        "optimizer": "muon",
-        "learning_rate": 1e-3,
-        "warmup": 3,
-        "decay": 0.3,
-        "minibatch_size": 45,
-        "epochs": 2,
-        "kl_weight": 0.0,
-        "entropy_weight": 0.03,
-    },
+    "update": {"learning_rate": 5e-4, "warmup": 3, "minibatch_size": 45, "epochs": 2, **MUON},
+    "update.kl_weight": 0.0,
 }
 
 

@@ -193,6 +193,7 @@ class CopeConfig(Section):
 class EditActConfig(Section):
     enabled: bool = False
     judge: Name = "rules"
+    mode: Literal["edit", "observe"] = "edit"
     base_url: str | None = None
     domain: str | None = None
     template_arguments: dict[str, Any] | None = None
@@ -307,6 +308,8 @@ class Config(Section):
             raise ValueError("vLLM takes the first GPU; choose it with CUDA_VISIBLE_DEVICES.")
         if self.editact.model_fields_set and "enabled" not in self.editact.model_fields_set:
             raise ValueError("The editact settings do nothing without editact.enabled=true.")
+        if self.editact.mode == "observe" and self.editact.revision_weight:
+            raise ValueError("editact.revision_weight does nothing with editact.mode='observe'.")
         if self.editact.base_url is not None:
             check_base_url(self.editact.base_url)
         if self.editact.domain is not None:

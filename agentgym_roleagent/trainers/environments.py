@@ -69,7 +69,7 @@ def stack_for(config: Config, *, learning: bool, judge: WorldModel | None = None
         wia,
         separate,
         judge,
-        {"domain": editact.domain},
+        {"domain": editact.domain, "mode": editact.mode if learning else "edit"},
         own_judge_tokens=editact.max_new_tokens
         if own_judge and config.prompt.conversation
         else None,

@@ -8,6 +8,7 @@ import commands
 import credit_truth
 import helpers
 import methods
+import methods_table
 import numpy as np
 import pytest
 from training import QUICK, train
@@ -33,21 +34,29 @@ def test_agreement_by_hand():
     )
 
 
-def test_the_study_tunes_apart_and_resumes(tmp_path, monkeypatch, capsys):
+def test_the_study_resumes_from_its_results_alone(tmp_path, monkeypatch, capsys):
     def in_this_process(*arguments):
         done[arguments[0]] += 1
-        return helpers.roleagent(
-            *(str(each).replace("=valid_unseen", "=generated/valid") for each in arguments)
-        )
+        return helpers.roleagent(*arguments, *(["--tasks", 2] if arguments[0] == "eval" else []))
 
     done = collections.Counter()
     for module in (commands, methods):
         monkeypatch.setattr(module, "roleagent", in_this_process)
-    monkeypatch.setattr(methods, "RECIPE", "gigpo")
-    monkeypatch.setattr(methods, "TUNING", ["eval.env.split=generated/valid"])
-    options = "--arms grpo rloo --rates 1e-4 --tuning-iterations 1 --seeds 2 1 --jobs 1"
-    for _ in range(2):
-        methods.main([*QUICK, "--out", str(tmp_path), *options.split()])
-        assert done == {"train": (1 + 2) + (2 + 3), "eval": 3}
+    monkeypatch.setattr(methods, "RECIPE", ["gigpo"])
+    monkeypatch.setattr(methods, "SPLITS", dict.fromkeys(methods.SPLITS, "generated/valid"))
+    options = f"--arms grpo rloo --rates 1e-4 --seeds 2 1 --jobs 1 --results {tmp_path / 'all'}"
+    for machine in ("first", "second"):
+        methods.main([*QUICK, "--out", str(tmp_path / machine), *options.split()])
+        assert done == {"train": 2 + 3, "eval": 2 * 3}
     *_, grpo, rloo = capsys.readouterr().out.splitlines()
     assert grpo.replace(" ", "").startswith("|grpo|2|0.0001|") and "| rloo   | 1 " in rloo
+
+
+def test_the_table_by_hand():
+    def result(arm, seed, curve, wins):
+        return methods_table.Result(arm, 1e-3, seed, [], [0, 100, 200], curve, 50, *[wins] * 3)
+
+    results = [result("grpo", seed, [0.2, 0.3, 0.4], "1000") for seed in (1, 2)]
+    results += [result("new", seed, [0.2, 0.4, 0.8], "1110") for seed in (2, 3)]
+    *_, baseline, new = methods_table.table(results, 0.5).replace(" ", "").splitlines()
+    assert baseline.endswith("|25.0||notreached||") and new.endswith("|75.0|+50.0|125|31|")

@@ -8,6 +8,7 @@ import transformers
 from helpers import scripted
 from training import QUICK, steps, train
 
+from agentgym_roleagent.episodes import read_episodes
 from agentgym_roleagent.runs.recipe import load_config
 from agentgym_roleagent.trainers.algorithms.algorithm import Algorithm
 from agentgym_roleagent.types import Intervention
@@ -73,3 +74,15 @@ def test_a_revision_is_taught_by_cross_entropy_alone(history, tmp_path, batches)
     assert row["revision_samples"] == len(edited) == len(steps(tmp_path)) - own
     before = logprob(tmp_path / "checkpoints/reference", revisions)
     assert logprob(tmp_path / "model", revisions) > before + 0.1
+
+
+def test_a_judge_that_only_observes_teaches_without_changing_a_turn(tmp_path, batches):
+    observing = ["editact.mode=observe", "editact.bonus=0", "update.minibatch_size=64"]
+    train(tmp_path, *JUDGED, *observing)
+    assert not any(step.edited for step in steps(tmp_path))
+    pairs = zip(batches[-1], steps(tmp_path), strict=True)
+    noisy = [row for row, step in pairs if step.intervention.verdict == "noisy"]
+    before = logprob(tmp_path / "checkpoints/reference", noisy)
+    assert logprob(tmp_path / "model", noisy) < before - 0.1
+    judged = read_episodes(tmp_path / "episodes/judged-00000.jsonl")
+    assert any(step.edited for episode in judged for step in episode.steps)
