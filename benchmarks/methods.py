@@ -24,17 +24,15 @@ from agentgym_roleagent.report.runs import read_run
 RECIPE = ["alfworld-cpu-rl", "env.split=train/rest"]
 SPLITS = {"tuning": "train/tuning", "unseen": "valid_unseen"}
 STD = "advantage.divide_by_std=true"
-# The first is the baseline.
-ARMS = {
+# In each table, the first is the baseline.
+PLAIN = {
     "grpo": "algorithm=grpo",
     "gigpo": "algorithm=gigpo",
-    "role-agent": "algorithm=role-agent",
     "cope": "algorithm=cope",
     "graphgpo": f"algorithm=graphgpo {STD}",
     "g2po": f"algorithm=g2po {STD}",
     "hgpo": f"algorithm=hgpo {STD}",
     "rloo": "algorithm=rloo",
-    "wia": "algorithm=gigpo wia.enabled=true",
     "aiw": "algorithm=gigpo aiw.enabled=true",
     "progpo": "algorithm=gigpo advantage.progress_weight=0.3",
     "dynamic": "algorithm=gigpo rollout.rounds=10",
@@ -42,7 +40,15 @@ ARMS = {
     "cispo": "algorithm=gigpo update.loss=cispo",
     "dr-grpo": "algorithm=grpo update.average=constant",
 }
-MAIN = ("grpo", "gigpo", "role-agent", "cope")
+# A new model cannot predict until it is shown how, so these have a warm start of their own.
+PREDICTING = {
+    "gigpo-predicting": "algorithm=gigpo",
+    "role-agent": "algorithm=role-agent wia.horizon=1",
+    "wia": "algorithm=gigpo wia.enabled=true wia.horizon=1",
+}
+ARMS = PLAIN | PREDICTING
+STARTS = {"warm": "", "warm-predicting": "warm_start.horizon=1 warm_start.steps=160"}
+MAIN = ("grpo", "gigpo", "gigpo-predicting", "role-agent", "cope")
 NEWER = ("graphgpo", "g2po", "hgpo")
 # The table's seeds follow it, which leaves the usual ones for the recipe's own figures.
 RATE_SEED = 10
@@ -53,6 +59,10 @@ class Job(NamedTuple):
     rate: float
     seed: int
 
+    @property
+    def start(self) -> tuple[str, int]:
+        return "warm-predicting" if self.arm in PREDICTING else "warm", self.seed
+
 
 class Study:
     def __init__(self, args: argparse.Namespace) -> None:
@@ -62,7 +72,7 @@ class Study:
     def results(self, jobs: list[Job]) -> list[Result]:
         stored = self._stored()
         missing = [] if self._args.no_runs else [job for job in jobs if job not in stored]
-        self._each(self._warm_start, sorted({job.seed for job in missing}))
+        self._each(self._warm_start, sorted({job.start for job in missing}))
         self._each(self._run, missing)
         stored = self._stored()
         return [stored[job] for job in jobs if job in stored]
@@ -82,12 +92,16 @@ class Study:
     def _train(self, folder: Path, seed: int, *settings: str) -> None:
         train(folder, [*RECIPE, *self._args.settings, f"seed={seed}", *settings])
 
-    def _warm_start(self, seed: int) -> None:
-        self._train(self._args.out / f"warm-{seed}", seed, "iterations=0")
+    def _folder(self, start: tuple[str, int]) -> Path:
+        return self._args.out / "-".join(map(str, start))
+
+    def _warm_start(self, start: tuple[str, int]) -> None:
+        name, seed = start
+        self._train(self._folder(start), seed, *STARTS[name].split(), "iterations=0")
 
     def _run(self, job: Job) -> None:
         folder = self._args.out / f"{job.arm}-{job.rate:g}-{job.seed}"
-        start = f"model.name={self._args.out / f'warm-{job.seed}/model'}"
+        start = f"model.name={self._folder(job.start) / 'model'}"
         settings = [*ARMS[job.arm].split(), f"update.learning_rate={job.rate}"]
         resumed, before = folder.exists(), cpu_seconds()
         self._train(folder, job.seed, *settings, start, "warm_start.steps=0")
@@ -157,7 +171,9 @@ def main(arguments: list[str] | None = None) -> None:
     results = play(args.arms, range(fewest))
     newer = max(NEWER, key=tuning_wins)
     results += play([arm for arm in args.arms if arm in (*MAIN, newer)], range(fewest, most))
-    print(table(results, args.level))
+    for arms in (PLAIN, PREDICTING):
+        if found := [each for arm in arms for each in results if each.arm == arm]:
+            print(f"\n{table(found, args.level)}")
 
 
 if __name__ == "__main__":

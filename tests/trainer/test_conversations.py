@@ -13,7 +13,9 @@ from tiny_models import build, dense_flash, plain_logprobs
 from agentgym_roleagent.llm import attention
 from agentgym_roleagent.llm.batcher import Batcher
 from agentgym_roleagent.llm.causal_lm import CausalLM
+from agentgym_roleagent.llm.continuing import Continuing
 from agentgym_roleagent.llm.interfaces import Lease, SampleRequest, user_turn
+from agentgym_roleagent.llm.prefix_tree import PrefixTree
 from agentgym_roleagent.llm.tiny import build_tiny
 from agentgym_roleagent.llm.transcript import Transcript
 from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
@@ -79,7 +81,7 @@ def play(sampler, *settings, restricted=False):
     """Two groups of three episodes."""
     config = load_config(None, [*ROOMS, *settings])
     limits = {"max_new_tokens": 40, "restrict_actions": True} if restricted else {}
-    decoding = dataclasses.replace(DECODING, **limits)
+    decoding = dataclasses.replace(DECODING, conversation=config.prompt.conversation, **limits)
     judge = environments.load_judge(config.editact, sampler, "cpu")
     stack = environments.stack_for(config, learning=True, judge=judge)
     with contextlib.ExitStack() as opened:
@@ -256,6 +258,34 @@ def test_a_side_question_reads_only_itself(settings, asked, as_on_gpu, monkeypat
     closing = len(with_question((), ""))
     allowed = final_tokens(groups) + sum(length + 4 + 6 + closing for length in lengths)
     assert len(lengths) == asked and sampler.computed_tokens <= allowed
+
+
+def test_with_a_sliding_history_predictions_read_a_shared_prefix_once(monkeypatch):
+    def computed(*settings):
+        _, _, sampler = make("qwen")
+        play(sampler, "prompt.history=2", *settings)
+        return sampler.computed_tokens
+
+    def noting(agent, prompts, *settings):
+        asked.extend(prompts)
+        return answer(agent, prompts, *settings)
+
+    asked, answer = [], Agent._answer
+    monkeypatch.setattr(Agent, "_answer", noting)
+    added = computed("wia.enabled=true", "wia.audit_rate=1") - computed()
+    distinct = len(PrefixTree(asked).tokens) + len(asked) * DECODING.max_role_tokens
+    assert len(asked) == 36 and added <= distinct < sum(map(len, asked))
+
+
+def test_on_a_cpu_new_turns_are_read_against_their_keys_in_place(monkeypatch):
+    def noting(spans, device):
+        starts.extend(span.start for span in spans.values())
+        return Continuing(spans, device)
+
+    starts = []
+    monkeypatch.setattr("agentgym_roleagent.llm.slot_cache.Continuing", noting)
+    play(make("qwen")[2])
+    assert len(starts) == 6 * 5 and all(starts)
 
 
 def test_a_question_follows_the_last_message():

@@ -30,6 +30,12 @@ def test_a_tree_holds_each_prefix_once_and_packs_keep_their_budget(sequences, bu
     assert all(len(PrefixTree(group).tokens) <= budget or len(group) == 1 for group in groups)
 
 
+def test_known_tokens_take_none_of_a_packs_budget():
+    sequences = [(1,) * 10, (2,) * 10, (3,) * 10]
+    assert len(packs(sequences, 10)) == 3
+    assert len(packs(sequences, 10, known=dict.fromkeys(sequences, 7))) == 1
+
+
 @given(SEQUENCES, st.integers(0, 8))
 def test_a_tree_borrows_known_tokens_in_place_of_computing_them(sequences, cached):
     known = {each: min(cached, len(each) - 1) for each in sequences}
