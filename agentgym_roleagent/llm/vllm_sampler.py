@@ -67,6 +67,8 @@ class VllmSampler(LocalSampler):
             gpu_memory_utilization=memory,
             enable_sleep_mode=self._on_gpu,
             enforce_eager=not self._on_gpu,
+            # On a CPU it fails at a request that has a seed and is read in parts.
+            enable_chunked_prefill=None if self._on_gpu else False,
             distributed_executor_backend="external_launcher" if among_ranks else "uni",
             seed=0,
             **({"enable_lora": True, "max_lora_rank": room} if lora_rank else {}),

@@ -51,7 +51,7 @@ def needs_vllm(test):
             return
         name = os.environ["PYTEST_CURRENT_TEST"].removesuffix(" (call)")
         result = subprocess.run(
-            [sys.executable, "-m", "pytest", "-q", "--tb=short", name],
+            [sys.executable, "-m", "pytest", "-q", "--tb=short", "--show-capture=no", name],
             cwd=ROOT,
             env={**os.environ, "ROLEAGENT_TEST_OWN_PROCESS": "1", "VLLM_CPU_KVCACHE_SPACE": "1"},
             capture_output=True,
