@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+# Few of the tests' packages are ever imported, so their modules are compiled on first use.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint
 
@@ -24,7 +26,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.all: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) ".[all,dev]"
+	$(INSTALL) ".[all,dev]" --no-compile
 # OpenEnv requires Gradio for a web page that is not used here. The dev extra has the rest.
 	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps openenv
 	touch $@ .venv/.train

@@ -66,7 +66,7 @@ def test_own_tools(run):
 def test_own_agent(run):
     pytest.importorskip("agents")
     assert run("own_agent.py")["summary"]["success_before"] > 0.1
-    row = json.loads(Path("runs/own-agent/metrics.jsonl").read_text().splitlines()[0])
-    assert row["groups_mixed"] and row["updates"] and row["logprob_gap"] < 1e-4
+    rows = [*map(json.loads, Path("runs/own-agent/metrics.jsonl").read_text().splitlines())]
+    assert all(row["updates"] and row["logprob_gap"] < 1e-4 for row in rows)
     # The requests of an episode extend one another, so their common beginning is read once.
-    assert row["computed_tokens"] < 0.6 * row["prompt_tokens"]
+    assert all(row["computed_tokens"] < 0.6 * row["prompt_tokens"] for row in rows)

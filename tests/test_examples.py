@@ -8,7 +8,7 @@ from helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # The blocks of these pages build on each other. Any other block must run alone.
-READ_IN_ORDER = ("tutorial.md", "extending.md")
+READ_IN_ORDER = ("tutorial.md", "extending.md", "agents.md")
 
 
 def programs(page):
