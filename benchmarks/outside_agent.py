@@ -17,13 +17,14 @@ FIRST_REPORTED = 120
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[3, 4, 5])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[6, 7, 8])
     args = parser.parse_args()
     sys.path.insert(0, str(EXAMPLES))
     example = runpy.run_path(str(EXAMPLES / "own_agent.py"))
     tasks, results = example["HELD_OUT"][FIRST_REPORTED:], {}
     for seed in args.seeds:
-        summary = example["train"](args.out / f"seed-{seed}", tasks, {"seed": seed})
+        start = {"seed": seed, "model.name": example["new_model"](args.out / f"new-{seed}", seed)}
+        summary = example["train"](args.out / f"seed-{seed}", tasks, start)
         keys = ("success_before", "success_after", "eval_episodes", "seconds")
         results[seed] = {key: summary[key] for key in keys}
     print(json.dumps(results))
