@@ -24,6 +24,7 @@ from agentgym_roleagent.report.runs import read_run
 RECIPE = ["alfworld-cpu-rl", "env.split=train/rest"]
 SPLITS = {"tuning": "train/tuning", "unseen": "valid_unseen"}
 STD = "advantage.divide_by_std=true"
+WIA = "wia.enabled=true wia.horizon=1 wia.max_new_tokens=48"
 # In each table, the first is the baseline.
 PLAIN = {
     "grpo": "algorithm=grpo",
@@ -43,8 +44,8 @@ PLAIN = {
 # A new model cannot predict until it is shown how, so these have a warm start of their own.
 PREDICTING = {
     "gigpo-predicting": "algorithm=gigpo",
-    "role-agent": "algorithm=role-agent wia.horizon=1",
-    "wia": "algorithm=gigpo wia.enabled=true wia.horizon=1",
+    "role-agent": f"algorithm=role-agent {WIA}",
+    "wia": f"algorithm=gigpo {WIA}",
 }
 ARMS = PLAIN | PREDICTING
 STARTS = {"warm": "", "warm-predicting": "warm_start.horizon=1 warm_start.steps=160"}
