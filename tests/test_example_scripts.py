@@ -67,6 +67,7 @@ def test_own_agent(run):
     pytest.importorskip("agents")
     assert run("own_agent.py")["summary"]["success_before"] > 0.1
     rows = [*map(json.loads, Path("runs/own-agent/metrics.jsonl").read_text().splitlines())]
+    assert rows[0]["groups_mixed"]
     assert all(row["updates"] and row["logprob_gap"] < 1e-4 for row in rows)
     # The requests of an episode extend one another, so their common beginning is read once.
     assert all(row["computed_tokens"] < 0.6 * row["prompt_tokens"] for row in rows)

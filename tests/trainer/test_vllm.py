@@ -106,6 +106,11 @@ def test_the_longest_text_is_what_the_engine_has_room_for(vllm, tiny):
         sampler.check_fits(2048, 1)
 
 
+def test_on_a_cpu_a_prompt_is_not_read_in_parts(vllm, tiny):
+    make_sampler(*tiny)
+    assert vllm.LLM.call_args.kwargs["enable_chunked_prefill"] is False
+
+
 def test_each_rank_compiles_into_a_folder_of_its_own(vllm, tiny, tmp_path):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path)
     make_sampler(*tiny)
