@@ -274,7 +274,8 @@ def test_outgrowing_the_context_is_a_loss(evaluate, server, capsys):
     assert "5 episodes outgrew" in capsys.readouterr().out
 
 
-def test_evaluations_are_compared_by_task(evaluate, tmp_path):
+def test_evaluations_are_compared_by_task(evaluate, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     evaluate(lambda text, info: "odd")
     evaluate(perfect, tasks=8)
     output = roleagent("compare", tmp_path / "0", tmp_path / "1")

@@ -66,8 +66,8 @@ def test_a_fault_costs_its_task_and_is_named(tmp_path, capsys, fault, message):
     assert (whole["tasks"], whole["errors"], whole["success"]) == (9, 1, 1)
     assert whole["range"] == [0.9, 1] and "from 90.0% to 100.0%" in capsys.readouterr().out
     assert re.match(f"seed-1000003: .*{message}", whole["first_error"])
-    for command in ("report", "compare"):
-        assert "from 90.0% to 100.0%" in roleagent(command, tmp_path)
+    for command in (["report"], ["compare", "--out", tmp_path / "compare.html"]):
+        assert "from 90.0% to 100.0%" in roleagent(*command, tmp_path)
     assert "from 90.0% to 100.0%" in (tmp_path / "report.html").read_text()
 
 
@@ -183,7 +183,7 @@ def test_a_judge_that_is_refused_stops_at_once_and_one_that_is_mute_is_shown(ser
     assert "401" in roleagent(*judged, "--out", tmp_path, code=1) and len(server.requests) == 1
     server.answer = lambda asked: "critical" if len(server.requests) % 4 else "No idea."
     assert "a verdict on 75.0% of the turns" in roleagent("eval", "--out", tmp_path, "--resume")
-    assert "a verdict on only 75.0%" in roleagent("compare", tmp_path)
+    assert "a verdict on only 75.0%" in roleagent("compare", tmp_path, "--out", tmp_path / "a.html")
 
 
 def test_an_evaluation_with_nothing_scored_resumes_with_any_change(tmp_path):

@@ -95,7 +95,7 @@ def start(tmp_path_factory):
 @pytest.mark.parametrize(
     ("parallel", "tasks", "more"),
     [
-        ("ddp", 3, []),
+        ("ddp", 3, ["rollout.rounds=5"]),
         ("ddp", 1, CONVERSATIONS),
         ("fsdp", 1, [*CONVERSATIONS, "update.optimizer=muon"]),
     ],
@@ -106,6 +106,7 @@ def test_two_ranks_update_as_one_process_does(tmp_path, start, parallel, tasks, 
     on_two_ranks(tmp_path / "two", *settings)
     assert json.loads((tmp_path / "two/summary.json").read_text())["ranks"] == 2
     assert_same_run(tmp_path / "two", tmp_path / "one", 2)
+    assert (len(episodes(tmp_path / "two")) > 4 * tasks) == ("rollout.rounds=5" in more)
 
 
 @pytest.mark.parametrize(("parallel", "share"), [("fsdp", 0.5), ("ddp", 1.0)])
