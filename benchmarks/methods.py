@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from commands import roleagent, train
-from methods_table import Result, table
+from methods_table import Result, search_table, table
 
 from agentgym_roleagent.episodes import read_episodes
 from agentgym_roleagent.report.runs import read_run
@@ -53,6 +53,7 @@ MAIN = ("grpo", "gigpo", "gigpo-predicting", "role-agent", "cope")
 NEWER = ("graphgpo", "g2po", "hgpo")
 # The table's seeds follow it, which leaves the usual ones for the recipe's own figures.
 RATE_SEED = 10
+RATES = [1.3e-3, 7e-4, 2.5e-3]
 
 
 class Job(NamedTuple):
@@ -148,18 +149,19 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--results", type=Path, help="By default, results.jsonl in --out")
     parser.add_argument("--no-runs", action="store_true", help="Only print what the results hold")
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=[*ARMS])
-    parser.add_argument("--rates", type=float, nargs="+", default=[7e-4, 1.3e-3, 2.5e-3])
+    parser.add_argument("--rates", type=float, nargs="+", default=RATES, help="The first wins ties")
     parser.add_argument("--seeds", type=int, nargs=2, default=[5, 3], metavar=("MAIN", "OTHERS"))
     parser.add_argument("--level", type=float, default=0.55, help="The success to time")
     parser.add_argument("--jobs", type=int, default=2)
     args = parser.parse_args(arguments)
     study = Study(args)
 
-    rates = dict.fromkeys(args.arms, args.rates[0])
+    rates, searched = dict.fromkeys(args.arms, args.rates[0]), []
     if len(args.rates) > 1:
         for arm in args.arms:
             if tried := study.results([Job(arm, rate, RATE_SEED) for rate in args.rates]):
                 rates[arm] = best(tried).rate
+                searched += tried
 
     def play(arms: list[str], seeds: range) -> list[Result]:
         # A seed at a time, so that a study that is cut short has every arm.
@@ -172,6 +174,8 @@ def main(arguments: list[str] | None = None) -> None:
     results = play(args.arms, range(fewest))
     newer = max(NEWER, key=tuning_wins)
     results += play([arm for arm in args.arms if arm in (*MAIN, newer)], range(fewest, most))
+    if searched:
+        print(f"\n{search_table(searched)}")
     for arms in (PLAIN, PREDICTING):
         if found := [each for arm in arms for each in results if each.arm == arm]:
             print(f"\n{table(found, args.level)}")

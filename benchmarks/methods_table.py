@@ -49,6 +49,17 @@ def table(results: list[Result], level: float) -> str:
     return markdown(header, rows)
 
 
+def search_table(results: list[Result]) -> str:
+    """Success on `train/tuning` at each rate that was tried."""
+    rates = sorted({each.rate for each in results})
+    cells: dict[str, dict[float, str]] = {}
+    for each in results:
+        success = 100 * each.tuning.count("1") / len(each.tuning)
+        cells.setdefault(each.arm, {})[each.rate] = f"{success:.1f}"
+    rows = [[arm, *(own.get(rate, "") for rate in rates)] for arm, own in cells.items()]
+    return markdown(["train/tuning by rate", *(f"{rate:g}" for rate in rates)], rows)
+
+
 def _wins(runs: dict[int, Result], seeds: list[int], split: str) -> np.ndarray:
     return np.array([[int(won) for won in getattr(runs[seed], split)] for seed in seeds], float)
 

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import json
 import math
 
 import commands
@@ -50,6 +51,21 @@ def test_the_study_resumes_from_its_results_alone(tmp_path, monkeypatch, capsys)
         assert done == {"train": 2 + 3, "eval": 2 * 3}
     *_, grpo, rloo = capsys.readouterr().out.splitlines()
     assert grpo.replace(" ", "").startswith("|grpo|2|0.0001|") and "| rloo   | 1 " in rloo
+
+
+def test_the_rate_is_chosen_on_the_tuning_games_of_another_seed(tmp_path, capsys):
+    def line(arm, rate, seed, tuning, seen):
+        result = methods_table.Result(arm, rate, seed, [], [0, 9], [0, 0], 1, seen, tuning, seen)
+        return json.dumps(result._asdict())
+
+    search = [line("grpo", 0.1, 10, "10", "11"), line("grpo", 0.2, 10, "11", "00")]
+    reported = [line("grpo", 0.1, 11, "11", "11"), line("grpo", 0.2, 11, "00", "00")]
+    unsearched = [line("rloo", 0.1, 11, "10", "10")]
+    (tmp_path / "results.jsonl").write_text("\n".join(search + reported + unsearched))
+    methods.main(["--out", str(tmp_path), "--no-runs", "--rates", "0.1", "0.2"])
+    printed = capsys.readouterr().out.replace(" ", "")
+    for row in ("|grpo|50.0|100.0|", "|grpo|1|0.2|0.0|", "|rloo|1|0.1|50.0|"):
+        assert row in printed
 
 
 def test_the_table_by_hand():
