@@ -12,8 +12,12 @@ import methods
 import methods_table
 import numpy as np
 import pytest
+import wia_credit
 from training import QUICK, train
 from true_advantages import Prober
+
+from agentgym_roleagent.runs.config import AdvantageConfig
+from agentgym_roleagent.types import Episode, Response, Step, Task
 
 
 def test_the_true_advantages_of_an_episode_add_up_to_its_luck(predicting_model, tmp_path):
@@ -76,3 +80,21 @@ def test_the_table_by_hand():
     results += [result("new", seed, [0.2, 0.4, 0.8], "1110") for seed in (2, 3)]
     *_, baseline, new = methods_table.table(results, 0.5).replace(" ", "").splitlines()
     assert baseline.endswith("|25.0||notreached||") and new.endswith("|75.0|+50.0|125|31|")
+
+
+def test_what_predictions_add_to_credit_by_hand():
+    def episode(command, won, score):
+        response = Response(command=command)
+        step = Step("", command, response, float(won), True, "start", prediction_return=score)
+        task = Task("train/pick_and_place_simple-Mug-None-Desk-308/trial", "", "")
+        return Episode(task, "tests", (step,), "", won, float(won), not won)
+
+    group = [episode("take mug 1", True, 1), episode("take pen 1", True, 0)]
+    group += [episode("go to desk 1", False, 1)]
+    settings = AdvantageConfig(divide_by_std=False, reward_scale=3)
+    # The episodes get 1, 1 and -2. The steps return 3, 3, 0, then 4.5, 4.5, 0, then 6, 3, 0.
+    assert dict(wia_credit.credited(group, settings)) == {
+        "take the right object": pytest.approx([1, 2, 2.5, 4]),
+        "take a wrong object": pytest.approx([0, 2, 2.5, 1]),
+    }
+    assert not list(wia_credit.credited(group[2:], settings))
