@@ -159,9 +159,10 @@ def main(arguments: list[str] | None = None) -> None:
     rates, searched = dict.fromkeys(args.arms, args.rates[0]), []
     if len(args.rates) > 1:
         for arm in args.arms:
-            if tried := study.results([Job(arm, rate, RATE_SEED) for rate in args.rates]):
+            tried = study.results([Job(arm, rate, RATE_SEED) for rate in args.rates])
+            searched += tried
+            if len(tried) == len(args.rates):
                 rates[arm] = best(tried).rate
-                searched += tried
 
     def play(arms: list[str], seeds: range) -> list[Result]:
         # A seed at a time, so that a study that is cut short has every arm.

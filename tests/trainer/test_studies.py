@@ -64,8 +64,8 @@ def test_the_rate_is_chosen_on_the_tuning_games_of_another_seed(tmp_path, capsys
 
     search = [line("grpo", 0.1, 10, "10", "11"), line("grpo", 0.2, 10, "11", "00")]
     reported = [line("grpo", 0.1, 11, "11", "11"), line("grpo", 0.2, 11, "00", "00")]
-    unsearched = [line("rloo", 0.1, 11, "10", "10")]
-    (tmp_path / "results.jsonl").write_text("\n".join(search + reported + unsearched))
+    half_searched = [line("rloo", 0.2, 10, "11", "11"), line("rloo", 0.1, 11, "10", "10")]
+    (tmp_path / "results.jsonl").write_text("\n".join(search + reported + half_searched))
     methods.main(["--out", str(tmp_path), "--no-runs", "--rates", "0.1", "0.2"])
     printed = capsys.readouterr().out.replace(" ", "")
     for row in ("|grpo|50.0|100.0|", "|grpo|1|0.2|0.0|", "|rloo|1|0.1|50.0|"):
