@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import inspect
 import random
 import re
 from pathlib import Path
@@ -11,10 +12,12 @@ import torch
 import transformers
 
 from agentgym_roleagent._support import derive_seed
+from agentgym_roleagent.curriculum import taxonomies
 from agentgym_roleagent.envs.making import make_env
 from agentgym_roleagent.llm import local, shapes
 from agentgym_roleagent.llm.batcher import Line
 from agentgym_roleagent.llm.tiny import build_tiny
+from agentgym_roleagent.roles import analyst, forecaster, predictor
 from agentgym_roleagent.rollout.suite import Suite
 from agentgym_roleagent.runs.config import Config
 from agentgym_roleagent.trainers.environments import stack_for
@@ -23,8 +26,8 @@ from agentgym_roleagent.trainers.supervised import demonstrations
 _STEPS_OF_A_WIN = 5
 SHAPES = {name.partition("/")[2]: sizes for name, sizes in shapes.KNOWN.items()}
 SHAPES["toy"] = ("llama", 2048, 64, 128, 2, 4, 2, True, 8192)
-# A sixth of SmolLM2-135M's layers and of its vocabulary.
-SHAPES["small"] = ("llama", 8192, 576, 1536, 5, 9, 3, True, 8192)
+# A sixth of SmolLM2-135M's layers and of its vocabulary, with room for a conversation of 50 steps.
+SHAPES["small"] = ("llama", 8192, 576, 1536, 5, 9, 3, True, 16384)
 
 
 def wander(config: Config, episodes: int) -> list[demonstrations.Example]:
@@ -40,11 +43,16 @@ def wander(config: Config, episodes: int) -> list[demonstrations.Example]:
         return player.wander(episodes)
 
 
+def words_of_the_roles() -> list[str]:
+    """Without them, each side question would be spelt out in pieces of words."""
+    modules = (analyst, forecaster, predictor, taxonomies)
+    return [inspect.getsource(module) for module in modules]
+
+
 def write_random_model(shape: str, config: Config, folder: Path) -> None:
     """Its tokenizer makes a token of each word and each digit, about as Qwen's does."""
-    texts = [
-        re.sub(r"\d", "", text) for text in demonstrations.texts(wander(config, 64), config.prompt)
-    ]
+    texts = [*demonstrations.texts(wander(config, 64), config.prompt), *words_of_the_roles()]
+    texts = [re.sub(r"\d", "", text) for text in texts]
     _, tokenizer = build_tiny(texts, layers=1, width=16, seed=0)
     shaped = shapes.config_from(
         SHAPES[shape],

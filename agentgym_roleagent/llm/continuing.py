@@ -1,6 +1,7 @@
-"""For a CPU: reads the new turns of conversations, against their keys where those lie."""
+"""For a CPU: reads the new tokens of conversations, against their keys where those lie."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -10,6 +11,18 @@ from torch.nn.functional import scaled_dot_product_attention
 from agentgym_roleagent.llm import attention
 from agentgym_roleagent.llm.attention import Stored
 from agentgym_roleagent.llm.tensors import send
+
+# One more call costs as much as attending over keys with this many numbers in all.
+_COST_OF_A_CALL = 30_000
+
+
+def beats_padding(lengths: Sequence[int], key_heads: int, head_width: int) -> bool:
+    """Whether rows of these lengths decode faster in a call each than in one padded call."""
+    threads, size = torch.get_num_threads(), key_heads * head_width
+    padded = len(lengths) * max(lengths) * size / threads
+    # Within one row, only the heads can be shared out among threads.
+    apart = sum(lengths) * head_width * math.ceil(key_heads / threads)
+    return apart + len(lengths) * _COST_OF_A_CALL < padded
 
 
 def passes(spans: Mapping[int, range], budget: int) -> Iterator[dict[int, range]]:

@@ -1,6 +1,6 @@
 """The keys and values of the replies in progress, in slots of one length, allocated ahead."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from agentgym_roleagent.llm import attention
 from agentgym_roleagent.llm.attention import Layout, Stored
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.compiling import varying
-from agentgym_roleagent.llm.continuing import Continuing, passes
+from agentgym_roleagent.llm.continuing import Continuing, beats_padding, passes
 from agentgym_roleagent.llm.prefix_tree import PrefixTree, packs
 from agentgym_roleagent.llm.tensors import send
 from agentgym_roleagent.types import Tokens
@@ -123,6 +123,14 @@ class SlotCache:
         if self._model.flash:
             return _FlashStep(positions, columns)
         return _MaskedStep(positions, columns, width, self.layers[0][0].dtype)
+
+    def unpadded(self, lengths: Sequence[int]) -> Layout | None:
+        """In place of `next_tokens`, where a CPU would lose time to rows of uneven `lengths`."""
+        model, (key_heads, head_width) = self._model, self.layers[0][0].shape[2:]
+        if model.device.type != "cpu" or not beats_padding(lengths, key_heads, head_width):
+            return None
+        spans = {slot: range(length - 1, length) for slot, length in enumerate(lengths)}
+        return Continuing(spans, model.device)
 
     def _shared(self, slot: int, text: Tokens) -> int:
         return int(np.append(self._texts[slot, : len(text)] != text, True).argmax())

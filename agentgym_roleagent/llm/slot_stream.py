@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Hashable
 
 import torch
 
+from agentgym_roleagent.llm.attention import Layout
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.compiling import Graphs
 from agentgym_roleagent.llm.drawing import STEPS_IN_A_BURST, Burst, Row, draw
@@ -83,12 +84,15 @@ class SlotStream:
         rows = self._pack_rows()
         burst = Burst.of(rows, self._steps, self._model.device)
         shape, width = burst.choices.shape, self._longest()
+        layout = None
         if self._fixed:
             # A graph reads the tensors that it was recorded with.
             self._bursts.setdefault(shape, burst).copy_from(burst)
             burst, width = self._bursts[shape], self._cache.room
+        else:
+            layout = self._cache.unpadded([row.length for row in rows if row])
         for _ in range(self._steps):
-            self._graphs.run(shape, functools.partial(self.step, burst, width))
+            self._graphs.run(shape, functools.partial(self.step, burst, width, layout))
         self._launched = burst, rows
 
     def collect(self) -> list[tuple[Hashable, Completion]]:
@@ -104,10 +108,10 @@ class SlotStream:
                 finished.append((row.ticket, self._complete(row)))
         return finished
 
-    def step(self, burst: Burst, width: int) -> None:
+    def step(self, burst: Burst, width: int, layout: Layout | None) -> None:
         """One token for each slot, with no word to or from the host."""
         model, cache = self._model, self._cache
-        layout = cache.next_tokens(burst.positions, burst.going, width)
+        layout = layout or cache.next_tokens(burst.positions, burst.going, width)
         hidden = model.hidden(burst.tokens, burst.positions, layout, cache.layers)
         model.fused(draw)(burst, model.head(hidden))
 

@@ -13,8 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny_models import PACKABLE, build, dense_flash, plain_logprobs, varied_requests
 from torch._dynamo.testing import CompileCounter
+from torch.nn.functional import scaled_dot_product_attention
 
-from agentgym_roleagent.llm import attention, causal_lm, drawing
+from agentgym_roleagent.llm import attention, causal_lm, continuing, drawing
 from agentgym_roleagent.llm.batcher import Batcher
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.interfaces import SampleRequest
@@ -74,6 +75,45 @@ def test_replies_are_those_of_one_token_and_one_row_at_a_time(make, options):
     for request, ours, theirs in zip(requests, completions, alone.sample(requests), strict=True):
         assert dataclasses.replace(ours, logprobs=theirs.logprobs) == theirs
         assert ours.logprobs == pytest.approx(plain_logprobs(plain.module, request, ours), abs=1e-4)
+
+
+def test_on_a_cpu_a_short_row_does_not_attend_as_far_as_a_long_one(make, monkeypatch):
+    def keys_read_and_replies(cost_of_a_call):
+        monkeypatch.setattr(continuing, "_COST_OF_A_CALL", cost_of_a_call)
+        keys_read.clear()
+        replies = sampler.sample(requests)
+        return sum(keys_read), replies
+
+    def counted(query, key, *arguments, **options):
+        keys_read.append(key.shape[0] * key.shape[2])
+        return scaled_dot_product_attention(query, key, *arguments, **options)
+
+    for module in (attention, continuing):
+        monkeypatch.setattr(module, "scaled_dot_product_attention", counted)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    _, sampler = make(as_on_gpu=False)
+    keys_read, sizes = [], [(3, 9), (120, 20), (9, 4), (1, 20), (20, 12), (5, 15), (7, 7)]
+    requests = [SampleRequest(tuple(range(n, 2 * n)), n, new, 1.0) for n, new in sizes]
+    padded_keys, padded = keys_read_and_replies(10**9)
+    keys, replies = keys_read_and_replies(0)
+    assert keys < padded_keys / 2
+    for ours, theirs in zip(replies, padded, strict=True):
+        assert ours.token_ids == theirs.token_ids
+        assert ours.logprobs == pytest.approx(theirs.logprobs, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "threads", "apart"),
+    [
+        ([4000] + [500] * 30, 2, True),
+        ([4000] * 31, 2, False),
+        ([100] + [10] * 30, 2, False),
+        ([4000] + [500] * 30, 64, False),
+    ],
+)
+def test_rows_decode_apart_only_if_that_saves_much_padding(lengths, threads, apart, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    assert continuing.beats_padding(lengths, key_heads=3, head_width=64) == apart
 
 
 @pytest.mark.parametrize("as_on_gpu", [True, False])
