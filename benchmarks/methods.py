@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from commands import roleagent, train
+from methods_arms import ARMS, PLAIN, PREDICTING, STARTS, start_of
 from methods_table import Result, search_table, table
 
 from agentgym_roleagent.episodes import read_episodes
@@ -23,32 +24,7 @@ from agentgym_roleagent.report.runs import read_run
 
 RECIPE = ["alfworld-cpu-rl", "env.split=train/rest"]
 SPLITS = {"tuning": "train/tuning", "unseen": "valid_unseen"}
-STD = "advantage.divide_by_std=true"
-WIA = "wia.enabled=true wia.horizon=1 wia.max_new_tokens=48"
-# In each table, the first is the baseline.
-PLAIN = {
-    "grpo": "algorithm=grpo",
-    "gigpo": "algorithm=gigpo",
-    "cope": "algorithm=cope",
-    "graphgpo": f"algorithm=graphgpo {STD}",
-    "g2po": f"algorithm=g2po {STD}",
-    "hgpo": f"algorithm=hgpo {STD}",
-    "rloo": "algorithm=rloo",
-    "aiw": "algorithm=gigpo aiw.enabled=true",
-    "progpo": "algorithm=gigpo advantage.progress_weight=0.3",
-    "dynamic": "algorithm=gigpo rollout.rounds=10",
-    "gspo": "algorithm=gigpo update.loss=gspo update.average=replies",
-    "cispo": "algorithm=gigpo update.loss=cispo",
-    "dr-grpo": "algorithm=grpo update.average=constant",
-}
-# A new model cannot predict until it is shown how, so these have a warm start of their own.
-PREDICTING = {
-    "gigpo-predicting": "algorithm=gigpo",
-    "role-agent": f"algorithm=role-agent {WIA}",
-    "wia": f"algorithm=gigpo {WIA}",
-}
-ARMS = PLAIN | PREDICTING
-STARTS = {"warm": "", "warm-predicting": "warm_start.horizon=1 warm_start.steps=160"}
+COMPARED = [*PLAIN, *PREDICTING]
 MAIN = ("grpo", "gigpo", "gigpo-predicting", "role-agent", "cope")
 NEWER = ("graphgpo", "g2po", "hgpo")
 # The table's seeds follow it, which leaves the usual ones for the recipe's own figures.
@@ -63,7 +39,7 @@ class Job(NamedTuple):
 
     @property
     def start(self) -> tuple[str, int]:
-        return "warm-predicting" if self.arm in PREDICTING else "warm", self.seed
+        return start_of(self.arm), self.seed
 
 
 class Study:
@@ -142,17 +118,22 @@ def best(results: list[Result]) -> Result:
     return max(results, key=lambda each: each.tuning.count("1"))
 
 
-def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def study_parser(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("settings", nargs="*", help="key=value, for every run")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--results", type=Path, help="By default, results.jsonl in --out")
     parser.add_argument("--no-runs", action="store_true", help="Only print what the results hold")
-    parser.add_argument("--arms", nargs="+", choices=ARMS, default=[*ARMS])
+    parser.add_argument("--jobs", type=int, default=2)
+    return parser
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = study_parser(__doc__)
+    parser.add_argument("--arms", nargs="+", choices=COMPARED, default=COMPARED)
     parser.add_argument("--rates", type=float, nargs="+", default=RATES, help="The first wins ties")
     parser.add_argument("--seeds", type=int, nargs=2, default=[5, 3], metavar=("MAIN", "OTHERS"))
     parser.add_argument("--level", type=float, default=0.55, help="The success to time")
-    parser.add_argument("--jobs", type=int, default=2)
     args = parser.parse_args(arguments)
     study = Study(args)
 

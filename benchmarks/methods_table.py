@@ -1,4 +1,4 @@
-"""The table of `methods.py`, from the results that it stores."""
+"""The tables of `methods.py` and `methods_why.py`, from the results that they store."""
 
 import itertools
 import statistics
@@ -8,6 +8,8 @@ import numpy as np
 
 from agentgym_roleagent.report.intervals import over_seeds_and_tasks
 from agentgym_roleagent.report.table import markdown, points
+
+_FIGURES = ["Seeds", "Rate", "train/tuning", "Δ", "valid_seen", "Δ", "valid_unseen", "Δ"]
 
 
 class Result(NamedTuple):
@@ -29,24 +31,24 @@ class Result(NamedTuple):
 
 def table(results: list[Result], level: float) -> str:
     """The first arm is the baseline. Differences are paired by seed and game."""
-    arms: dict[str, dict[int, Result]] = {}
-    for each in results:
-        arms.setdefault(each.arm, {})[each.seed] = each
+    arms = _by_arm(results)
     baseline = arms[results[0].arm]
-    rows = []
-    for arm, runs in arms.items():
-        row = [arm, str(len(runs)), f"{next(iter(runs.values())).rate:g}"]
-        paired = sorted(runs.keys() & baseline.keys())
-        for split in ("tuning", "seen", "unseen"):
-            row += [f"{100 * _wins(runs, [*runs], split).mean():.1f}", ""]
-            if paired and runs is not baseline:
-                gaps = _wins(runs, paired, split) - _wins(baseline, paired, split)
-                gap = over_seeds_and_tasks(gaps)
-                row[-1] = points(gap.mean, gap.margin, "+")
-        rows.append([*row, *_cost([*runs.values()], level)])
-    splits = ["train/tuning", "Δ", "valid_seen", "Δ", "valid_unseen", "Δ"]
-    header = ["Method", "Seeds", "Rate", *splits, f"Episodes to {level:.0%}", "Seconds"]
-    return markdown(header, rows)
+    rows = [
+        [arm, *_figures(runs, baseline), *_cost([*runs.values()], level)]
+        for arm, runs in arms.items()
+    ]
+    return markdown(["Method", *_FIGURES, f"Episodes to {level:.0%}", "Seconds"], rows)
+
+
+def against_baselines(results: list[Result], baselines: dict[str, str]) -> str:
+    """A row for each arm that has been run, against its own baseline."""
+    arms = _by_arm(results)
+    rows = [
+        [arm, baseline, *_figures(arms[arm], arms[baseline])]
+        for arm, baseline in baselines.items()
+        if arm in arms and baseline in arms
+    ]
+    return markdown(["Method", "Against", *_FIGURES], rows)
 
 
 def search_table(results: list[Result]) -> str:
@@ -58,6 +60,24 @@ def search_table(results: list[Result]) -> str:
         cells.setdefault(each.arm, {})[each.rate] = f"{success:.1f}"
     rows = [[arm, *(own.get(rate, "") for rate in rates)] for arm, own in cells.items()]
     return markdown(["train/tuning by rate", *(f"{rate:g}" for rate in rates)], rows)
+
+
+def _by_arm(results: list[Result]) -> dict[str, dict[int, Result]]:
+    arms: dict[str, dict[int, Result]] = {}
+    for each in results:
+        arms.setdefault(each.arm, {})[each.seed] = each
+    return arms
+
+
+def _figures(runs: dict[int, Result], baseline: dict[int, Result]) -> list[str]:
+    row = [str(len(runs)), f"{next(iter(runs.values())).rate:g}"]
+    paired = sorted(runs.keys() & baseline.keys())
+    for split in ("tuning", "seen", "unseen"):
+        row += [f"{100 * _wins(runs, [*runs], split).mean():.1f}", ""]
+        if paired and runs is not baseline:
+            gap = over_seeds_and_tasks(_wins(runs, paired, split) - _wins(baseline, paired, split))
+            row[-1] = points(gap.mean, gap.margin, "+")
+    return row
 
 
 def _wins(runs: dict[int, Result], seeds: list[int], split: str) -> np.ndarray:

@@ -10,7 +10,7 @@ import argparse
 import collections
 import dataclasses
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +22,10 @@ from agentgym_roleagent.runs.recipe import load_config
 from agentgym_roleagent.trainers.algorithms import gigpo
 from agentgym_roleagent.types import Episode, Step
 
+RECIPE = load_config("alfworld-cpu-rl")
+# What these will show cannot be known beforehand.
+REVEALING = ("go", "open", "examine", "look", "inventory")
+
 
 def kind_of(step: Step, episode: Episode) -> str:
     verb, *words = step.response.command.split()
@@ -32,10 +36,19 @@ def kind_of(step: Step, episode: Episode) -> str:
     return "take the right object" if words[0] == wanted else "take a wrong object"
 
 
-def with_one_score(group: Sequence[Episode], score: float) -> Iterator[Episode]:
+def rescored(group: Sequence[Episode], score: Callable[[Step], float]) -> Iterator[Episode]:
     for episode in group:
-        steps = (dataclasses.replace(step, prediction_return=score) for step in episode.steps)
+        steps = (dataclasses.replace(step, prediction_return=score(step)) for step in episode.steps)
         yield dataclasses.replace(episode, steps=tuple(steps))
+
+
+def by_verb(group: Sequence[Episode]) -> list[list[float]]:
+    """An `advantage.function`: WIA with no model. A step gets the usual score of its verb."""
+
+    def score(step: Step) -> float:
+        return 0.6 if step.response.command.split()[0] in REVEALING else 0.9
+
+    return gigpo.advantage(list(rescored(group, score)), RECIPE.advantage)
 
 
 def credited(group: Sequence[Episode], settings: AdvantageConfig) -> Iterator[tuple[str, list]]:
@@ -43,7 +56,8 @@ def credited(group: Sequence[Episode], settings: AdvantageConfig) -> Iterator[tu
     scores = [step.prediction_return for each in group if each.success for step in each.steps]
     if not scores:
         return
-    versions = [with_one_score(group, 0.0), with_one_score(group, statistics.fmean(scores)), group]
+    mean = statistics.fmean(scores)
+    versions = [rescored(group, lambda _: 0.0), rescored(group, lambda _: mean), group]
     tables = [gigpo.advantage(list(each), settings) for each in versions]
     for episode, *rows in zip(group, *tables, strict=True):
         if episode.success:

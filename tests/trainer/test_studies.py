@@ -9,7 +9,9 @@ import commands
 import credit_truth
 import helpers
 import methods
+import methods_arms
 import methods_table
+import methods_why
 import numpy as np
 import pytest
 import wia_credit
@@ -17,6 +19,8 @@ from training import QUICK, train
 from true_advantages import Prober
 
 from agentgym_roleagent.runs.config import AdvantageConfig
+from agentgym_roleagent.runs.recipe import load_config
+from agentgym_roleagent.trainers.algorithms import gigpo
 from agentgym_roleagent.types import Episode, Response, Step, Task
 
 
@@ -98,3 +102,32 @@ def test_what_predictions_add_to_credit_by_hand():
         "take a wrong object": pytest.approx([0, 2, 2.5, 1]),
     }
     assert not list(wia_credit.credited(group[2:], settings))
+
+
+def test_the_stand_ins_for_a_predictor_by_hand():
+    def group(score):
+        def episode(command, won):
+            response = Response(command=command)
+            step = Step("", command, response, float(won), True, "start", prediction_return=score)
+            return Episode(Task("a", "", ""), "tests", (step,), "", won, float(won), not won)
+
+        return [episode("take mug 1", True), episode("go to desk 1", True), episode("look", False)]
+
+    # The episodes get 10/3, 10/3 and -20/3. The steps return 19, 16 and 0.
+    assert wia_credit.by_verb(group(0)) == [[pytest.approx(n / 3)] for n in (32, 23, -55)]
+    doubled = load_config("alfworld-cpu-rl", methods_arms.ARMS["wia-perfect"].split()).advantage
+    perfect = gigpo.advantage(group(1), wia_credit.RECIPE.advantage)
+    assert gigpo.advantage(group(0), doubled) == [pytest.approx(each) for each in perfect]
+
+
+def test_each_cause_is_set_against_its_own_baseline(tmp_path, capsys):
+    def line(arm, rate, wins):
+        return json.dumps(methods_table.Result(arm, rate, 11, [], [], [], 1, *[wins] * 3)._asdict())
+
+    weak = [line("gigpo", 1.3e-3, "1000"), line("aiw", 1.3e-3, "1100"), line("cope", 1.3e-3, "1")]
+    strong = [line("gigpo-strong", 7e-4, "1111"), line("aiw-strong", 7e-4, "1110")]
+    (tmp_path / "results.jsonl").write_text("\n".join(weak + strong))
+    methods_why.main(["--out", str(tmp_path), "--no-runs"])
+    _, _, first, second = capsys.readouterr().out.replace(" ", "").splitlines()
+    assert first.startswith("|aiw|gigpo|1|0.0013|50.0|+25.0")
+    assert second.startswith("|aiw-strong|gigpo-strong|1|0.0007|75.0|-25.0")

@@ -1,0 +1,52 @@
+"""The settings of each run in `methods.py`, and the warm start that it needs."""
+
+STD = "advantage.divide_by_std=true"
+WIA = "wia.enabled=true wia.horizon=1 wia.max_new_tokens=48"
+# In each table, the first is the baseline.
+PLAIN = {
+    "grpo": "algorithm=grpo",
+    "gigpo": "algorithm=gigpo",
+    "cope": "algorithm=cope",
+    "graphgpo": f"algorithm=graphgpo {STD}",
+    "g2po": f"algorithm=g2po {STD}",
+    "hgpo": f"algorithm=hgpo {STD}",
+    "rloo": "algorithm=rloo",
+    "aiw": "algorithm=gigpo aiw.enabled=true",
+    "progpo": "algorithm=gigpo advantage.progress_weight=0.3",
+    "dynamic": "algorithm=gigpo rollout.rounds=10",
+    "gspo": "algorithm=gigpo update.loss=gspo update.average=replies",
+    "cispo": "algorithm=gigpo update.loss=cispo",
+    "dr-grpo": "algorithm=grpo update.average=constant",
+}
+# A new model cannot predict until it is shown how, so these have a warm start of their own.
+PREDICTING = {
+    "gigpo-predicting": "algorithm=gigpo",
+    "role-agent": f"algorithm=role-agent {WIA}",
+    "wia": f"algorithm=gigpo {WIA}",
+}
+# The rest ask why a paper's method shows no gain. Each baseline has a row above, or is first.
+SETTINGS = {
+    "cope-joint": "algorithm=cope cope.update=joint",
+    "cope-joint-1": "algorithm=cope cope.update=joint cope.weight=1",
+    "aiw-mild": "algorithm=gigpo aiw.enabled=true aiw.floor=0.7",
+}
+STAND_INS = {
+    # A score of 1 doubles every return, and so the step's part of the advantage.
+    "wia-perfect": "algorithm=gigpo advantage.state_weight=2",
+    "wia-by-verb": "algorithm=gigpo advantage.function=benchmarks.wia_credit:by_verb",
+}
+STRONG = {
+    f"{arm}-strong": (PLAIN | PREDICTING)[arm] for arm in ("gigpo", "wia", "aiw", "grpo", "cope")
+}
+ARMS = PLAIN | PREDICTING | SETTINGS | STAND_INS | STRONG
+STARTS = {
+    "warm": "",
+    "warm-predicting": "warm_start.horizon=1 warm_start.steps=160",
+    "warm-strong": "warm_start.horizon=1 warm_start.steps=500",
+}
+
+
+def start_of(arm: str) -> str:
+    if arm in STRONG:
+        return "warm-strong"
+    return "warm-predicting" if arm in PREDICTING | STAND_INS else "warm"
