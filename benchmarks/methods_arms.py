@@ -27,7 +27,6 @@ PREDICTING = {
 # The rest ask why a paper's method shows no gain. Each baseline has a row above, or is first.
 SETTINGS = {
     "cope-joint": "algorithm=cope cope.update=joint",
-    "cope-joint-1": "algorithm=cope cope.update=joint cope.weight=1",
     "aiw-mild": "algorithm=gigpo aiw.enabled=true aiw.floor=0.7",
 }
 STAND_INS = {

@@ -19,7 +19,6 @@ BASELINES = {
     "aiw-strong": "gigpo-strong",
     "cope": "grpo",
     "cope-joint": "grpo",
-    "cope-joint-1": "grpo",
     "cope-strong": "grpo-strong",
 }
 
