@@ -33,6 +33,7 @@ STAND_INS = {
     # A score of 1 doubles every return, and so the step's part of the advantage.
     "wia-perfect": "algorithm=gigpo advantage.state_weight=2",
     "wia-by-verb": "algorithm=gigpo advantage.function=benchmarks.wia_credit:by_verb",
+    "wia-by-chance": "algorithm=gigpo advantage.function=benchmarks.wia_credit:by_chance",
 }
 STRONG = {
     f"{arm}-strong": (PLAIN | PREDICTING)[arm] for arm in ("gigpo", "wia", "aiw", "grpo", "cope")

@@ -12,6 +12,7 @@ from methods_table import against_baselines
 BASELINES = {
     "wia": "gigpo-predicting",
     "wia-by-verb": "gigpo-predicting",
+    "wia-by-chance": "gigpo-predicting",
     "wia-perfect": "gigpo-predicting",
     "wia-strong": "gigpo-strong",
     "aiw": "gigpo",

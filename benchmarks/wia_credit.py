@@ -9,6 +9,7 @@ larger. To set that apart, "one score" gives all of a group's predictions their 
 import argparse
 import collections
 import dataclasses
+import random
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -49,6 +50,12 @@ def by_verb(group: Sequence[Episode]) -> list[list[float]]:
         return 0.6 if step.response.command.split()[0] in REVEALING else 0.9
 
     return gigpo.advantage(list(rescored(group, score)), RECIPE.advantage)
+
+
+def by_chance(group: Sequence[Episode]) -> list[list[float]]:
+    """As `by_verb`, with random scores that vary about as much as a model's."""
+    rng = random.Random(" ".join(step.action for each in group for step in each.steps))
+    return gigpo.advantage(list(rescored(group, lambda _: rng.uniform(0.3, 1))), RECIPE.advantage)
 
 
 def credited(group: Sequence[Episode], settings: AdvantageConfig) -> Iterator[tuple[str, list]]:

@@ -115,6 +115,8 @@ def test_the_stand_ins_for_a_predictor_by_hand():
 
     # The episodes get 10/3, 10/3 and -20/3. The steps return 19, 16 and 0.
     assert wia_credit.by_verb(group(0)) == [[pytest.approx(n / 3)] for n in (32, 23, -55)]
+    [first], [second], _ = drawn = wia_credit.by_chance(group(0))
+    assert 0 < abs(first - second) < 7 and drawn == wia_credit.by_chance(group(1))
     doubled = load_config("alfworld-cpu-rl", methods_arms.ARMS["wia-perfect"].split()).advantage
     perfect = gigpo.advantage(group(1), wia_credit.RECIPE.advantage)
     assert gigpo.advantage(group(0), doubled) == [pytest.approx(each) for each in perfect]
