@@ -2,7 +2,7 @@
 
 python benchmarks/iteration.py
 python benchmarks/iteration.py --shape Qwen2.5-1.5B --tasks 16 --group-size 8 --steps 50 --size full
-python benchmarks/iteration.py --shape small --only overheads --reply 100
+python benchmarks/iteration.py --shape small --only overheads --steps 50 --reply 100
 
 Each contender runs in a process of its own, one after another. The last line is JSON.
 """

@@ -27,13 +27,13 @@ PREDICTING = {
 # The rest ask why a paper's method shows no gain. Each baseline has a row above, or is first.
 SETTINGS = {
     "cope-joint": "algorithm=cope cope.update=joint",
-    "aiw-mild": "algorithm=gigpo aiw.enabled=true aiw.floor=0.7",
 }
 STAND_INS = {
     # A score of 1 doubles every return, and so the step's part of the advantage.
     "wia-perfect": "algorithm=gigpo advantage.state_weight=2",
-    "wia-by-verb": "algorithm=gigpo advantage.function=benchmarks.wia_credit:by_verb",
-    "wia-by-chance": "algorithm=gigpo advantage.function=benchmarks.wia_credit:by_chance",
+    "wia-by-verb": "algorithm=gigpo advantage.function=benchmarks.wia_stand_ins:by_verb",
+    "wia-by-result": "algorithm=gigpo advantage.function=benchmarks.wia_stand_ins:by_result",
+    "wia-by-chance": "algorithm=gigpo advantage.function=benchmarks.wia_stand_ins:by_chance",
 }
 STRONG = {
     f"{arm}-strong": (PLAIN | PREDICTING)[arm] for arm in ("gigpo", "wia", "aiw", "grpo", "cope")

@@ -12,11 +12,11 @@ from methods_table import against_baselines
 BASELINES = {
     "wia": "gigpo-predicting",
     "wia-by-verb": "gigpo-predicting",
+    "wia-by-result": "gigpo-predicting",
     "wia-by-chance": "gigpo-predicting",
     "wia-perfect": "gigpo-predicting",
     "wia-strong": "gigpo-strong",
     "aiw": "gigpo",
-    "aiw-mild": "gigpo",
     "aiw-strong": "gigpo-strong",
     "cope": "grpo",
     "cope-joint": "grpo",

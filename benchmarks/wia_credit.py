@@ -8,13 +8,12 @@ larger. To set that apart, "one score" gives all of a group's predictions their 
 
 import argparse
 import collections
-import dataclasses
-import random
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from wia_stand_ins import is_bare, rescored, results_of
 
 from agentgym_roleagent.episodes import read_episodes
 from agentgym_roleagent.report.table import markdown
@@ -23,39 +22,16 @@ from agentgym_roleagent.runs.recipe import load_config
 from agentgym_roleagent.trainers.algorithms import gigpo
 from agentgym_roleagent.types import Episode, Step
 
-RECIPE = load_config("alfworld-cpu-rl")
-# What these will show cannot be known beforehand.
-REVEALING = ("go", "open", "examine", "look", "inventory")
 
-
-def kind_of(step: Step, episode: Episode) -> str:
+def kind_of(step: Step, result: str, episode: Episode) -> str:
     verb, *words = step.response.command.split()
+    if verb == "go":
+        return "go, and see no object" if is_bare(result) else "go, and see objects"
     if verb != "take":
         return verb
     # An id is like train/pick_and_place_simple-Mug-None-Desk-308/trial.
     wanted = episode.task.id.split("-")[1].lower()
     return "take the right object" if words[0] == wanted else "take a wrong object"
-
-
-def rescored(group: Sequence[Episode], score: Callable[[Step], float]) -> Iterator[Episode]:
-    for episode in group:
-        steps = (dataclasses.replace(step, prediction_return=score(step)) for step in episode.steps)
-        yield dataclasses.replace(episode, steps=tuple(steps))
-
-
-def by_verb(group: Sequence[Episode]) -> list[list[float]]:
-    """An `advantage.function`: WIA with no model. A step gets the usual score of its verb."""
-
-    def score(step: Step) -> float:
-        return 0.6 if step.response.command.split()[0] in REVEALING else 0.9
-
-    return gigpo.advantage(list(rescored(group, score)), RECIPE.advantage)
-
-
-def by_chance(group: Sequence[Episode]) -> list[list[float]]:
-    """As `by_verb`, with random scores that vary about as much as a model's."""
-    rng = random.Random(" ".join(step.action for each in group for step in each.steps))
-    return gigpo.advantage(list(rescored(group, lambda _: rng.uniform(0.3, 1))), RECIPE.advantage)
 
 
 def credited(group: Sequence[Episode], settings: AdvantageConfig) -> Iterator[tuple[str, list]]:
@@ -64,12 +40,13 @@ def credited(group: Sequence[Episode], settings: AdvantageConfig) -> Iterator[tu
     if not scores:
         return
     mean = statistics.fmean(scores)
-    versions = [rescored(group, lambda _: 0.0), rescored(group, lambda _: mean), group]
+    versions = [rescored(group, lambda *_: 0.0), rescored(group, lambda *_: mean), group]
     tables = [gigpo.advantage(list(each), settings) for each in versions]
     for episode, *rows in zip(group, *tables, strict=True):
         if episode.success:
-            for step, *advantages in zip(episode.steps, *rows, strict=True):
-                yield kind_of(step, episode), [step.prediction_return, *advantages]
+            steps = zip(episode.steps, results_of(episode), *rows, strict=True)
+            for step, result, *advantages in steps:
+                yield kind_of(step, result, episode), [step.prediction_return, *advantages]
 
 
 def groups_of(run: Path, iterations: int, size: int) -> Iterator[list[Episode]]:

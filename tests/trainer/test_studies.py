@@ -15,6 +15,7 @@ import methods_why
 import numpy as np
 import pytest
 import wia_credit
+import wia_stand_ins
 from training import QUICK, train
 from true_advantages import Prober
 
@@ -109,16 +110,19 @@ def test_the_stand_ins_for_a_predictor_by_hand():
         def episode(command, won):
             response = Response(command=command)
             step = Step("", command, response, float(won), True, "start", prediction_return=score)
-            return Episode(Task("a", "", ""), "tests", (step,), "", won, float(won), not won)
+            end = "The cabinet 1 is closed."
+            return Episode(Task("a", "", ""), "tests", (step,), end, won, float(won), not won)
 
         return [episode("take mug 1", True), episode("go to desk 1", True), episode("look", False)]
 
     # The episodes get 10/3, 10/3 and -20/3. The steps return 19, 16 and 0.
-    assert wia_credit.by_verb(group(0)) == [[pytest.approx(n / 3)] for n in (32, 23, -55)]
-    [first], [second], _ = drawn = wia_credit.by_chance(group(0))
-    assert 0 < abs(first - second) < 7 and drawn == wia_credit.by_chance(group(1))
+    assert wia_stand_ins.by_verb(group(0)) == [[pytest.approx(n / 3)] for n in (32, 23, -55)]
+    # Now they return 19, 17.5 and 0.
+    assert wia_stand_ins.by_result(group(0)) == [[pytest.approx(n / 6)] for n in (61, 52, -113)]
+    [first], [second], _ = drawn = wia_stand_ins.by_chance(group(0))
+    assert 0 < abs(first - second) < 7 and drawn == wia_stand_ins.by_chance(group(1))
     doubled = load_config("alfworld-cpu-rl", methods_arms.ARMS["wia-perfect"].split()).advantage
-    perfect = gigpo.advantage(group(1), wia_credit.RECIPE.advantage)
+    perfect = gigpo.advantage(group(1), wia_stand_ins.SETTINGS)
     assert gigpo.advantage(group(0), doubled) == [pytest.approx(each) for each in perfect]
 
 
