@@ -24,7 +24,7 @@ PREDICTING = {
     "role-agent": f"algorithm=role-agent {WIA}",
     "wia": f"algorithm=gigpo {WIA}",
 }
-# The rest ask why a paper's method shows no gain. Each baseline has a row above, or is first.
+# The rest are for `methods_why.py`.
 SETTINGS = {
     "cope-joint": "algorithm=cope cope.update=joint",
 }

@@ -13,10 +13,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from wia_stand_ins import is_bare, rescored, results_of
+from wia_stand_ins import is_bare, rescored
 
 from agentgym_roleagent.episodes import read_episodes
 from agentgym_roleagent.report.table import markdown
+from agentgym_roleagent.roles.situation import results_of
 from agentgym_roleagent.runs.config import AdvantageConfig
 from agentgym_roleagent.runs.recipe import load_config
 from agentgym_roleagent.trainers.algorithms import gigpo

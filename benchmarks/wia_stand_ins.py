@@ -7,6 +7,7 @@ import dataclasses
 import random
 from collections.abc import Callable, Iterator, Sequence
 
+from agentgym_roleagent.roles.situation import results_of
 from agentgym_roleagent.runs.recipe import load_config
 from agentgym_roleagent.trainers.algorithms import gigpo
 from agentgym_roleagent.types import Episode, Step
@@ -32,10 +33,6 @@ def by_result(group: Sequence[Episode]) -> list[list[float]]:
 def by_chance(group: Sequence[Episode]) -> list[list[float]]:
     rng = random.Random(" ".join(step.action for each in group for step in each.steps))
     return _advantage(group, lambda *_: rng.uniform(0.3, 1))
-
-
-def results_of(episode: Episode) -> list[str]:
-    return [*(step.observation for step in episode.steps[1:]), episode.final_observation]
 
 
 def is_bare(observation: str) -> bool:

@@ -12,7 +12,7 @@ from agentgym_roleagent.llm import attention
 from agentgym_roleagent.llm.attention import Stored
 from agentgym_roleagent.llm.tensors import send
 
-# One more call costs as much as attending over keys with this many numbers in all.
+# An estimate: one more call costs as much as attending over keys with this many numbers in all.
 _COST_OF_A_CALL = 30_000
 
 

@@ -8,6 +8,7 @@ from agentgym_roleagent.curriculum.taxonomies import Taxonomy
 from agentgym_roleagent.llm.interfaces import ChatModel, user_turn
 from agentgym_roleagent.response.reasoning import answer_of
 from agentgym_roleagent.roles import quoting
+from agentgym_roleagent.roles.situation import results_of
 from agentgym_roleagent.types import Episode, FailureMode
 
 _MAX_FIELD = 300
@@ -109,10 +110,9 @@ def _request(episode: Episode, taxonomy: Taxonomy) -> str:
 
 def episode_trace(episode: Episode, max_characters: int) -> str:
     steps = episode.steps
-    results = [*(step.observation for step in steps[1:]), episode.final_observation]
     turns = [
         (step.response.command + ("" if step.valid else " (rejected)"), result)
-        for step, result in zip(steps, results, strict=False)
+        for step, result in zip(steps, results_of(episode), strict=False)
     ]
     return quoting.trace(steps[0].observation if steps else "", turns, max_characters)
 

@@ -41,6 +41,11 @@ def next_situation(
     return Situation(situation.task, turns, observation, admissible_actions(info))
 
 
+def results_of(episode: Episode) -> list[str]:
+    """The observation that followed each step."""
+    return [*(step.observation for step in episode.steps[1:]), episode.final_observation]
+
+
 def situation_before(episode: Episode, step: int) -> Situation:
     """What the agent had seen before a recorded step, less the admissible actions."""
     turns = tuple((each.observation, each.response.command) for each in episode.steps[:step])

@@ -21,7 +21,7 @@ from agentgym_roleagent.roles.predictor import (
     prediction_aside,
     prediction_prompt,
 )
-from agentgym_roleagent.roles.situation import admissible_actions, situation_before
+from agentgym_roleagent.roles.situation import admissible_actions, results_of, situation_before
 from agentgym_roleagent.rollout.agent import reply_text
 from agentgym_roleagent.rollout.players import AtRandom, Scripted, expert_of
 from agentgym_roleagent.rollout.seat import Seat
@@ -178,7 +178,7 @@ class Demonstrator:
             self.assumed_full_rewards[source.task_set] = source.profile.winning_reward
         horizon, examples, settings = self._horizon(task), [], self._prompt
         self._played += 1
-        results = [step.observation for step in episode.steps[1:]] + [episode.final_observation]
+        results = results_of(episode)
         for step, turn in enumerate(played.turns):
             assert isinstance(turn.reply, Written)
             future, question = tuple(results[step : step + horizon]), None
