@@ -11,6 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
+from agentgym_roleagent._event_loop import finished
+
 _NAME = re.compile(r"[\w.]+:[\w.]+")
 _LIBRARIES = (
     *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
@@ -58,7 +60,7 @@ class Function:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         function = self.load()
         try:
-            return function(*arguments, **keywords)
+            return finished(function(*arguments, **keywords))
         except FunctionError:
             raise
         except Exception as error:

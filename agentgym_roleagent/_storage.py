@@ -8,7 +8,8 @@ import os
 import tomllib
 import types
 import typing
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ from agentgym_roleagent.types import Task
 
 _T = TypeVar("_T")
 LOCK_FILE = ".lock"
+_RECORD_START = b'{"version":'
 
 
 def holds_anything(path: Path) -> bool:
@@ -88,20 +90,36 @@ def read_toml(path: Path) -> dict[str, Any]:
     return tomllib.loads(path.read_text(encoding="utf-8-sig"))
 
 
-def whole_lines(path: Path) -> Iterator[tuple[str, bytes]]:
-    """Each line of a log of JSON objects, with its place. A crash may have torn the last one."""
-    lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
-    for number, line in enumerate(lines, start=1):
-        if line.strip() and (line.endswith((b"\n", b"\r")) or _is_json(line)):
-            yield f"{path}, line {number},", line.rstrip() + b"\n"
+def json_lines(path: Path, what: str, *, finite: bool = False) -> Iterator[tuple[str, Any]]:
+    """Each record of a JSON Lines file, with its place. A torn line is left out, with a warning.
+
+    With `finite`, NaN and Infinity become None, since a browser reads neither.
+    """
+    decode = json.JSONDecoder(parse_constant=(lambda _: None) if finite else None).decode
+    with path.open("rb") as file:
+        for number, line in enumerate(file, start=1):
+            if not line.strip():
+                continue
+            source = f"{path}, line {number},"
+            with reading(source, what):
+                records = _records_in(line, source, decode)
+            for record in records:
+                yield source, record
 
 
-def _is_json(text: bytes) -> bool:
+def _records_in(line: bytes, source: str, decode: Callable[[str], Any]) -> list[Any]:
     try:
-        json.loads(text)
+        return [decode(line.decode("utf-8-sig"))]
     except ValueError:
-        return False
-    return True
+        # A crash or a full disk leaves the start of a record, and a power cut may leave zeros.
+        start = line.strip(b"\0\r\n")[: len(_RECORD_START)]
+        if not _RECORD_START.startswith(start):
+            raise
+    warnings.warn(f"{source} was not written whole, and is left out.", stacklevel=1)
+    # Another writer may have added its record before anything ended the torn line.
+    with contextlib.suppress(ValueError):
+        return [decode(line[line.rindex(_RECORD_START, 1) :].decode())]
+    return []
 
 
 def task_digest(tasks: Iterable[Task]) -> str:
@@ -118,10 +136,10 @@ def from_json(kind: type[_T], text: bytes, version: int) -> _T:
 
 
 def check_version(record: Any, version: int) -> dict[str, Any]:
-    """Return the rest of the record."""
+    """Return the rest of a record of this version, or of an earlier one."""
     fields = {**record}
-    if (found := fields.pop("version")) != version:
-        raise ValueError(f"its version is {found!r}, and this release reads {version}")
+    if (found := fields.pop("version")) not in range(1, version + 1):
+        raise ValueError(f"its version is {found!r}, and this release reads up to {version}")
     return fields
 
 

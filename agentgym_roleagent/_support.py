@@ -66,3 +66,21 @@ def key_in(variable: str, setting: str) -> str:
     if variable not in os.environ:
         raise ValueError(f"{setting} must be the name of an environment variable that is set.")
     return os.environ[variable]
+
+
+def well_formed(text: str) -> str:
+    """Tokenizers and servers refuse half of a surrogate pair, which a cut through an emoji leaves.
+
+    >>> well_formed("stay \\ud83d") == "stay \\ufffd"
+    True
+    """
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def reaches(reward: float, full_reward: float) -> bool:
+    """Whether a reward is the full one. Weights such as 0.7, 0.2 and 0.1 add up to a little less.
+
+    >>> reaches(0.7 + 0.2 + 0.1, 1), reaches(0.9999, 1)
+    (True, False)
+    """
+    return reward >= full_reward - 1e-6 * abs(full_reward)

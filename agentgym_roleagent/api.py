@@ -1,7 +1,6 @@
 """`train` and `evaluate`. The commands of those names come here too."""
 
 import os
-import shlex
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -23,6 +22,7 @@ from agentgym_roleagent.runs.evaluation_folder import EvaluationFolder
 from agentgym_roleagent.runs.evaluation_settings import Resources, Settings, resolve
 from agentgym_roleagent.runs.recipe import Recipe, config_to_resume, load_config
 from agentgym_roleagent.runs.settings import plain
+from agentgym_roleagent.runs.trust import how_to_resume, refuse_hidden_keys, refuse_untrusted
 from agentgym_roleagent.types import TextEnv
 
 Own: TypeAlias = Callable[..., Any] | str | None
@@ -48,6 +48,7 @@ def train(
     schedule: Own = None,
     on_iteration: Own = None,
     allow_import: bool = False,
+    trust: bool = False,
     quiet: bool = False,
 ) -> dict[str, Any]:
     """Train a model by RL, as `roleagent train` does, and return the run's `summary.json`.
@@ -74,7 +75,8 @@ def train(
         objectives: Each maps an iteration's groups to `types.Target`s, to teach as well.
         schedule: Maps the list of tasks to an object with `draw(iteration, count)`.
         on_iteration: Called with each iteration's line of `metrics.jsonl`.
-        allow_import: When resuming, import the functions that the run's settings name.
+        allow_import: When resuming, import the modules that the run's settings name.
+        trust: Also contact the addresses, and read the environment variables, that they name.
         quiet: Print nothing.
     """
     own = {
@@ -92,7 +94,9 @@ def train(
     }
     changes = [{key: value for key, value in own.items() if value is not None}, settings or {}]
     if resume and recipe is None:
-        config = config_to_resume(Path(out), changes=changes, allow_import=allow_import)
+        config = config_to_resume(
+            Path(out), changes=changes, allow_import=allow_import, trust=trust
+        )
     else:
         cleared = {} if env is None else {"env": None, "eval.env": None}
         config = load_config(recipe, changes=[cleared, *changes])
@@ -102,6 +106,7 @@ def train(
 def run_training(
     config: Config, out: Path, display: Display, resume: bool, on_iteration: Own
 ) -> dict[str, Any]:
+    refuse_hidden_keys(config)
     callback = None
     if on_iteration is not None:
         callback = Function.of(on_iteration).check("callback", "metrics").load()
@@ -142,6 +147,7 @@ def evaluate(
     env: EnvArgument = None,
     resume: bool = False,
     allow_import: bool = False,
+    trust: bool = False,
     quiet: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
@@ -156,7 +162,8 @@ def evaluate(
         env: An id, the arguments of `gymnasium.make`, or a function that makes an env. The default
             is a run's held-out env, or else ALFWorld's.
         resume: Play what is left of the evaluation in `out`.
-        allow_import: Import the functions that a run's or the evaluation's settings name.
+        allow_import: Import the modules that a run's or the evaluation's settings name.
+        trust: Also contact the addresses, and read the environment variables, that they name.
         quiet: Print nothing.
         options: The command's, such as `tasks=50`, `repeats=4`, `prompt=my_prompt` or `base_url`.
     """
@@ -169,20 +176,25 @@ def evaluate(
     if agent is not None:
         if stored:
             given.setdefault("tasks", stored.tasks)
-        settings = resolve(plain(agent), _env_settings(env), given, allow_import)
+        settings = resolve(
+            plain(agent), _env_settings(env), given, allow_import=allow_import, trust=trust
+        )
     elif stored:
         changed_env = changed(stored.env, with_functions(_env_settings(env)))
         settings = Settings.read({**stored.model_dump(), "env": changed_env, **given})
-        if not allow_import:
-            settings.refuse_imports(folder.settings_file, trusted=[given, _env_settings(env)])
+        own = [given, _env_settings(env)]
+        refuse_untrusted(
+            settings, folder.settings_file, own, allow_import=allow_import, trust=trust
+        )
     else:
         raise ValueError("Name the agent first: expert, random, a run's folder, or a model.")
+    refuse_hidden_keys(settings)
     started = time.perf_counter()
     try:
         summary = runner.evaluate(settings, resources, folder.path, display, resume=resume)
     except (KeyboardInterrupt, OSError):
         if folder.results_file.exists() and not folder.summary_file.exists():
-            display.say(f"To go on, run: roleagent eval --out {shlex.quote(str(out))} --resume")
+            display.say(f"To go on, {how_to_resume('eval', folder.path, settings)}")
         raise
     display.say(as_text(summary))
     display.say(f"That took {time.perf_counter() - started:.0f} s. The evaluation is in {out}.")

@@ -1,5 +1,6 @@
 """Episodes on disk: JSON Lines, one episode a line, each line with its format version."""
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -8,12 +9,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from agentgym_roleagent._storage import from_json, reading
+from agentgym_roleagent._keys import hide
+from agentgym_roleagent._storage import build, check_version, json_lines, reading
 from agentgym_roleagent.types import Episode
 
 __all__ = ["append_episodes", "read_episodes"]
 
-_VERSION = 1
+VERSION = 2
 _LEFT_OUT_IF_UNSET = {
     "intervention",
     "final_state_hash",
@@ -21,6 +23,8 @@ _LEFT_OUT_IF_UNSET = {
     "exchanges",
     "whole_reply",
     "cut_off",
+    "name",
+    "errors",
 }
 
 
@@ -48,13 +52,38 @@ def append_episodes(path: str | os.PathLike[str], episodes: Iterable[Episode]) -
 def read_episodes(path: str | os.PathLike[str]) -> Iterator[Episode]:
     """Yield the episodes of the file at `path`, in order.
 
-    It is one that `append_episodes`, `RecordEpisodes` or the trainer wrote.
+    It is one that `append_episodes`, `RecordEpisodes` or the trainer wrote. A line that a crash or
+    a full disk cut short is left out, with a warning.
     """
-    with Path(path).open("rb") as file:
-        for number, line in enumerate(file, start=1):
-            if line.strip():
-                with reading(f"{path}, line {number},", "an episode"):
-                    episode = from_json(Episode, line, _VERSION)
+    for source, record in json_lines(Path(path), "an episode"):
+        with reading(source, "an episode"):
+            episode = build(Episode, check_version(record, VERSION), "the record")
+        yield episode
+
+
+def journals_of(file: Path) -> Path:
+    """The folder in which each proxy that writes to `file` keeps its open conversations."""
+    return file.with_suffix(".open")
+
+
+def read_journal(path: Path) -> Episode | None:
+    """Each line is an episode that has only what one request added."""
+    if not (parts := list(read_episodes(path))):
+        return None
+    return dataclasses.replace(
+        parts[-1],
+        steps=tuple(step for part in parts for step in part.steps),
+        exchanges=tuple(exchange for part in parts for exchange in part.exchanges),
+        errors=tuple(error for part in parts for error in part.errors),
+    )
+
+
+def open_episodes(file: Path) -> Iterator[Episode]:
+    """The conversations that a running or a killed proxy has not yet added to `file`."""
+    for path in sorted(journals_of(file).glob("*/*.jsonl")):
+        # A running proxy may end it meanwhile.
+        with contextlib.suppress(FileNotFoundError):
+            if episode := read_journal(path):
                 yield episode
 
 
@@ -68,7 +97,8 @@ def gather_episodes(paths: Iterable[Path]) -> list[Episode]:
                 (path / "episodes" if (path / "episodes").is_dir() else path).glob("*.jsonl")
             )
             files = [file for file in files if not file.name.startswith(("eval-", "judged-"))]
-        found = [episode for file in files for episode in read_episodes(file)]
+        found = [each for file in files for each in (*read_episodes(file), *open_episodes(file))]
+        found = [episode for episode in found if episode.steps]
         if not found:
             raise ValueError(f"There are no episodes to use in {path}.")
         episodes += found
@@ -76,7 +106,7 @@ def gather_episodes(paths: Iterable[Path]) -> list[Episode]:
 
 
 def episode_line(episode: Episode) -> str:
-    return json.dumps({"version": _VERSION, **_fields(episode)}, default=_fields) + "\n"
+    return hide(json.dumps({"version": VERSION, **_fields(episode)}, default=_fields)) + "\n"
 
 
 def _fields(record: Any) -> dict[str, Any]:

@@ -127,7 +127,7 @@ class Step:
         copy_scores: Its row of `PredictionCredit.copy_scores`, likewise.
         prediction_return: World-In-Agent's R_pre for the step.
         advantage: The advantage that the trainer gave the agent's reply, which in an edited step is
-            the proposal. None outside training, or if the reply was not trained on.
+            the proposal. None outside training.
         intervention: What `EditAct` made of the proposal; None without that wrapper.
     """
 
@@ -190,6 +190,8 @@ class Episode:
         final_state_hash: `StateHash`'s name for the state after the last step, if there is one.
         outgrown: Whether it was cut short because its next prompt did not fit the model.
         exchanges: What `prompts` reads. Training and evaluation record them; wrappers do not.
+        name: What the proxy's client called it, if anything.
+        errors: The requests that the proxy's upstream failed, each in a sentence.
     """
 
     task: Task
@@ -202,6 +204,8 @@ class Episode:
     final_state_hash: str | None = None
     outgrown: bool = False
     exchanges: tuple[Exchange, ...] = ()
+    name: str = ""
+    errors: tuple[str, ...] = ()
 
     def prompts(self) -> list[list[dict[str, str]]]:
         """The messages that the agent was sent at each step; empty if they were not recorded."""
@@ -258,10 +262,23 @@ class Group:
     completions: tuple[tuple[Completion, ...], ...]
     numbers: tuple[dict[str, float], ...] = ()
     """For each episode, the env's own numbers from `info`."""
-    outgrown: int = 0
-    """How many of the episodes ended because their prompt no longer fitted the model."""
     analyses: tuple[str | None, ...] = ()
     """For each episode, the policy's account of why it lost, if it was asked then."""
+
+    @property
+    def outgrown(self) -> int:
+        """How many of the episodes ended because their prompt no longer fitted the model."""
+        return sum(episode.outgrown for episode in self.episodes)
+
+    def with_episodes(self, episodes: Sequence[Episode | None]) -> "Group":
+        """These take the places of its own, and None takes one out."""
+        return Group(
+            self.task,
+            tuple(filter(None, episodes)),
+            tuple(itertools.compress(self.completions, episodes)),
+            tuple(itertools.compress(self.numbers, episodes)),
+            tuple(itertools.compress(self.analyses, episodes)),
+        )
 
 
 @dataclass(frozen=True, slots=True)

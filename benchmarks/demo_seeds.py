@@ -15,10 +15,7 @@ ARMS = {
     "rl": [],
     "control": ["advantage.episode_weight=0", "advantage.state_weight=0"],
     "judge": ["editact.enabled=true"],
-    "observer": [
-        *("editact.enabled=true", "editact.mode=observe"),
-        *("editact.penalty=0.5", "editact.bonus=0.5"),
-    ],
+    "editor": ["editact.enabled=true", "editact.mode=edit", "editact.penalty=1", "editact.bonus=1"],
 }
 
 

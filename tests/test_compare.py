@@ -193,3 +193,25 @@ def test_bad_input_is_named(experiment, tmp_path):
     assert read_run(first).seconds == 10
     (first / "metrics.jsonl").write_text("{}\n")
     assert "metrics.jsonl, line 1, is not" in invoke(first).output
+
+
+def test_an_unfinished_seed_does_not_hold_its_arm_back(experiment, run):
+    behind = run("cope", 2, ["0000"], iterations=2)
+    result = compared([*experiment, behind])
+    assert result.arms[0].end.mean == 0.875 and result.arms[0].seeds == (0, 1)
+    assert result.warnings == (f"Not finished, and so left out: {behind}.",)
+
+
+def test_an_arm_that_has_only_started_has_no_end(run):
+    _, started = compared(
+        [run("grpo", 0, ["0000", "1110"]), run("cope", 0, ["0000"], iterations=1)]
+    ).arms
+    assert started.end is None and started.difference is None
+
+
+def test_with_unequal_seeds_the_difference_is_that_of_the_ends(run):
+    ours = [run("cope", seed, ["0000", wins]) for seed, wins in enumerate(["1000", "1111", "1111"])]
+    theirs = [run("grpo", seed, ["0000", "1100"]) for seed in (0, 1)]
+    cope, grpo = compared(ours + theirs).arms
+    assert cope.difference.mean == pytest.approx(cope.end.mean - grpo.end.mean)
+    assert not cope.difference.beyond_noise

@@ -44,7 +44,7 @@ def test_the_request_and_its_reply(server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     chat = OpenAIChat(f"{server.url}/", "m", temperature=0, extra_body={"top_k": 1})
     [reply] = chat.chat([[{"role": "user", "content": "café \ud800"}]])
-    assert (reply, reply.prompt_tokens, reply.reply_tokens) == ("café \ud800", 10, 3)
+    assert (reply, reply.prompt_tokens, reply.reply_tokens) == ("café \ufffd", 10, 3)
     [sent] = server.requests
     assert (sent["path"], sent["model"], sent["temperature"]) == ("/v1/chat/completions", "m", 0)
     assert sent["top_k"] == 1 and "max_tokens" not in sent

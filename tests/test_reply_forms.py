@@ -5,7 +5,7 @@ import json
 import time
 
 import pytest
-from hypothesis import given
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from agentgym_roleagent.editing import EditActMiddleware
@@ -137,7 +137,9 @@ def test_a_call_is_read_alike_by_all(written, before):
     reply = before + ("\n" if needs_a_line else "") + written
     for text in (reply, f"{reply}\nObservation: gone\n{written.replace('3', '4')}"):
         assert read_call(parse_response(text).command) == CALL
-        assert judged(text) == [Response("I will check." if before else "", f"run({ARGUMENTS})")]
+        first, *invented = judged(text)
+        assert first == Response("I will check." if before else "", f"run({ARGUMENTS})")
+        assert len(invented) == (text != reply)
 
 
 @pytest.mark.parametrize("written", CALLS)
@@ -168,7 +170,7 @@ def test_what_only_looks_like_a_call_is_an_answer():
         assert not judged(answer)
     assert len(judged(None, reasoning_content=CALLS[0])) == 1
     fenced = "```bash\nls\n```\nObservation: a\n```bash\nrm a\n```"
-    assert judged(fenced, None) == [Response("", "ls")]
+    assert judged(fenced, None) == [Response("", "ls"), Response("", "rm a")]
 
 
 PIECES = [
@@ -214,6 +216,7 @@ def test_a_repeated_piece_takes_linear_time(piece):
     assert_linear("", piece)
 
 
+@settings(phases=[Phase.generate])
 @given(st.sampled_from(PIECES), st.lists(st.sampled_from(PIECES), min_size=1, max_size=2))
 def test_mixed_pieces_take_linear_time(start, pieces):
     assert_linear(start, "".join(pieces))

@@ -11,11 +11,11 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from released.runs import TRAININGS, records, run, write_snapshot
+from yardstick.runs import TRAININGS, records, run, write_snapshot
 
 from agentgym_roleagent.episodes import read_episodes
 
-YARDSTICK = Path(__file__).parent / "released/yardstick.json"
+YARDSTICK = Path(__file__).parent / "yardstick/recorded.json"
 RUNS = [*TRAININGS, "eval-trained", "eval-random"]
 # Beside the seconds: `text` is a sentence with a time in it, and `agent` can be a temporary path.
 VARYING = ("forecast_time_share", "text", "agent")

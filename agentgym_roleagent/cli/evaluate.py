@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from agentgym_roleagent.cli.errors import plain_errors
-from agentgym_roleagent.cli.train import AllowImport
+from agentgym_roleagent.cli.train import AllowImport, Trust
 
 _FUNCTION = "MODULE:NAME"
 
@@ -27,6 +27,7 @@ def evaluate(
     out: Annotated[Path | None, Option(help="A new folder. Default: runs/eval-<time>.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the one in --out.")] = False,
     allow_import: AllowImport = False,
+    trust: Trust = False,
     base_url: Annotated[str | None, Option(help="The server that has the agent's model.")] = None,
     tasks: Annotated[int | None, Option(min=1, help="Play a fixed subset of this size.")] = None,
     repeats: Annotated[

@@ -11,7 +11,11 @@ from agentgym_roleagent.cli.errors import plain_errors
 from agentgym_roleagent.display import Display
 
 AllowImport = Annotated[
-    bool, typer.Option("--allow-import", help="Import the functions that stored settings name.")
+    bool, typer.Option("--allow-import", help="Import the modules that stored settings name.")
+]
+Trust = Annotated[
+    bool,
+    typer.Option("--trust", help="Also contact their addresses, and read their key variables."),
 ]
 RecipeAndSettings = Annotated[
     list[str] | None,
@@ -41,6 +45,7 @@ def train(
         bool, typer.Option("--resume", help="Go on with the run in --out, from its checkpoint.")
     ] = False,
     allow_import: AllowImport = False,
+    trust: Trust = False,
     on_iteration: Annotated[
         str | None,
         typer.Option(metavar="MODULE:NAME", help="A function to call with each line of metrics."),
@@ -56,7 +61,7 @@ def train(
             raise ValueError("--resume needs the run's folder in --out.")
         out = out or Path("runs", time.strftime("%Y%m%d-%H%M%S"))
         if resume and recipe is None:
-            config = config_to_resume(out, overrides, allow_import=allow_import)
+            config = config_to_resume(out, overrides, allow_import=allow_import, trust=trust)
         else:
             config = load_config(recipe, overrides)
         api.run_training(config, out, Display(Console()), resume, on_iteration)

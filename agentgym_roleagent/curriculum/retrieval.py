@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from agentgym_roleagent._support import require_extra
+from agentgym_roleagent._support import require_extra, well_formed
 from agentgym_roleagent.types import Task
 
 Rows: TypeAlias = NDArray[np.intp]
@@ -125,7 +125,7 @@ class DenseIndex:
         return [among[rows[rows >= 0]] for rows in found]
 
     def _embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        vectors = np.array(self._encoder(list(texts)), dtype=np.float32)
+        vectors = np.array(self._encoder([*map(well_formed, texts)]), dtype=np.float32)
         if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
             raise ValueError(
                 f"The encoder must return a finite vector for each of its {len(texts)} texts; "

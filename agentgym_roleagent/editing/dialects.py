@@ -12,7 +12,7 @@ from agentgym_roleagent.llm.messages import reasoning_of, text_of, tool_calls_of
 
 Message: TypeAlias = Mapping[str, Any]
 
-_RESULT_ITEMS = ("function_call_output", "custom_tool_call_output")
+_OF_ANY_ITEM = ("type", "id", "call_id", "status")
 
 
 def read_history(messages: str | Sequence[Any]) -> list[Message]:
@@ -111,8 +111,10 @@ def _items_in(turn: Any) -> list[Message] | None:
 
 
 def _of_message(message: Message) -> list[Message]:
-    if message.get("type") in _RESULT_ITEMS:
-        return [_result(message.get("call_id"), message.get("output"))]
+    if str(message.get("type")).endswith("_call_output"):
+        output = message.get("output")
+        shown = json.dumps(output) if isinstance(output, Mapping) else output
+        return [_result(message.get("call_id"), shown)]
     if message.get("role") == "assistant":
         return [_of_assistant(message)]
     results = _blocks(message, "tool_result")
@@ -149,6 +151,11 @@ def _of_items(items: Sequence[Message]) -> Message:
             calls.append({"id": item.get("call_id"), "type": "custom", "custom": custom})
         elif item.get("type") == "function_call":
             calls.append(_call(item.get("call_id"), item.get("name"), item.get("arguments")))
+        elif str(item.get("type")).endswith("_call") and item.get("call_id"):
+            # The client runs these too: shell_call, apply_patch_call, computer_call and the like.
+            asked = {key: item[key] for key in item if key not in _OF_ANY_ITEM and item[key]}
+            name = item["type"].removesuffix("_call")
+            calls.append(_call(item["call_id"], name, json.dumps(asked)))
         else:
             texts.append(text_of(item))
     return _assistant("\n".join(thoughts), texts, calls)

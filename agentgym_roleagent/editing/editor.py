@@ -5,10 +5,11 @@ import re
 import threading
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar, runtime_checkable
 
+from agentgym_roleagent._keys import hide
 from agentgym_roleagent._support import check_choice, derive_seed
 from agentgym_roleagent.editing import rules
 from agentgym_roleagent.editing.report import EditReport, worth
@@ -31,6 +32,9 @@ _LOCK = threading.Lock()
 # mini-swe-agent has no tool for finishing, and ends a task by this command.
 _SUBMITTING = r'(?:\w+\(\{"command": ")?echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT(?:"\}\))?'
 
+_ARGUMENTS = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|\([^()`]*+\)|[^()"`;$])*+"""
+_BRACKETED = r"(?:\[[^\[\]]*+\]|[^\[\]])*+"
+
 
 class Entrance(Protocol[Turn]):
     """One turn of one agent, in whatever form that agent writes turns."""
@@ -39,6 +43,8 @@ class Entrance(Protocol[Turn]):
     tools: str
     guide: str
     previous_revision: str | None
+    secrets: Sequence[str]
+    """Further keys to hide from the judge."""
 
     def read(self, turn: Turn) -> list[Response]:
         """Each action of a turn, with the turn's reasoning. A plain answer has none."""
@@ -158,8 +164,10 @@ class Editor:
     ) -> Decision:
         plain = Decision(entrance.situation, action, self._domain, entrance.tools, entrance.guide)
         if isinstance(entrance, HasMessages):
-            return entrance.with_messages(plain, turn, selected)
-        return plain
+            plain = entrance.with_messages(plain, turn, selected)
+        by_rules = (self._judge, self._reviser) == (rules.judge, rules.revise)
+        # A model may be on another server than the agent's.
+        return plain if by_rules else _without_keys(plain, entrance.secrets)
 
     def _verdict(self, entrance: Entrance[Turn], turn: Turn, actions: list[Response]) -> str | None:
         """One noisy call makes the turn noisy. Otherwise it is as good as its best call."""
@@ -242,10 +250,25 @@ def _finishing_pattern(finish: Sequence[str], domain: str) -> re.Pattern[str]:
     names = [finish] if isinstance(finish, str) else list(finish)
     if domain == "support":
         names.append("done")
-    forms = ["<answer>.*", _SUBMITTING]
+    # Anything after the closing bracket or tag would be a further command, which is judged.
+    forms = [r"<answer>(?:(?!</answer>).)*(?:</answer>)?", _SUBMITTING]
     if any_name := "|".join(re.escape(name) for name in names):
-        forms.append(rf"(?:{any_name})\s*(?:[(\[].*)?")
+        forms.append(rf"(?:{any_name})\s*(?:\({_ARGUMENTS}\)|\[{_BRACKETED}\])?")
     return re.compile("|".join(forms), re.IGNORECASE | re.DOTALL)
+
+
+def _without_keys(value: Any, secrets: Sequence[str]) -> Any:
+    if isinstance(value, str):
+        return hide(value, secrets)
+    if isinstance(value, Mapping):
+        return {key: _without_keys(each, secrets) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        parts = [_without_keys(each, secrets) for each in value]
+        return parts if isinstance(value, list) else tuple(parts)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = [field.name for field in dataclasses.fields(value)]
+        return type(value)(**{name: _without_keys(getattr(value, name), secrets) for name in names})
+    return value
 
 
 def _warn(problem: str) -> None:

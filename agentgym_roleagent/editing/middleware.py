@@ -116,8 +116,9 @@ class ConversationEditor:
         turn: Any,
         tools: Sequence[Any] | None,
         agent: Callable[[list[Any]], Any] | None,
+        secrets: Sequence[str] = (),
     ) -> Result[Any]:
-        conversation = _Conversation(messages, turn, tools, agent, self._revisions)
+        conversation = _Conversation(messages, turn, tools, agent, self._revisions, secrets)
         result = self._editor.review(conversation, turn, seed=0)
         if result.revision is not None:
             mark = conversation.mark(len(conversation.situation.turns), result.revision)
@@ -135,7 +136,9 @@ class _Conversation:
         tools: Sequence[Any] | None,
         agent: Callable[[list[Any]], Any] | None,
         revisions: Container[str],
+        secrets: Sequence[str],
     ) -> None:
+        self.secrets = secrets
         history = dialects.read_history(messages)
         self._messages = history if isinstance(messages, str) else list(messages)
         self._agent = agent
@@ -198,7 +201,9 @@ class _Conversation:
 
     def as_text(self, turn: Any) -> str:
         read = self._turn(turn)
-        return "\n".join(filter(None, (read.reasoning, *read.commands))) or text_of(read.message)
+        return "\n".join(filter(None, (read.reasoning, *read.every_command))) or text_of(
+            read.message
+        )
 
     def _turn(self, message: Any) -> turns.Turn:
         return turns.read_turn(dialects.read_proposal(message), self._tools)

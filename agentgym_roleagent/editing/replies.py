@@ -43,6 +43,6 @@ def proposal_of(step: Step) -> Response:
         proposal = read_reply(step.intervention.proposed)
         # Only the proxy records an agent whose actions are blocks of code.
         if not proposal.format_ok and (code := find_code(proposal.reasoning)):
-            return Response(proposal.reasoning[: code[0].start()].strip(), code[0][2])
+            return Response(proposal.reasoning[: code[0].start()].strip(), code[0][2].rstrip())
         return proposal
     return Response(step.response.reasoning, step.response.command, (), step.response.format_ok)

@@ -24,6 +24,12 @@ class Turn:
     answer: str = ""
     """The text outside the reasoning."""
     first_call: tool_calls.Block | None = None
+    others: tuple[str, ...] = ()
+    """Further commands that some framework would run, as after an observation that is invented."""
+
+    @property
+    def every_command(self) -> tuple[str, ...]:
+        return (*self.commands, *self.others)
 
     @property
     def calls_tools(self) -> bool:
@@ -31,7 +37,7 @@ class Turn:
 
     @property
     def actions(self) -> list[Response]:
-        return [Response(self.reasoning, command) for command in self.commands]
+        return [Response(self.reasoning, command) for command in self.every_command]
 
 
 def read_turn(message: Mapping[str, Any], tools: Tools | None = None) -> Turn:
@@ -46,9 +52,10 @@ def read_turn(message: Mapping[str, Any], tools: Tools | None = None) -> Turn:
         form: Any, prose: list[str], commands: list[str], first: tool_calls.Block | None = None
     ) -> Turn:
         thoughts = (each.strip().removeprefix("Thought:").strip() for each in (separate, *prose))
-        return Turn(
-            message, form, "\n".join(filter(None, thoughts)), tuple(commands), answer, first
-        )
+        reasoning = "\n".join(filter(None, thoughts))
+        found = actions.every_command(answer, tools, with_code=not (tools or native))
+        others = tuple(each for each in dict.fromkeys(found) if each and each not in commands)
+        return Turn(message, form, reasoning, tuple(commands), answer, first, others)
 
     if native:
         commands = [tool_calls.write_call(*call) for call in native]
@@ -64,7 +71,7 @@ def read_turn(message: Mapping[str, Any], tools: Tools | None = None) -> Turn:
         return turn("reply", [response.reasoning], [response.command])
     if not tools and (code := actions.find_code(answer)):
         prose = answer[: code[0].start()]
-        return turn("fence", [parts.reasoning, prose], [block[2] for block in code])
+        return turn("fence", [parts.reasoning, prose], [block[2].rstrip() for block in code])
     return Turn(message, "answer")
 
 

@@ -61,6 +61,8 @@ class TaskEnv(gymnasium.Env[str, str]):
     """Chooses the curriculum's types of failure."""
     action_guide = ""
     """How actions are written here, for prompts."""
+    lists_actions = False
+    """Whether `info` has all the admissible actions at every step."""
     actions_are_tags = False
     """Whether an action carries its own tags, and so needs no `<action>` around it."""
     tool_schemas: Sequence[Mapping[str, Any]] = ()
@@ -69,6 +71,8 @@ class TaskEnv(gymnasium.Env[str, str]):
     """What takes the place of `action_guide` then."""
     writes_requests = False
     """Whether each observation is a whole prompt, and each action a whole reply."""
+    tasks_are_questions = False
+    """Whether a task's description is all of it. Many games may have one goal."""
     step_limit: int | None = None
     """For an env that is made without `gymnasium.make`, and so has no `TimeLimit`."""
     measures: tuple[str, ...] = ()

@@ -2,17 +2,22 @@
 
 import functools
 import math
+import traceback
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from agentgym_roleagent._functions import wrong_result
-from agentgym_roleagent._support import digest
-from agentgym_roleagent.envs.base import ListedTasks, Outcome, TaskEnv, check_count
+from agentgym_roleagent._functions import users_line, with_place, wrong_result
+from agentgym_roleagent._support import digest, reaches
+from agentgym_roleagent.envs.base import EpisodeError, ListedTasks, Outcome, TaskEnv, check_count
+from agentgym_roleagent.envs.outages import is_outage
 from agentgym_roleagent.types import Task
 
 
 class OwnTasksEnv(TaskEnv):
+    tasks_are_questions = True
+
     def __init__(
         self, family: str, tasks: Iterable[Mapping[str, Any]], max_steps: int, full_reward: float
     ) -> None:
@@ -22,15 +27,43 @@ class OwnTasksEnv(TaskEnv):
         self._known = _listing(tuple(map(_row, range(len(self._given)), self._given)))
         super().__init__(f"{family}/{self._known.name}", self._known, None)
 
+    def contents(self) -> dict[str, str]:
+        """By each task's id, a hash of all else that it has."""
+        return {
+            task.id: digest(
+                sorted((str(key), repr(each)) for key, each in given.items() if key != "id")
+            )
+            for task, given in zip(self.tasks, self._given, strict=True)
+        }
+
     def _as_given(self, task: Task) -> Mapping[str, Any]:
         return self._given[self._known.places[task.id]]
 
     def _end(self, observation: str, role: str, function: object, result: Any) -> Outcome:
         """The last step, which pays what the user's `function` gave."""
-        if not hasattr(result, "__float__") or not math.isfinite(reward := float(result)):
+        if result is not None and not hasattr(result, "__float__"):
             raise wrong_result(role, function, "a finite number", result)
-        score, success = min(max(reward / self.full_reward, 0.0), 1.0), reward >= self.full_reward
+        if result is None or not math.isfinite(reward := float(result)):
+            raise EpisodeError(str(wrong_result(role, function, "a finite number", result)))
+        success = reaches(reward, self.full_reward)
+        score = 1.0 if success else max(reward / self.full_reward, 0.0)
         return Outcome(observation, reward=reward, score=score, success=success, terminated=True)
+
+    def _crash(self, role: str, error: BaseException, *, warn: bool = True) -> Outcome:
+        """The last step, if the user's function raised.
+
+        Checks raise at an answer that they cannot read, and frameworks at a bad call. To leave such
+        episodes out would never punish one.
+        """
+        if isinstance(error, EpisodeError):
+            raise error
+        if is_outage(error):
+            raise EpisodeError(f"The {role} raised {with_place(error)}") from error
+        kind, place = type(error).__name__, users_line(traceback.extract_tb(error.__traceback__))
+        if warn:
+            warnings.warn(f"The {role} raised {kind} (in {place}). That is a loss.", stacklevel=1)
+        said = f"The {role} raised {kind}: {error}"
+        return Outcome(said, terminated=True, measures={"crashed": 1.0})
 
 
 class _Listing(ListedTasks):

@@ -37,6 +37,9 @@ class Profile:
     """The reward that a win earns, for an env whose `info` has no `success`."""
     has_tools: bool = False
     writes_requests: bool = False
+    tasks_are_questions: bool = False
+    descriptions_name_tasks: bool = True
+    """Whether two tasks with one description may be the same. A built-in game's id says so."""
 
     @property
     def winning_reward(self) -> float:
@@ -55,6 +58,8 @@ class Profile:
             getattr(base, "full_reward", threshold),
             bool(getattr(base, "tool_schemas", ())),
             built_in and base.writes_requests,
+            built_in and base.tasks_are_questions,
+            not built_in or base.tasks_are_questions,
         )
 
 

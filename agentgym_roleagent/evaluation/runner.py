@@ -19,6 +19,7 @@ from agentgym_roleagent.evaluation.summary import summarise
 from agentgym_roleagent.llm.batcher import Batcher
 from agentgym_roleagent.llm.interfaces import Reply
 from agentgym_roleagent.llm.openai_chat import ChatError
+from agentgym_roleagent.rollout import held_out
 from agentgym_roleagent.rollout.collector import Collector
 from agentgym_roleagent.rollout.seat import Seat
 from agentgym_roleagent.rollout.stack import Stack
@@ -44,6 +45,9 @@ def evaluate(
     settings.warn_of_equal_answers()
     with naming_a_full_disk(out), contextlib.ExitStack() as opened:
         suite = Suite.open(settings.env, opened, held_out=True, count=settings.tasks)
+        # A resumed evaluation is known by all of its env's tasks.
+        listed = suite.tasks
+        suite = held_out.without_repeats(_without_leaks(settings, suite), resources.timeout)
         settings = settings.suited_to([source.profile for source in suite.sources.values()])
         tasks, concurrency = suite.tasks, resources.concurrency or _usual_concurrency(settings)
         make_player, sampler = load_players(settings, resources, concurrency)
@@ -59,7 +63,7 @@ def evaluate(
 
         collectors = {condition: collector(condition) for condition in settings.conditions}
         opened.enter_context(locked(out))
-        (folder.resume if resume else folder.begin)(settings, tasks)
+        (folder.resume if resume else folder.begin)(settings, listed)
         clock.begin_log()
         opened.enter_context(folder.keeping_advice())
         display.say(f"Evaluating {settings.agent} on {len(tasks)} tasks of {suite.name}.")
@@ -67,7 +71,8 @@ def evaluate(
             left = _left_to_play(folder, condition, tasks, settings.repeats)
             with clock.timing(condition), display.bar(condition, len(left)) as advance:
                 scoring = _Scoring(settings, condition, suite, folder, advance)
-                collectors[condition].run(Batcher(sampler), left, scoring.play, dealt=False)
+                batcher = Batcher(sampler, entangled=suite.has_outside_agents)
+                collectors[condition].run(batcher, left, scoring.play, dealt=False)
         figures = summarise(folder.results, settings.repeats)
         folder.summarise({"agent": settings.agent, "task_set": suite.name, **figures})
     return folder.summary() or {}
@@ -106,14 +111,25 @@ def _stack(settings: Settings, judge: WorldModel | None, timeout: float) -> Stac
     )
 
 
-def _warn_if_trained_on(settings: Settings, suite: Suite) -> None:
+def _run_of(settings: Settings) -> RunFolder | None:
+    """The training run whose model is the agent."""
     model = Path(settings.agent)
     run = RunFolder(model.parent)
-    if settings.base_url or model != run.model or not run.exists():
+    return run if not settings.base_url and model == run.model and run.exists() else None
+
+
+def _without_leaks(settings: Settings, suite: Suite) -> Suite:
+    """Leave out what the run's own evaluations did."""
+    run = _run_of(settings)
+    leaked = {*run.leaked()} & {*suite.tasks} if run else set()
+    is_the_training_set = len(leaked) == len(suite.tasks)
+    return suite if is_the_training_set else held_out.without(suite, {each.id for each in leaked})
+
+
+def _warn_if_trained_on(settings: Settings, suite: Suite) -> None:
+    if (run := _run_of(settings)) is None:
         return
-    # Two files of questions may well both number theirs from 0.
-    trained = {(task.id, task.description) for task in run.tasks_played("train")}
-    if count := sum((task.id, task.description) in trained for task in suite.tasks):
+    if count := held_out.count_trained_on(suite, run.tasks_played("train")):
         cause = f"trained on {count} of these tasks"
     elif any(run.trained_on_split(source.task_set) for source in suite.sources.values()):
         cause = f"trained on tasks of {suite.name}"

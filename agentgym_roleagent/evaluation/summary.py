@@ -3,12 +3,18 @@
 import collections
 import dataclasses
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from agentgym_roleagent._support import means_by_key
 from agentgym_roleagent.editing import EditReport
-from agentgym_roleagent.report.intervals import over_seeds, over_tasks, pass_all, pass_at
+from agentgym_roleagent.report.intervals import (
+    over_tasks,
+    paired_over_tasks,
+    pass_all,
+    pass_at,
+    passes,
+)
 from agentgym_roleagent.runs.evaluation_folder import Result, success_range, tries_by_task
 
 _MEANS = ("steps", "invalid", "cut_off", "prompt_tokens", "reply_tokens", "seconds")
@@ -21,7 +27,7 @@ def summarise(results: Sequence[Result], repeats: int) -> dict[str, Any]:
     }
     on, off = (tries_by_task(parts.get(name, [])) for name in ("judge-on", "judge-off"))
     if gains := [_share(on[task]) - _share(off[task]) for task in off if task in on]:
-        summary["gain"] = dataclasses.asdict(over_seeds(gains))
+        summary["gain"] = dataclasses.asdict(paired_over_tasks(gains))
     return summary
 
 
@@ -35,8 +41,8 @@ def _condition(results: Sequence[Result], repeats: int) -> dict[str, Any]:
         summary["assumed_full_reward"] = sorted(assumed)
     if repeats > 1:
         summary["repeats"] = repeats
-        summary["pass@k"] = _passes(pass_at, results, repeats)
-        summary["pass^k"] = _passes(pass_all, results, repeats)
+        wins = [[each.success for each in tries] for tries in tries_by_task(results).values()]
+        summary["pass@k"], summary["pass^k"] = passes(pass_at, wins), passes(pass_all, wins)
     report = EditReport()
     for result in results:
         report.verdicts.update(result.verdicts)
@@ -73,24 +79,6 @@ def _success(results: Sequence[Result]) -> dict[str, Any]:
     return summary | {
         key: statistics.fmean(getattr(each, key) for each in scored) for key in _MEANS
     }
-
-
-def _passes(
-    estimate: Callable[[int, int, int], float], results: Sequence[Result], repeats: int
-) -> dict[str, Any]:
-    """For each k, over the tasks that have as many scored tries."""
-    counts = [
-        (sum(each.success for each in tries), len(tries))
-        for tries in tries_by_task(results).values()
-    ]
-    found = {}
-    for k in range(1, repeats + 1):
-        if usable := [(wins, tries) for wins, tries in counts if tries >= k]:
-            shares = [estimate(k, wins, tries) for wins, tries in usable]
-            interval = over_tasks(shares, sum(tries for _, tries in usable) / k)
-            mean = statistics.fmean(shares)
-            found[str(k)] = {"mean": mean, "interval": interval, "tasks": len(usable)}
-    return found
 
 
 def _share(tries: Sequence[Result]) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from agentgym_roleagent.editing import EditReport
+from agentgym_roleagent.report.intervals import worth_showing
 from agentgym_roleagent.report.table import markdown, points, printable
 
 
@@ -75,9 +76,8 @@ def _figures(part: Mapping[str, Any], measures: Iterable[str], graded: bool) -> 
 
 
 def _passes(whole: Mapping[str, Any]) -> str:
-    """For the powers of two, and the largest k. The summary has every k."""
-    largest, rows = max(map(int, whole["pass@k"])), []
-    for k in sorted({2**power for power in range(largest.bit_length())} | {largest}):
+    rows = []
+    for k in worth_showing(len(whole["pass@k"])):
         row = [str(k)]
         for part in (whole["pass@k"][str(k)], whole["pass^k"][str(k)]):
             row += [f"{100 * part['mean']:.1f}", _interval(part)]

@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from agentgym_roleagent._support import did_you_mean, require_extra
+from agentgym_roleagent._support import did_you_mean, reaches, require_extra
 from agentgym_roleagent.spaces import TextSpace
 from agentgym_roleagent.types import ResetResult, StepResult
 
@@ -78,7 +78,7 @@ class GemEnv(gymnasium.Env[str, str]):
             terminated = terminated and not truncated
         elif self._family in (_REASONING, *_DATA_SETS):
             score = min(max(float(reward), 0.0), 1.0) if terminated else 0.0
-            info = {**info, "success": score == 1, "score": score}
+            info = {**info, "success": reaches(score, 1), "score": score}
             truncated = truncated and not terminated
         observation, info = self._shown(observation, info)
         return observation, float(reward), bool(terminated), bool(truncated), info

@@ -13,6 +13,7 @@ from agentgym_roleagent.llm.interfaces import Sampler, SampleRequest, Stream
 from agentgym_roleagent.types import Completion
 
 _SECONDS_TO_UNWIND = 3
+_SECONDS_TO_A_FIRST_STALL, _SECONDS_TO_A_LATER_STALL = 3.0, 0.1
 _SECONDS_BETWEEN_LOOKS = 0.001
 
 
@@ -79,11 +80,13 @@ class Batcher:
     """If a model's session has a stream, each call joins it as soon as it is made.
 
     Otherwise the model runs in rounds, once every worker waits, on their calls in their order.
-    Then no batch depends on timing.
+    Then no batch depends on timing. But `entangled` workers may wait for each other, as agents that
+    share a semaphore do, so a round also begins when none of them has called for a while.
     """
 
-    def __init__(self, sampler: Sampler | None) -> None:
+    def __init__(self, sampler: Sampler | None, *, entangled: bool = False) -> None:
         self._sampler = sampler
+        self._patience = _SECONDS_TO_A_FIRST_STALL if entangled else None
         self.usage = Usage()
         self.deferred_usage = Usage()
         self.role_usage = Usage()
@@ -125,11 +128,11 @@ class Batcher:
     def _serve(self) -> None:
         while self._working or self._held or self._tickets:
             ended = self._collect()
-            self._receive(wait=not (ended or self._tickets))
+            stalled = self._receive(wait=not (ended or self._tickets))
             with self._timed():
                 for stream in filter(None, self._streams.values()):
                     stream.launch()
-            if not (ended or self._tickets or self._working):
+            if stalled or not (ended or self._tickets or self._working):
                 ended = self._round()
             # Only now, so that the workers step their envs while a GPU is busy, and do not hold
             # Python's lock while it waits for work.
@@ -154,14 +157,21 @@ class Batcher:
                 time.sleep(_SECONDS_BETWEEN_LOOKS)
             self._receive(wait=False)
 
-    def _receive(self, wait: bool) -> None:
+    def _receive(self, wait: bool) -> bool:
+        """Return whether the wait was in vain."""
         while self._working and (wait or not self._calls.empty()):
-            message, wait = self._calls.get(), False
+            try:
+                message = self._calls.get(timeout=self._patience if self._held else None)
+            except queue.Empty:
+                self._patience = _SECONDS_TO_A_LATER_STALL
+                return True
+            wait = False
             self._working -= 1
             if isinstance(message, BaseException):
                 raise message
             if message is not None:
                 self._take(message)
+        return False
 
     def _take(self, call: _Call) -> None:
         sampler = self._sampler_of(call)

@@ -1,5 +1,6 @@
 """Puts a Hugging Face model on a device, ready to sample from."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +30,17 @@ def place(module: Any, device: str, precision: str, compile: str | bool = False)
     return model
 
 
-def save(model: CausalLM, tokenizer: Any, folder: Path) -> None:
-    model.check_weights()
-    model.module.save_pretrained(folder)
+def save(
+    module: Any,
+    tokenizer: Any,
+    stops: Sequence[int],
+    folder: Path,
+    weights: dict[str, torch.Tensor] | None = None,
+) -> None:
+    """Whoever loads the folder must stop at the tokens at which training did."""
+    eos = stops[0] if len(stops) == 1 else [*stops]
+    module.generation_config.eos_token_id = module.config.eos_token_id = eos
+    module.save_pretrained(folder, state_dict=weights)
     tokenizer.save_pretrained(folder)
 
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from agentgym_roleagent._support import well_formed
 from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.interfaces import (
     ContextOverflowError,
@@ -40,7 +41,9 @@ class LocalSampler:
         self._end_of_turn = end_of_turn(tokenizer, self._template_arguments)
         configured = model.module.generation_config.eos_token_id
         others = configured if isinstance(configured, list) else [configured]
-        self.stops = {self._end_of_turn, tokenizer.eos_token_id, *others} - {None}
+        stops = dict.fromkeys([self._end_of_turn, tokenizer.eos_token_id, *others])
+        self.stops = tuple(token for token in stops if token is not None)
+        """The tokens that end a reply. The first is the one that the template ends a turn with."""
         self._control_texts = [
             token.content
             for number, token in tokenizer.added_tokens_decoder.items()
@@ -157,7 +160,9 @@ class LocalSampler:
 
     def _encode_text(self, text: str, add_special_tokens: bool) -> Tokens:
         with self._tokenizer_lock:
-            ids = self._tokenizer.encode(text, add_special_tokens=add_special_tokens, verbose=False)
+            ids = self._tokenizer.encode(
+                well_formed(text), add_special_tokens=add_special_tokens, verbose=False
+            )
         return tuple(ids)
 
     def _completion(

@@ -1,6 +1,7 @@
 """Reads the parts of an OpenAI-style message, in the forms that servers and libraries use."""
 
 import contextlib
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,16 +10,26 @@ from agentgym_roleagent.response.reasoning import without_closing
 from agentgym_roleagent.response.tool_replies import with_calls
 
 _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+_MEDIA = re.compile("image|audio|video|file|document")
 _REASONING_PARTS = ("thinking", "reasoning")
 
 
 def text_of(message: Mapping[str, Any]) -> str:
     """The content, without any parts that are reasoning."""
-    content = message.get("content") or ""
+    content = message.get("content") or message.get("refusal") or ""
     if isinstance(content, str):
         return content
     parts = (part for part in content if not _is_reasoning(part))
-    return "\n".join(part if isinstance(part, str) else part.get("text") or "" for part in parts)
+    return "\n".join(map(_text_of_part, parts))
+
+
+def _text_of_part(part: str | Mapping[str, Any]) -> str:
+    """What is not text leaves a mark, such as "[image]", so that a reader knows of it."""
+    if isinstance(part, str):
+        return part
+    if medium := _MEDIA.search(str(part.get("type"))):
+        return f"[{medium[0]}]"
+    return part.get("text") or part.get("refusal") or ""
 
 
 def reasoning_of(message: Mapping[str, Any]) -> str:

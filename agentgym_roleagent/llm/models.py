@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import transformers
 
+from agentgym_roleagent._support import require_extra
 from agentgym_roleagent.llm.interfaces import TINY_MODEL
 from agentgym_roleagent.llm.tiny import build_tiny
 
@@ -24,10 +25,10 @@ def load_to_train(name: str, texts: Iterable[str], *, seed: int, **shape: Any) -
 def load_pretrained(name: str) -> tuple[Any, Any]:
     """Return the model, in float32, and its tokenizer. No code from the model's folder is run."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if _is_adapter(name):
+        return _load_merged(name)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    # A folder that holds only a peft adapter has no config of its own.
-    if not _is_adapter(name):
-        load_config(name)
+    load_config(name)
     module, report = transformers.AutoModelForCausalLM.from_pretrained(
         name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
     )
@@ -81,6 +82,29 @@ def _attends_both_ways(config: Any) -> bool:
 
 def _is_adapter(name: str) -> bool:
     return transformers.utils.find_adapter_config_file(name) is not None
+
+
+def _load_merged(name: str) -> tuple[Any, Any]:
+    """A plain model that behaves as the adapter does, so that it can be trained and saved."""
+    require_extra("train", "peft")
+    import peft
+
+    config = peft.PeftConfig.from_pretrained(name)
+    if config.is_prompt_learning:
+        raise ValueError(f"{name} is a {config.peft_type.value} adapter, which cannot be merged.")
+    base = config.base_model_name_or_path
+    if not base or base == name:
+        raise ValueError(f"The adapter in {name} does not name the model that it belongs to.")
+    module, tokenizer = load_pretrained(base)
+    if transformers.utils.has_file(name, "tokenizer_config.json"):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    if len(tokenizer) > module.get_input_embeddings().num_embeddings:
+        module.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    module = peft.PeftModel.from_pretrained(module, name).merge_and_unload()
+    # An adapter that changed only one of the two has untied them.
+    head, table = module.get_output_embeddings(), module.get_input_embeddings()
+    module.config.tie_word_embeddings = head.weight is table.weight
+    return module.requires_grad_(True), tokenizer
 
 
 def load_saved(folder: Path) -> tuple[Any, Any]:

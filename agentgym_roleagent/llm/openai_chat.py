@@ -14,6 +14,8 @@ from concurrent.futures import Future
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from agentgym_roleagent import _keys
+from agentgym_roleagent._support import well_formed
 from agentgym_roleagent._threads import map_in_threads
 from agentgym_roleagent.llm import refusals
 from agentgym_roleagent.llm.interfaces import Messages, Reply
@@ -128,6 +130,8 @@ class OpenAIChat:
         self._key = (os.environ.get("OPENAI_API_KEY", "") if api_key is None else api_key).strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise ValueError("The API key holds a character that a header cannot carry.")
+        _keys.remember(self._key)
+        _keys.remember_those_in(extra_body)
         self._url = base_url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
         self._stop = [stop] if isinstance(stop, str) else list(stop)
         self._body = {
@@ -227,8 +231,9 @@ class OpenAIChat:
     def _ask(self, client: Any, request: Mapping[str, Any]) -> Reply:
         import httpx
 
+        body = well_formed(json.dumps(request, ensure_ascii=False))
         try:
-            answer, text = _post(client, self._url, json.dumps(request), self._timeout)
+            answer, text = _post(client, self._url, body, self._timeout)
         except (httpx.RequestError, TimeoutError) as error:
             cause = self._quoted(f"{type(error).__name__}: {error}")
             raise _PassingError(f"No answer from {self._url}: {cause}") from None
@@ -273,9 +278,7 @@ class OpenAIChat:
 
     def _quoted(self, text: str) -> str:
         """Servers echo a wrong key in their errors."""
-        if self._key:
-            text = text.replace(self._key, "[key]").replace(self._key.replace("/", r"\/"), "[key]")
-        return repr(text[:300])
+        return repr(_keys.hide(text, filter(None, [self._key]))[:300])
 
 
 def _post(client: Any, url: str, body: str, timeout: float) -> tuple[Any, str]:

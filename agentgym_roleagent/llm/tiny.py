@@ -9,6 +9,8 @@ import torch
 import transformers
 from tokenizers import decoders, pre_tokenizers
 
+from agentgym_roleagent._support import well_formed
+
 _END, _REPLY = "<end>", "<reply>"
 _VOCABULARY = 2048
 _WORD = r"</?[a-z]+>| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}<]+|\s+"
@@ -28,6 +30,7 @@ def build_tiny(
 
     So is each match of the regular expression `phrases`.
     """
+    texts = map(well_formed, texts)
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_object=_byte_pairs(texts) if phrases is None else _whole_phrases(texts, phrases),
         eos_token=_END,

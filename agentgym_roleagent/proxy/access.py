@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from agentgym_roleagent._keys import SHORTEST_KEY
+
 EPISODE_HEADER = "X-Episode"
 # These describe one hop, or an encoding that the proxy undoes.
 _NOT_PASSED = {
@@ -14,8 +16,6 @@ _NOT_PASSED = {
     *("transfer-encoding", "upgrade", EPISODE_HEADER.lower()),
 }
 _KEY_HEADERS = ("authorization", "api-key", "x-api-key")
-# Local servers take any key, and to hide one like "none" or "EMPTY" would spoil the record.
-_SHORTEST_SECRET = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,9 +45,7 @@ class Keys:
             if any(hmac.compare_digest(key, self.own.encode()) for key in given):
                 return None
             return 401, "The proxy's key is missing or wrong."
-        # A page in the user's browser can reach the loopback address too.
-        addresses = ["//" + headers.get("Host", "localhost"), headers.get("Origin", "//localhost")]
-        if all(is_loopback(_host_in(address)) for address in addresses):
+        if not is_from_a_web_page(headers.get("Host"), headers.get("Origin")):
             return None
         return 403, "Without --key, the Host and any Origin must be this machine's loopback."
 
@@ -62,18 +60,17 @@ class Keys:
 
     def secrets(self, headers: Mapping[str, str]) -> list[str]:
         keys = {self.own, self.upstream, self.judge, *_presented(headers)}
-        return [key for key in keys if len(key) >= _SHORTEST_SECRET and key.isascii()]
-
-
-def hide(text: str, secrets: list[str]) -> str:
-    """An agent may print its own environment, and a server may quote the key that it refused."""
-    for secret in secrets:
-        text = text.replace(secret, "[key]").replace(secret.replace("/", r"\/"), "[key]")
-    return text
+        return [key for key in keys if len(key) >= SHORTEST_KEY and key.isascii()]
 
 
 def passed_on(headers: Mapping[str, str]) -> list[tuple[str, str]]:
     return [(name, value) for name, value in headers.items() if name.lower() not in _NOT_PASSED]
+
+
+def is_from_a_web_page(host: str | None, origin: str | None) -> bool:
+    """Any page in the user's browser can reach the loopback address, and these headers show it."""
+    addresses = [f"//{host or 'localhost'}", "//localhost" if origin is None else origin]
+    return not all(is_loopback(_host_in(address)) for address in addresses)
 
 
 def is_loopback(host: str) -> bool:

@@ -46,6 +46,8 @@ class Streamed:
         self.choices: dict[int, Choice] = {}
         self.failed = False
         """Whether the server reported an error, or sent a chunk that cannot be read."""
+        self.error = b""
+        """That chunk."""
         self._done = False
         self._body = self._rest = b""
         self._calls: dict[tuple[int, object], dict[str, Any]] = {}
@@ -104,6 +106,8 @@ class Streamed:
                     self._add(choice)
             except UNREADABLE:
                 self.failed = True
+            if self.failed:
+                self.error = self.error or data
 
     def _add(self, part: Mapping[str, Any]) -> None:
         index, delta = part.get("index") or 0, part.get("delta") or {}

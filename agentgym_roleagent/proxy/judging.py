@@ -25,7 +25,11 @@ class Judging:
         self._places = asyncio.Semaphore(concurrency)
 
     async def review(
-        self, request: Mapping[str, Any], turn: dict[str, Any], ask_again: AskAgain
+        self,
+        request: Mapping[str, Any],
+        turn: dict[str, Any],
+        ask_again: AskAgain,
+        secrets: list[str],
     ) -> Result[Any]:
         loop = asyncio.get_running_loop()
 
@@ -36,7 +40,9 @@ class Judging:
             return asyncio.run_coroutine_threadsafe(another(messages), loop).result()
 
         def job() -> Result[Any]:
-            return self._editor.review(request["messages"], turn, _allowed_tools(request), agent)
+            return self._editor.review(
+                request["messages"], turn, _allowed_tools(request), agent, secrets
+            )
 
         await self._places.acquire()
         with contextlib.closing(OwnThread()) as thread:

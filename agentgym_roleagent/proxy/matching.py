@@ -47,6 +47,7 @@ class Matcher:
     def __init__(self) -> None:
         self._waiting: dict[int, dict[Recording, _Said]] = {}
         self._marks: dict[Recording, int] = {}
+        self._unanswered: dict[int, Recording] = {}
 
     def find(self, messages: Sequence[Message], marks: Sequence[int]) -> Recording | None:
         for place in _last_turn(messages):
@@ -58,7 +59,11 @@ class Matcher:
             best = max(reversed(likeness), key=likeness.__getitem__)
             if likeness[best]:
                 return best
-        return None
+        return self._unanswered.get(marks[-1])
+
+    def expect_retry(self, recording: Recording, mark: int) -> None:
+        """`recording` has no turn yet, and goes on if the messages of `mark` are sent again."""
+        self._marks[recording], self._unanswered[mark] = mark, recording
 
     def expect(self, recording: Recording, mark: int, reply: Message) -> None:
         """From now on, `recording` goes on only after the messages of `mark` and this `reply`."""
@@ -68,10 +73,14 @@ class Matcher:
         self._waiting.setdefault(mark, {})[recording] = said
 
     def forget(self, recording: Recording) -> None:
-        if (mark := self._marks.pop(recording, None)) is not None:
-            del self._waiting[mark][recording]
-            if not self._waiting[mark]:
-                del self._waiting[mark]
+        if (mark := self._marks.pop(recording, None)) is None:
+            return
+        if self._unanswered.get(mark) is recording:
+            del self._unanswered[mark]
+            return
+        del self._waiting[mark][recording]
+        if not self._waiting[mark]:
+            del self._waiting[mark]
 
 
 def _last_turn(messages: Sequence[Message]) -> Iterator[int]:

@@ -4,14 +4,15 @@ import dataclasses
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from agentgym_roleagent._support import digest
+from agentgym_roleagent._keys import hide
+from agentgym_roleagent._support import digest, reaches
 from agentgym_roleagent.editing import turns
 from agentgym_roleagent.llm.messages import as_text
-from agentgym_roleagent.proxy.access import hide
 from agentgym_roleagent.response.reply import read_verbatim
 from agentgym_roleagent.response.tool_schemas import Tools
 from agentgym_roleagent.rollout.exchanges import exchange_of, messages_in_common
@@ -40,7 +41,7 @@ class Ending(BaseModel):
     kind: str = ""
     success: bool | None = None
     reward: float | None = None
-    score: Annotated[float, Field(ge=0, le=1)] | None = None
+    score: Annotated[float, Field(ge=0, le=1 + 1e-6)] | None = None
     truncated: bool = False
     final_observation: str = ""
 
@@ -58,24 +59,34 @@ class Round:
 
 
 class Recording:
-    def __init__(self) -> None:
+    """`file` is where its journal is. Each method that adds to it returns what to write there."""
+
+    def __init__(self, name: str, file: Path) -> None:
+        self.file, self.ending = file, Ending()
         self.steps: list[Step] = []
         self.seen_at = time.monotonic()
+        self._name = name
         self._exchanges: list[Exchange] = []
+        self._errors: list[str] = []
         self._sent: Sequence[Message] = []
         self._prompt: list[dict[str, str]] = []
-        self._task = ""
-        self._task_id = ""
+        self._task: Task | None = None
 
-    def add(self, latest: Round) -> None:
+    @classmethod
+    def resumed(cls, episode: Episode, file: Path) -> Self:
+        recording = cls(episode.name, file)
+        recording.steps, recording._exchanges = [*episode.steps], [*episode.exchanges]
+        recording._errors, recording._task = [*episode.errors], episode.task
+        for exchange in episode.exchanges:
+            recording._prompt = exchange.after(recording._prompt)
+        return recording
+
+    def add(self, latest: Round) -> Episode:
         """If `latest` cannot be read, this raises and changes nothing."""
         messages, secrets = latest.messages, latest.secrets
         # Only what is new is read, so that a long conversation costs no more than a short one.
         kept = messages_in_common(self._sent, messages)
-        prompt = self._prompt[:kept] + [
-            {"role": str(each["role"]), "content": hide(as_text(each), secrets)}
-            for each in messages[kept:]
-        ]
+        prompt = self._prompt[:kept] + _as_recorded(messages[kept:], secrets)
         response = _response(latest)
         step = Step(
             _observation(prompt, kept),
@@ -85,34 +96,67 @@ class Recording:
             valid=response.format_ok,
             intervention=_intervention(latest),
         )
-        if not self.steps:
-            asked = [each["content"] for each in prompt if each["role"] == "user"]
-            self._task, self._task_id = "".join(asked[:1]), digest(prompt)
-        self._exchanges.append(exchange_of(self._prompt, prompt, cut_off=latest.cut_off))
+        exchange = exchange_of(self._prompt, prompt, cut_off=latest.cut_off)
+        self._task = self._task or _task_in(prompt)
+        self._exchanges.append(exchange)
         self.steps.append(step)
         self._sent, self._prompt, self.seen_at = messages, prompt, time.monotonic()
+        return self._unscored([step], [exchange], [])
 
-    def episode(self, ending: Ending) -> Episode:
+    def add_error(self, messages: Sequence[Message], error: str, secrets: list[str]) -> Episode:
+        self._task = self._task or _task_in(_as_recorded(messages, secrets))
+        self._errors.append(f"At step {len(self.steps) + 1}, {hide(error, secrets)}")
+        self.seen_at = time.monotonic()
+        return self._unscored([], [], self._errors[-1:])
+
+    def episode(self) -> Episode:
+        ending, whole = self.ending, self._unscored(self.steps, self._exchanges, self._errors)
         scored = (ending.success, ending.reward, ending.score) != (None, None, None)
         success = ending.success
         if success is None:
-            success = ((ending.reward if ending.score is None else ending.score) or 0) >= 1
+            success = reaches((ending.reward if ending.score is None else ending.score) or 0, 1)
         reward = float(success) if ending.reward is None else ending.reward
-        task = Task(
-            ending.task_id or self._task_id,
-            ending.task or self._task,
-            ending.kind if scored else UNSCORED,
-        )
-        return Episode(
-            task,
-            ending.task_set,
-            steps=(*self.steps[:-1], dataclasses.replace(self.steps[-1], reward=reward)),
+        paid = [dataclasses.replace(step, reward=reward) for step in self.steps[-1:]]
+        return dataclasses.replace(
+            whole,
+            task=Task(
+                ending.task_id or whole.task.id,
+                ending.task or whole.task.description,
+                ending.kind if scored else UNSCORED,
+            ),
+            task_set=ending.task_set,
+            steps=(*self.steps[:-1], *paid),
             final_observation=ending.final_observation,
             success=success,
-            score=float(success) if ending.score is None else ending.score,
+            score=float(success) if ending.score is None else min(ending.score, 1.0),
             truncated=ending.truncated,
-            exchanges=tuple(self._exchanges),
         )
+
+    def _unscored(self, steps: list[Step], exchanges: list[Exchange], errors: list[str]) -> Episode:
+        assert self._task is not None
+        return Episode(
+            self._task,
+            Ending().task_set,
+            tuple(steps),
+            final_observation="",
+            success=False,
+            score=0.0,
+            truncated=False,
+            exchanges=tuple(exchanges),
+            name=self._name,
+            errors=tuple(errors),
+        )
+
+
+def _as_recorded(messages: Sequence[Message], secrets: list[str]) -> list[dict[str, str]]:
+    return [
+        {"role": str(each["role"]), "content": hide(as_text(each), secrets)} for each in messages
+    ]
+
+
+def _task_in(prompt: list[dict[str, str]]) -> Task:
+    asked = [each["content"] for each in prompt if each["role"] == "user"]
+    return Task(digest(prompt), "".join(asked[:1]), UNSCORED)
 
 
 def _observation(prompt: list[dict[str, str]], kept: int) -> str:

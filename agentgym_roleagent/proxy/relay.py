@@ -3,20 +3,22 @@
 import contextlib
 import json
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from agentgym_roleagent.proxy.access import Keys, hide, passed_on
+from agentgym_roleagent._keys import hide
+from agentgym_roleagent.proxy.access import Keys, passed_on
 from agentgym_roleagent.proxy.completions import UNREADABLE, Choice, Streamed, Whole
 from agentgym_roleagent.proxy.judging import Judging, tools_in
 from agentgym_roleagent.proxy.recorder import Recorder
 from agentgym_roleagent.proxy.recording import Round
 from agentgym_roleagent.types import Intervention
 
+_QUOTED_CHARACTERS = 1000
 _ONLY_OF_THE_FIRST_TRY = ("stream", "stream_options", "n", "seed")
 
 
@@ -48,26 +50,39 @@ class Relay:
         """A turn is recorded before its client has it, and so before the client's next request."""
 
         def record(choice: Choice, intervention: Intervention | None = None) -> None:
-            try:
+            with _unless_unreadable():
                 asked = json.loads(self._body)
                 cut_off = choice.finish_reason == "length"
                 turn = (choice.message, cut_off, intervention, self._secrets)
                 recorder.add(name, Round(asked["messages"], tools_in(asked), *turn))
-            except UNREADABLE as error:
-                _warn(f"A request could not be read ({type(error).__name__}), and is not recorded.")
 
-        async with self._send(self._body) as answer:
-            if answer.status >= 300:
-                return await self._failure(answer)
-            streams = answer.content_type == "text/event-stream"
-            if streams and judging is None:
-                return await self._stream(answer, _recording_once(record))
-            body = await answer.read()
+        def record_error(error: str) -> None:
+            with _unless_unreadable():
+                recorder.add_error(name, json.loads(self._body)["messages"], error, self._secrets)
+
+        try:
+            async with self._send(self._body) as answer:
+                if answer.status >= 300:
+                    said = self._quoted(await answer.read())
+                    record_error(f"the upstream answered {answer.status}: {said}")
+                    return await self._failure(answer)
+                streams = answer.content_type == "text/event-stream"
+                if streams and judging is None:
+                    streamed = Streamed()
+                    response = await self._stream(answer, _recording_once(streamed, record))
+                    if not streamed.finished:
+                        record_error(
+                            f"the stream broke off. {self._quoted(streamed.error)}".strip()
+                        )
+                    return response
+                body = await answer.read()
+        except aiohttp.ClientError as error:
+            record_error(f"the upstream gave no answer: {cause_of(error)}")
+            raise
         completion = Streamed.of(body) if streams else Whole(body)
         if 0 not in completion.choices:
-            _warn(
-                "The upstream's answer held no whole turn, and passed on unjudged and unrecorded."
-            )
+            _warn("The upstream's answer held no whole turn, and passed on unjudged.")
+            record_error(f"the upstream's answer held no whole turn: {self._quoted(body)}")
             return _response(answer, body)
         edits, intervention = await self._review(judging, completion.choices)
         record(Choice(edits[0]) if 0 in edits else completion.choices[0], intervention)
@@ -80,9 +95,9 @@ class Relay:
         if judging is None:
             return {}, None
         try:
-            asked = json.loads(hide(self._body.decode(), self._secrets))
+            asked = json.loads(self._body)
             results = {
-                index: await judging.review(asked, choice.message, self._ask_again)
+                index: await judging.review(asked, choice.message, self._ask_again, self._secrets)
                 for index, choice in choices.items()
             }
         except UNREADABLE as error:
@@ -104,6 +119,9 @@ class Relay:
                     return choices[0].message
         _warn("The upstream gave no further turn, so the agent's proposal stands.")
         return None
+
+    def _quoted(self, body: bytes) -> str:
+        return hide(body.decode(errors="replace"), self._secrets)[:_QUOTED_CHARACTERS]
 
     def _send(self, body: bytes) -> contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]:
         # A redirect would lead to an address that the user did not give.
@@ -138,9 +156,23 @@ class Relay:
         return response
 
 
-def _recording_once(record: Callable[[Choice], None]) -> Callable[[bytes], None]:
+def cause_of(error: aiohttp.ClientError) -> str:
+    """The error's own text may have the query, and a key in that."""
+    return getattr(error, "strerror", None) or type(error).__name__
+
+
+@contextlib.contextmanager
+def _unless_unreadable() -> Iterator[None]:
+    try:
+        yield
+    except UNREADABLE as error:
+        _warn(f"A request could not be read ({type(error).__name__}), and is not recorded.")
+
+
+def _recording_once(
+    streamed: Streamed, record: Callable[[Choice], None]
+) -> Callable[[bytes], None]:
     """Clients may stop reading at the reason for finishing, so the turn is recorded there."""
-    streamed = Streamed()
 
     def watch(piece: bytes) -> None:
         if not streamed.finished:

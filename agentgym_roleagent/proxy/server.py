@@ -15,13 +15,13 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from yarl import URL
 
-from agentgym_roleagent.episodes import append_episodes
+from agentgym_roleagent._keys import hide
 from agentgym_roleagent.llm.openai_chat import check_base_url
-from agentgym_roleagent.proxy.access import EPISODE_HEADER, Keys, hide
+from agentgym_roleagent.proxy.access import EPISODE_HEADER, Keys
 from agentgym_roleagent.proxy.judging import Judging
 from agentgym_roleagent.proxy.recorder import Recorder
 from agentgym_roleagent.proxy.recording import Ending
-from agentgym_roleagent.proxy.relay import Relay
+from agentgym_roleagent.proxy.relay import Relay, cause_of
 
 _CHAT = "chat/completions"
 _OTHER_TURNS = ("responses", "messages", "completions")
@@ -62,7 +62,7 @@ class Proxy:
         """Yield the proxy's address. Afterwards, every open conversation is written."""
         self.keys.check_host(host)
         async with contextlib.AsyncExitStack() as stack:
-            stack.callback(self.recorder.end_idle, 0)
+            recording = stack.enter_context(contextlib.ExitStack())
             self._session = await stack.enter_async_context(_session())
             runner = web.AppRunner(
                 self._application(),
@@ -76,8 +76,7 @@ class Proxy:
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
             await web.TCPSite(runner, host, port, backlog=1024).start()
-            # A file that cannot be written should fail now, and not after an hour of work.
-            append_episodes(self.recorder.file, [])
+            recording.enter_context(self.recorder.recording())
             stack.callback(asyncio.create_task(self._sweep()).cancel)
             yield str(URL.build(scheme="http", host=host, port=runner.addresses[0][1]))
 
@@ -103,9 +102,7 @@ class Proxy:
         except web.RequestPayloadError:
             return _error(400, "The body does not have the encoding that its headers state.")
         except aiohttp.ClientError as error:
-            # The error's own text may have the query, and a key in that.
-            cause = getattr(error, "strerror", None) or type(error).__name__
-            return _error(502, f"The proxy got no answer from {self.upstream}: {cause}")
+            return _error(502, f"The proxy got no answer from {self.upstream}: {cause_of(error)}")
         except Exception as error:
             secrets = self.keys.secrets(request.headers)
             warnings.warn(hide(traceback.format_exc(), secrets), stacklevel=1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from agentgym_roleagent._support import check_choice
 from agentgym_roleagent.report.arms import into_arms
-from agentgym_roleagent.report.intervals import Estimate, over_seeds, over_seeds_and_tasks
+from agentgym_roleagent.report.intervals import Estimate, difference_of, over_seeds
 from agentgym_roleagent.report.runs import Run
 from agentgym_roleagent.types import Floats
 
@@ -32,6 +32,10 @@ class Arm:
     """Time in prediction, the curriculum and forecasting, as a share of the rest."""
     runs: tuple[Run, ...]
 
+    @property
+    def end(self) -> Estimate | None:
+        return [*self.curve.values()][-1] if _has_an_end(self.runs) else None
+
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
@@ -48,7 +52,9 @@ def compare(runs: Sequence[Run], baseline: str | None, target: float | None) -> 
     """The baseline defaults to grpo or else the first arm, and the target to its final success."""
     if target is not None and not 0 < target <= 1:
         raise ValueError(f"The target is a fraction above 0 and at most 1; got {target!r}.")
-    arms = into_arms(runs)
+    every_run, arms = runs, {name: _furthest(own) for name, own in into_arms(runs).items()}
+    counted = {run.path for own in arms.values() for run in own}
+    runs = [run for run in every_run if run.path in counted]
     baseline = baseline or min(arms, key=lambda name: (name != "grpo", name.split()[0] != "grpo"))
     check_choice("The baseline", baseline, arms)
     played = [{*outcomes} for run in runs for outcomes in run.outcomes.values()]
@@ -61,10 +67,11 @@ def compare(runs: Sequence[Run], baseline: str | None, target: float | None) -> 
         ours, theirs = [*curves[name]], [*curves[baseline]]
         shared = [point for point in ours if point and point in theirs]
         final = average = None
-        if tasks and name != baseline:
-            pairs = _pairs(members, arms[baseline])
-            final = _difference(pairs, [(ours[-1], theirs[-1])], tasks)
-            average = _difference(pairs, [(point, point) for point in shared], tasks)
+        if tasks and name != baseline and _has_an_end(members) and _has_an_end(arms[baseline]):
+            own, others = _in_pairs(members, arms[baseline])
+            final = difference_of(_table(own, ours[-1:], tasks), _table(others, theirs[-1:], tasks))
+            if shared:
+                average = difference_of(_table(own, shared, tasks), _table(others, shared, tasks))
         extra = sum(run.method_seconds for run in members)
         rest = sum(run.seconds for run in members) - extra
         seeds = tuple(sorted(run.seed for run in members))
@@ -77,6 +84,8 @@ def compare(runs: Sequence[Run], baseline: str | None, target: float | None) -> 
         summaries.append(Arm(name, seeds, curve, final, average, reached, overhead, (*members,)))
     task_sets = tuple(dict.fromkeys(run.eval_set for run in runs))
     warnings = tuple(_warnings(runs, arms, len(tasks)))
+    if left_out := [str(run.path) for run in every_run if run.path not in counted]:
+        warnings += (f"Not finished, and so left out: {_some(left_out)}.",)
     return Comparison(task_sets, len(tasks), baseline, target, tuple(summaries), warnings)
 
 
@@ -94,24 +103,28 @@ def _curve(name: str, runs: Sequence[Run], tasks: Sequence[str]) -> dict[int, Es
     }
 
 
-def _pairs(runs: Sequence[Run], baselines: Sequence[Run]) -> list[tuple[Run, Run]]:
-    """Equal seeds go together, and any others in order."""
+def _furthest(runs: Sequence[Run]) -> list[Run]:
+    """A seed that is behind would hold the whole arm's end back to where it is."""
+    finished, begun = [run for run in runs if run.finished], [run for run in runs if run.budget]
+    return finished or begun or [*runs]
+
+
+def _has_an_end(runs: Sequence[Run]) -> bool:
+    return runs[0].finished or any(set.intersection(*({*run.outcomes} for run in runs)))
+
+
+def _in_pairs(runs: Sequence[Run], baselines: Sequence[Run]) -> list[list[Run]]:
+    """Equal seeds first, and then any others in order."""
     shared = {run.seed for run in runs} & {run.seed for run in baselines}
-    ours, theirs = (
+    return [
         sorted(each, key=lambda run: (run.seed not in shared, run.seed))
         for each in (runs, baselines)
-    )
-    return list(zip(ours, theirs, strict=False))
-
-
-def _difference(
-    pairs: Sequence[tuple[Run, Run]], points: Sequence[tuple[int, int]], tasks: Sequence[str]
-) -> Estimate | None:
-    table = [
-        [_wins(run, ours, tasks) - _wins(other, theirs, tasks) for ours, theirs in points]
-        for run, other in pairs
     ]
-    return over_seeds_and_tasks(np.mean(table, axis=1)) if points else None
+
+
+def _table(runs: Sequence[Run], points: Sequence[int], tasks: Sequence[str]) -> Floats:
+    """(seeds, tasks): the mean over these evaluations."""
+    return np.array([np.mean([_wins(run, at, tasks) for at in points], axis=0) for run in runs])
 
 
 def _first_reaching(target: float, curve: Mapping[int, Estimate]) -> float | None:
@@ -143,6 +156,7 @@ def _warnings(runs: Sequence[Run], arms: Mapping[str, Sequence[Run]], shared: in
         if len(by_value) > 1:
             sides = [f"{value} in {_some(paths)}" for value, paths in by_value.items()]
             yield f"The runs differ in {aspect}: {'; '.join(sides)}."
+    yield from _unequal_starts(arms)
     if len(arms) > 1 and any(run.played[run.budget] > run.budget for run in runs):
         yield "Dynamic sampling played further episodes, and Δ compares equal iterations."
     if not shared:
@@ -152,9 +166,31 @@ def _warnings(runs: Sequence[Run], arms: Mapping[str, Sequence[Run]], shared: in
     if unfinished := [str(run.path) for run in runs if not run.finished]:
         yield f"Not finished: {_some(unfinished)}."
     if len({frozenset(run.seed for run in members) for members in arms.values()}) > 1:
-        yield "The arms differ in their seeds, and a difference uses only runs that pair up."
+        yield "The arms differ in their seeds, so a difference has more noise."
     if single := [name for name, members in arms.items() if len(members) < 2]:
         yield f"One seed gives no interval: {_some(single)}."
+
+
+def _unequal_starts(arms: Mapping[str, Sequence[Run]]) -> Iterator[str]:
+    """A method would be credited with whatever its start had."""
+    runs = [run for members in arms.values() for run in members]
+    keys = sorted({key for run in runs for key in run.settings if key.startswith("warm_start.")})
+    imitate = any(run.settings.get("warm_start.steps") for run in runs)
+    differing = [key for key in keys if len({str(run.settings.get(key)) for run in runs}) > 1]
+    if imitate and differing:
+        yield f"The runs differ in their warm start, and so Δ includes that: {_some(differing)}."
+        return
+    starts = collections.defaultdict(set)
+    for run in runs:
+        if 0 in run.outcomes:
+            starts[run.seed, run.eval_set].add(round(statistics.fmean(run.outcomes[0].values()), 3))
+    for (seed, _), found in sorted(starts.items()):
+        if len(found) > 1:
+            yield (
+                f"With seed {seed}, the runs began at {min(found):.1%} to {max(found):.1%}. Their "
+                "warm start, model or prompt differs, and Δ includes that."
+            )
+            return
 
 
 def _training_tasks(run: Run) -> str | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from agentgym_roleagent._support import check_choice
-from agentgym_roleagent.report.intervals import Estimate, over_seeds, over_tasks
+from agentgym_roleagent.report.intervals import Estimate, over_tasks, paired_over_tasks
 from agentgym_roleagent.runs.evaluation_folder import EvaluationFolder, tries_by_task
 from agentgym_roleagent.runs.settings import flatten, is_incidental
 
@@ -66,7 +66,7 @@ def compare_evaluations(paths: Sequence[Path], baseline: str | None) -> Paired:
                 agent,
                 success=statistics.fmean(own),
                 interval=over_tasks(own, sum(len(wins[name][task]) for task in tasks)),
-                difference=None if name == baseline else over_seeds(gains),
+                difference=None if name == baseline else paired_over_tasks(gains),
                 better=sum(gain > 0 for gain in gains),
                 worse=sum(gain < 0 for gain in gains),
                 judged=judged,

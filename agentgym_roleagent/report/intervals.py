@@ -1,8 +1,10 @@
 """Means with 95% intervals, for the few seeds that an RL experiment has."""
 
 import math
-from collections.abc import Sequence
+import statistics
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +21,24 @@ class Estimate:
     margin: float | None
     """Half the width of the 95% interval. One seed gives none."""
 
+    @property
+    def beyond_noise(self) -> bool:
+        """The one test of a difference, on every page and in every table."""
+        return self.margin is not None and abs(self.mean) > self.margin
+
+
+def paired_over_tasks(gains: Sequence[float]) -> Estimate:
+    """The mean of each task's change in success.
+
+    A few tasks can all agree by luck, so their spread is taken with one made-up win and one
+    made-up loss. It then takes six changed tasks to be beyond noise, as in a sign test.
+    """
+    tasks, mean = len(gains), float(np.mean(gains))
+    if tasks < 2:
+        return Estimate(mean, None)
+    squares = float(((np.array([*gains, 1.0, -1.0]) - mean) ** 2).sum())
+    return Estimate(mean, student_t(tasks - 1) * math.sqrt(squares / (tasks - 1) / tasks))
+
 
 def over_seeds(values: Sequence[float] | Floats) -> Estimate:
     return over_seeds_and_tasks(np.asarray(values, dtype=np.float64)[:, None])
@@ -30,21 +50,38 @@ def over_seeds_and_tasks(table: Floats) -> Estimate:
     Seeds that share their tasks also share those tasks' luck, which the spread between seeds
     cannot show. A two-way analysis of variance estimates that part, and it is added.
     """
-    seeds, tasks = table.shape
-    mean = float(table.mean())
-    if seeds < 2:
+    return _with_margin(table.mean(axis=0), [table])
+
+
+def difference_of(ours: Floats, theirs: Floats) -> Estimate:
+    """Of two (seeds, tasks) tables with the same tasks. As many seeds are paired, row by row."""
+    if len(ours) == len(theirs):
+        return over_seeds_and_tasks(ours - theirs)
+    return _with_margin(ours.mean(axis=0) - theirs.mean(axis=0), [ours, theirs])
+
+
+def _with_margin(by_task: Floats, tables: Sequence[Floats]) -> Estimate:
+    tasks, mean = len(by_task), float(by_task.mean())
+    if min(map(len, tables)) < 2:
         return Estimate(mean, None)
-    by_seed, by_task = table.mean(axis=1), table.mean(axis=0)
     # Each part is a squared margin, since each has its own degrees of freedom.
-    of_seeds = float(by_seed.var(ddof=1)) / seeds * student_t(seeds - 1) ** 2
+    of_seeds = sum(
+        float(table.mean(axis=1).var(ddof=1)) / len(table) * student_t(len(table) - 1) ** 2
+        for table in tables
+    )
     if tasks == 1:
         return Estimate(mean, math.sqrt(of_seeds))
-    residual = float(((table - by_seed[:, None] - by_task + mean) ** 2).sum())
-    noise = residual / (seeds - 1) / (tasks - 1) / seeds
-    scale = student_t(tasks - 1) ** 2 / tasks
+    noise, scale = sum(map(_noise_in_a_task, tables)), student_t(tasks - 1) ** 2 / tasks
     of_tasks = max(float(by_task.var(ddof=1)) - noise, 0.0) * scale
     # A few seeds can agree by luck, more closely than the noise of single episodes allows.
     return Estimate(mean, math.sqrt(max(of_seeds, noise * scale) + of_tasks))
+
+
+def _noise_in_a_task(table: Floats) -> float:
+    """The variance of a task's mean that neither the seed nor the task explains."""
+    seeds, tasks = table.shape
+    residuals = table - table.mean(axis=1)[:, None] - table.mean(axis=0) + table.mean()
+    return float((residuals**2).sum() / (seeds - 1) / (tasks - 1) / seeds)
 
 
 def wilson(wins: float, tries: float) -> tuple[float, float]:
@@ -71,16 +108,26 @@ def over_tasks(shares: Sequence[float], most_tries: float) -> tuple[float, float
     return wilson(mean * tries, tries)
 
 
-def sign_test(better: int, worse: int) -> float:
-    """The chance of a split as uneven as this, either way, if each task's change were a coin's.
+def passes(
+    estimate: Callable[[int, int, int], float], tries: Iterable[Sequence[bool]]
+) -> dict[str, Any]:
+    """`pass_at` or `pass_all` for each k, over the tasks that have as many tries."""
+    counts, found = [(sum(each), len(each)) for each in tries], {}
+    for k in range(1, max((tries for _, tries in counts), default=0) + 1):
+        usable = [(wins, tries) for wins, tries in counts if tries >= k]
+        shares = [estimate(k, wins, tries) for wins, tries in usable]
+        interval = over_tasks(shares, sum(tries for _, tries in usable) / k)
+        found[str(k)] = {
+            "mean": statistics.fmean(shares),
+            "interval": interval,
+            "tasks": len(usable),
+        }
+    return found
 
-    For one try at each task, it is McNemar's exact test.
-    """
-    changed, ways, tail = better + worse, 1, 0
-    for count in range(min(better, worse) + 1):
-        tail += ways
-        ways = ways * (changed - count) // (count + 1)
-    return min(2 * tail / (1 << changed), 1.0)
+
+def worth_showing(largest: int) -> list[int]:
+    """The values of k for a table: the powers of two, and the largest."""
+    return sorted({2**power for power in range(largest.bit_length())} | {largest})
 
 
 def pass_at(k: int, wins: int, tries: int) -> float:

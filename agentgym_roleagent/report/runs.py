@@ -27,6 +27,7 @@ class Run:
     settings: dict[str, Any]
     """With dotted keys."""
     finished: bool
+    episodes_an_iteration: int
     train_set: str | None
     eval_set: str
     outcomes: dict[int, dict[str, bool]]
@@ -74,6 +75,7 @@ def read_run(path: Path) -> Run:
         seed,
         settings,
         finished=max(outcomes) >= planned * size,
+        episodes_an_iteration=size,
         train_set=rows[-1].task_set if rows else None,
         eval_set=eval_set,
         outcomes=outcomes,

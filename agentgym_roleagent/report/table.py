@@ -78,7 +78,7 @@ def _row(arm: "Arm", baseline: "Arm") -> list[str]:
         arm.name,
         str(len(arm.seeds)),
         f"{100 * curve[0].mean:.1f}",
-        _points(curve[-1], "-"),
+        _points(arm.end, "-"),
         _points(arm.difference, "+"),
         _points(arm.curve_difference, "+"),
         episodes,

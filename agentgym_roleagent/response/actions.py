@@ -32,7 +32,13 @@ _LABELLED, _AFTER_A_SENTENCE, _AFTER_THE_SIGN = (
 )
 _DECORATION = re.compile(rf"\A{_LABEL}|action_parameters:\s*\{{\}}\Z|</action>\Z", re.IGNORECASE)
 _QUOTED = re.compile(r"(```|\*\*|['\"`])(?:(?<=```)\w*\n)?((?:(?!\1).)+)\1", re.DOTALL)
-_CODE = re.compile(r"^```(bash|sh|shell|python|py)\n(.*?)\n```", re.MULTILINE | re.DOTALL)
+_LANGUAGES = (
+    r"\w*(?:bash|shell)\w*|(?:z|k|fi)?sh|console|terminal|cmd|bat|pwsh|ps1|i?python3?|py|tool_code"
+)
+_CODE = re.compile(
+    rf"```[ \t]*+({_LANGUAGES})[ \t]*+\r?\n((?:(?!```).)*+)```", re.IGNORECASE | re.DOTALL
+)
+_ANY_CODE = re.compile(r"```([^\n`]*+)\n((?:(?!```).)*+)(?:```|\Z)", re.DOTALL)
 
 _CALL = re.compile(r"\w+\[.*\]|\w+\(.*\)")
 _PROSE = re.compile(
@@ -92,6 +98,41 @@ def find_code(text: str) -> list[re.Match[str]]:
     """Blocks of shell or Python, up to an invented observation: each a language and its code."""
     first = _CODE.search(text)
     return list(_CODE.finditer(before_observation(text, first.end()))) if first else []
+
+
+def every_command(text: str, tools: Tools | None, *, with_code: bool) -> list[str]:
+    """All that `text` has in any form, also after an invented observation, in order.
+
+    Blocks of code count only `with_code`, since an agent that has tools only quotes code.
+    """
+    found: list[tuple[int, list[str]]] = []
+
+    def take(spans: list[tuple[int, int, list[str]]]) -> None:
+        """What one form has read is blanked, so that no other reads it again."""
+        nonlocal text
+        pieces, position = [], 0
+        for start, end, commands in spans:
+            found.append((start, commands))
+            pieces += [text[position:start], " " * (end - start)]
+            position = end
+        text = "".join([*pieces, text[position:]])
+
+    def take_form(form: re.Pattern[str]) -> None:
+        take([(each.start, each.end, [each.command]) for each in _matches(form, text)])
+
+    def take_calls(blocks: list[tool_calls.Block]) -> None:
+        take([(block.start, block.end, block.commands) for block in blocks])
+
+    take_form(_ACTION)
+    take_calls(tool_calls.calls_between_markers(text, tools))
+    take_calls(tool_calls.calls_under_action_input(text))
+    take_form(_TAGGED_COMMAND)
+    take_calls(tool_calls.unmarked_calls(text, tools))
+    take_form(_LABELLED)
+    if with_code and _CODE.search(text):
+        # Once a turn runs code, a block in any language may be run too.
+        take([(*each.span(), [each[2].rstrip()]) for each in _ANY_CODE.finditer(text)])
+    return [command for _, commands in sorted(found) for command in commands]
 
 
 def names_an_action(text: str) -> bool:

@@ -92,7 +92,18 @@ def read_call(command: str, tools: Tools | None = None) -> Call | None:
 
 def marked_calls(text: str, tools: Tools | None = None) -> list[Block]:
     """The calls between a family's markers, or else the first under ReAct's `Action Input:`."""
-    return list(_between_markers(text, tools or {})) or list(_action_input(text))
+    return calls_between_markers(text, tools) or calls_under_action_input(text)[:1]
+
+
+def calls_between_markers(text: str, tools: Tools | None = None) -> list[Block]:
+    return list(_between_markers(text, tools or {}))
+
+
+def calls_under_action_input(text: str) -> list[Block]:
+    blocks: list[Block] = []
+    while found := _ACTION_INPUT.search(text, blocks[-1].end if blocks else 0):
+        blocks.append(_action_input(text, found))
+    return blocks
 
 
 def unmarked_calls(text: str, tools: Tools | None = None) -> list[Block]:
@@ -150,18 +161,16 @@ def _between_markers(text: str, tools: Tools) -> Iterator[Block]:
             yield _block("marked", opening.start(), start + len(body), body, tools)
 
 
-def _action_input(text: str) -> Iterator[Block]:
-    if not (found := _ACTION_INPUT.search(text)):
-        return
+def _action_input(text: str, found: re.Match[str]) -> Block:
     name, start = found[1], found.end()
     label = _NEXT_LABEL.search(text, start)
     assert label is not None
     end = label.start()
     given = text[start:end].strip()
     if brace := _JSON_FENCE.match(text, start):
-        given = text[brace.end() : json_end(text, brace.end()) or end]
+        given = text[brace.end() : json_end(text[:end], brace.end()) or end]
     call = read_call(f"{name}({given})") or (name, {"input": given})
-    yield Block("action input", found.start(), end, given, (call,))
+    return Block("action input", found.start(), end, given, (call,))
 
 
 def _plain_json(text: str, tools: Tools) -> Iterator[Block]:

@@ -38,12 +38,39 @@ def checked_call(name: object, arguments: object) -> Call:
     return name, arguments
 
 
+def without_references(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """Put each definition where it is used, since some chat templates do not follow `$ref`.
+
+    A definition that holds itself has to stay.
+    """
+    if not (defined := schema.get("$defs")):
+        return {**schema}
+    recursive = set()
+
+    def resolved(node: Any, within: tuple[str, ...]) -> Any:
+        if isinstance(node, list):
+            return [resolved(each, within) for each in node]
+        if not isinstance(node, Mapping):
+            return node
+        own = {key: resolved(value, within) for key, value in node.items()}
+        name = str(own.get("$ref")).removeprefix("#/$defs/")
+        if name in within:
+            recursive.add(name)
+        if name in within or name not in defined:
+            return own
+        del own["$ref"]
+        return {**resolved(defined[name], (*within, name)), **own}
+
+    whole = resolved({key: value for key, value in schema.items() if key != "$defs"}, ())
+    return {**whole, "$defs": defined} if recursive else whole
+
+
 def typed(text: str, parameter: str, definition: Mapping[str, Any]) -> Any:
     """The value of an argument that was written with no quotes, as in XML.
 
     It is text if the tool takes text there, and otherwise JSON if it can be.
     """
-    properties = (definition.get("parameters") or {}).get("properties") or {}
+    properties = without_references(definition.get("parameters") or {}).get("properties") or {}
     types = _types(properties.get(parameter))
     if "string" in types and not ("null" in types and text in ("null", "None")):
         return text
@@ -57,7 +84,10 @@ def _types(schema: object) -> list[Any]:
     if not isinstance(schema, Mapping):
         return []
     own = schema.get("type")
-    others = [each for option in schema.get("anyOf", ()) for each in _types(option)]
+    options = [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]
+    others = [each for option in options for each in _types(option)]
+    if schema.get("enum") and all(isinstance(each, str) for each in schema["enum"]):
+        others.append("string")
     return [*own, *others] if isinstance(own, list) else [own, *others]
 
 

@@ -124,5 +124,4 @@ def _group(task: Task, members: Sequence[Played]) -> Group:
         completions.append(own)
         numbers.append(played.numbers)
         analyses.append(played.analysis)
-    outgrown = sum(played.outgrown for played in members)
-    return Group(task, tuple(episodes), tuple(completions), tuple(numbers), outgrown, (*analyses,))
+    return Group(task, tuple(episodes), tuple(completions), tuple(numbers), (*analyses,))

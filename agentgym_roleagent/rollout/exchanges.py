@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from agentgym_roleagent._keys import hide
 from agentgym_roleagent.llm.interfaces import Messages, Reply, SafePart, messages_to_read
 from agentgym_roleagent.rollout.loop import Turn
 from agentgym_roleagent.types import Exchange
@@ -36,12 +37,13 @@ def exchange_of(
 ) -> Exchange:
     """The `messages` of one step, as a change to those of the step `before`."""
     kept = messages_in_common(before, messages)
-    dropped = "".join([each["content"] for each in before[kept:]])
+    # Keys go first, since hiding one later would move the places that are stored.
+    dropped = "".join([hide(each["content"]) for each in before[kept:]])
     added = messages[kept:]
     return Exchange(
         kept,
         roles=tuple([each["role"] for each in added]),
-        contents=tuple([_stored(each["content"], dropped) for each in added]),
+        contents=tuple([_stored(hide(each["content"]), dropped) for each in added]),
         whole_reply=whole_reply,
         cut_off=cut_off,
     )

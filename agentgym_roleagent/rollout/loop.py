@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from agentgym_roleagent._errors import BadSettingError
 from agentgym_roleagent.envs.base import EpisodeError
 from agentgym_roleagent.llm.interfaces import ContextOverflowError
 from agentgym_roleagent.llm.openai_chat import ChatError, TooLongError
@@ -70,9 +71,10 @@ def play_episode(
         while "recorded_episode" not in info:
             played.numbers |= _own_numbers(info)
             if not limited and len(played.turns) == _MOST_STEPS_WITHOUT_A_LIMIT:
-                raise ValueError(
+                raise BadSettingError(
                     f"{env.unwrapped} has no step limit, and an episode has not ended in "
-                    f"{len(played.turns):,} steps; set env.max_episode_steps."
+                    f"{len(played.turns):,} steps; set env.max_episode_steps.",
+                    "env.max_episode_steps",
                 )
             try:
                 reply = player.act(prompt, info)

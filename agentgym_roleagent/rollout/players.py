@@ -8,12 +8,14 @@ import random
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from agentgym_roleagent._event_loop import finished
 from agentgym_roleagent._functions import Function, with_place, wrong_result
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.envs.base import Expert, TaskEnv
 from agentgym_roleagent.envs.tasks import random_action, task_set_of
 from agentgym_roleagent.llm.interfaces import Reply, SafePart, messages_to_read
 from agentgym_roleagent.llm.tool_messages import as_native, as_plain, has_tools, tools_of
+from agentgym_roleagent.llm.truncation import TruncationCheck
 from agentgym_roleagent.response import Written, whole_reply
 from agentgym_roleagent.roles.actor import write_reply
 from agentgym_roleagent.roles.situation import admissible_actions
@@ -94,7 +96,7 @@ class OwnAgent:
 
     def act(self, prompt: str, info: Mapping[str, Any]) -> str:
         # Its errors pass as they are, since those of a server cost only this episode.
-        reply = self._function.load()(prompt, dict(info))
+        reply = finished(self._function.load()(prompt, dict(info)))
         if isinstance(reply, Response):
             return _written(reply, "think")
         if not isinstance(reply, str):
@@ -111,6 +113,7 @@ class Chatting:
     def begin(self, env: TextEnv, seed: int) -> None:
         # Servers take a signed 32-bit seed.
         self._seeds = (derive_seed(seed, call) % 2**31 for call in itertools.count())
+        self._truncation = TruncationCheck()
 
     def act(self, prompt: str, info: Mapping[str, Any]) -> str:
         options: dict[str, Any] = {"seed": next(self._seeds)} if self._send_seed else {}
@@ -119,8 +122,10 @@ class Chatting:
             replies = self._chat([as_native(messages)], tools=tools_of(messages), **options)
         else:
             replies = self._chat([as_plain(messages)], **options)
-        match replies:
+        match finished(replies):
             case [str(reply)]:
+                if isinstance(reply, Reply):
+                    self._truncation.check(messages, reply.prompt_tokens)
                 return _whole(reply, prompt)
         raise wrong_result("method", self._chat, "a list with a text for each request", replies)
 

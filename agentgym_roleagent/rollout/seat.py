@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from agentgym_roleagent._errors import JudgeRefusedError
 from agentgym_roleagent._functions import users_line, with_place
 from agentgym_roleagent._threads import OwnThread
 from agentgym_roleagent.envs.making import make_env
@@ -131,9 +132,10 @@ class Seat:
         if self.stopped:
             raise ChatError("Stopped.")
         if self._fault and self._fault.lasting:
-            raise ConnectionError(
+            raise JudgeRefusedError(
                 f"The judge's server refuses every request: {self._fault}. Check its address, its "
-                "key, and the model in --judge or editact.judge."
+                "key, and the model in --judge or editact.judge.",
+                "editact.judge",
             )
         if self._fault:
             raise ChatError(f"The judge failed: {self._fault}")

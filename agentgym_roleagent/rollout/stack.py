@@ -20,6 +20,8 @@ from agentgym_roleagent.wrappers.base import layers
 from agentgym_roleagent.wrappers.tool_use import ToolUse
 from agentgym_roleagent.wrappers.world_in_agent import Predict
 
+STEP_TIMEOUT = 120.0
+
 
 @dataclass(frozen=True, slots=True)
 class Stack:
@@ -32,7 +34,7 @@ class Stack:
     """Whether WIA asks the player after the episode, or reads predictions from its replies."""
     judge: WorldModel | None = None
     editact: Mapping[str, Any] = field(default_factory=dict)
-    step_timeout: float = 120.0
+    step_timeout: float = STEP_TIMEOUT
     """Seconds, for an env that has no limit of its own."""
     own_judge_tokens: int | None = None
     """If set, the player is its own judge, within its conversation, in replies of this length."""

@@ -2,10 +2,11 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from agentgym_roleagent.envs.making import EnvSettings, make_env, members
+from agentgym_roleagent.envs.own_tasks import OwnTasksEnv
 from agentgym_roleagent.envs.profile import Profile
 from agentgym_roleagent.envs.tasks import fixed_subset, listed_tasks, task_set_of
 from agentgym_roleagent.types import Task
@@ -27,6 +28,8 @@ class Source:
     tasks: Sequence[Task]
     seeded: bool
     """Whether it lists no tasks, so that each is a seed for `reset`."""
+    contents: Mapping[str, str] = field(default_factory=dict)
+    """For a user's own tasks: a hash of each one's dict without its id, by the task's id."""
 
     def start(self, task: Task, seed: int) -> dict[str, Any]:
         """The arguments of `reset`."""
@@ -62,14 +65,22 @@ class Suite:
             if seeded := not tasks:
                 task_set += "[held-out seeds]" if held_out else "[training seeds]"
                 tasks = _seeds(held_out, count)
+            contents = env.unwrapped.contents() if isinstance(env.unwrapped, OwnTasksEnv) else {}
             if name:
                 tasks = [_in_a_mix(name, task) for task in tasks]
-            sources[name] = Source(name, weight, own, Profile.of(env), task_set, (*tasks,), seeded)
+                contents = {f"{name}:{task_id}": each for task_id, each in contents.items()}
+            sources[name] = Source(
+                name, weight, own, Profile.of(env), task_set, (*tasks,), seeded, contents
+            )
         return cls(sources)
 
     @property
     def name(self) -> str:
         return " + ".join(source.task_set for source in self.sources.values())
+
+    @property
+    def has_outside_agents(self) -> bool:
+        return any(source.profile.writes_requests for source in self.sources.values())
 
     @property
     def is_mix(self) -> bool:

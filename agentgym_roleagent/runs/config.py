@@ -193,14 +193,20 @@ class CopeConfig(Section):
 class EditActConfig(Section):
     enabled: bool = False
     judge: Name = "rules"
-    mode: Literal["edit", "observe"] = "edit"
+    mode: Literal["edit", "observe"] = "observe"
     base_url: str | None = None
     domain: str | None = None
     template_arguments: dict[str, Any] | None = None
     max_new_tokens: Count = 512
-    penalty: NonNegative = 1.0
-    bonus: NonNegative = 1.0
+    penalty: NonNegative = 0.5
+    bonus: NonNegative = 0.5
     revision_weight: NonNegative = 0.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _revisions_need_edits(cls, settings: Any) -> Any:
+        teaches = isinstance(settings, dict) and settings.get("revision_weight")
+        return {"mode": "edit", **settings} if teaches else settings
 
 
 class UpdateConfig(Section):

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agentgym_roleagent._storage import build, reading, task_digest, whole_lines, write_atomically
+from agentgym_roleagent._storage import build, json_lines, reading, task_digest, write_atomically
 from agentgym_roleagent.episodes import append_episodes
 from agentgym_roleagent.runs.evaluation_settings import Settings
 from agentgym_roleagent.runs.folder import Folder, parse_record, read_log, to_text
+from agentgym_roleagent.runs.settings import storable
 from agentgym_roleagent.types import Episode, Task
 
 
@@ -60,7 +61,7 @@ class EvaluationFolder(Folder):
         self._failure: OSError | None = None
 
     def stored_settings(self) -> dict[str, Any]:
-        return {**self._stored("settings", dict)}
+        return storable(self._stored("settings", dict))
 
     def settings(self) -> Settings:
         stored = self.stored_settings()
@@ -97,7 +98,7 @@ class EvaluationFolder(Folder):
         """The result goes last: an episode without one is dropped on resuming."""
         with self._lock:
             if self._failure:
-                # A line may have been torn, and only the last one can be mended.
+                # The next result would be added to a line that may have been torn.
                 raise self._failure
             try:
                 self._write(result, episode)
@@ -123,11 +124,11 @@ class EvaluationFolder(Folder):
         scored = collections.Counter(
             each.task_id for each in self.results if each.condition == condition
         )
-        for _, line in whole_lines(path):
-            task_id = json.loads(line)["task"]["id"]
+        for _, record in json_lines(path, "an episode") if path.exists() else ():
+            task_id = record["task"]["id"]
             if scored[task_id] > 0:
                 scored[task_id] -= 1
-                kept.append(line.decode())
+                kept.append(json.dumps(record) + "\n")
         write_atomically(path, "".join(kept))
 
     def _episodes(self, condition: str) -> Path:

@@ -32,6 +32,7 @@ from agentgym_roleagent.runs.settings import (
     flatten,
     is_incidental,
 )
+from agentgym_roleagent.runs.trust import refuse_untrusted
 
 _MAX_NEW_TOKENS = 512
 
@@ -106,8 +107,10 @@ class Settings(Section):
     def judges_key(self) -> str:
         """The agent's key goes to no other server."""
         if self.judge_key is None:
-            hosts = {urlsplit(url).netloc for url in (self.base_url, self.judge_url) if url}
-            return os.environ.get("OPENAI_API_KEY", "") if len(hosts) == 1 else ""
+            servers = {urlsplit(url)[:2] for url in (self.base_url, self.judge_url) if url}
+            # A user's own agent may well use that key, on a server that is not known here.
+            is_the_only_one = len(servers) == 1 and self.function is None
+            return os.environ.get("OPENAI_API_KEY", "") if is_the_only_one else ""
         return key_in(self.judge_key, "--judge-key")
 
     def warn_of_equal_answers(self) -> None:
@@ -155,7 +158,12 @@ class Settings(Section):
 
 
 def resolve(
-    agent: object, env: Mapping[str, Any], given: Mapping[str, Any], allow_import: bool
+    agent: object,
+    env: Mapping[str, Any],
+    given: Mapping[str, Any],
+    *,
+    allow_import: bool,
+    trust: bool,
 ) -> Settings:
     """What is not `given` comes from the training run that `agent` names, or else the defaults."""
     settings = {"send_seed": "seed" in given and "base_url" in given, **given}
@@ -168,8 +176,8 @@ def resolve(
         if "prompt" in given or "template" in given:
             trained |= {"prompt": None, "template": None}
         found = Settings.read({"agent": run.model, **trained, **settings})
-        if not allow_import:
-            found.refuse_imports(run.settings_file, trusted=[env, given])
+        own = [run.model, env, given]
+        refuse_untrusted(found, run.settings_file, own, allow_import=allow_import, trust=trust)
         return found
     classes = [built_in_class(each) or TaskEnv for each in making.members(env).values()]
     defaults = {"env": _held_out(env), "history": max(each.history for each in classes)}

@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from agentgym_roleagent._errors import AdvisedError
+from agentgym_roleagent._keys import hide
 from agentgym_roleagent._storage import (
     build,
     check_version,
     holds_anything,
+    json_lines,
     reading,
-    whole_lines,
     write_atomically,
 )
 from agentgym_roleagent.types import Task
@@ -23,15 +25,6 @@ _T = TypeVar("_T")
 VERSION = 1
 STAGES = ("train", "eval", "judged", "judge-off", "judge-on")
 """What the names of episode files begin with: three in a run, and two in an evaluation."""
-_ADVISABLE = (
-    "update.learning_rate",
-    "warm_start.learning_rate",
-    "prompt.history",
-    "rollout.max_new_tokens",
-    "wia.max_new_tokens",
-    "env.max_episode_steps",
-    "editact.judge",
-)
 _EPISODE_FILE = re.compile(r"(train|eval|judged)-([0-9]+)|(judge-off|judge-on)")
 
 
@@ -62,7 +55,7 @@ class Folder:
             )
 
     def stored_settings(self) -> dict[str, Any]:
-        """As they are on file, unchecked."""
+        """As they are on file, unchecked, but with no key in them."""
         raise NotImplementedError
 
     def episode_files(self) -> list[EpisodeFile]:
@@ -75,13 +68,13 @@ class Folder:
         return sorted(files, key=lambda file: (file.iteration, STAGES.index(file.stage)))
 
     def tasks_played(self, *stages: str) -> set[Task]:
-        """Parsing only the task of each episode is far quicker than reading them."""
-        tasks, decoder = set(), json.JSONDecoder()
+        tasks = set()
         for file in self.episode_files():
-            for source, line in whole_lines(file.path) if file.stage in stages else ():
+            for source, record in (
+                json_lines(file.path, "an episode") if file.stage in stages else ()
+            ):
                 with reading(source, "an episode"):
-                    rest = line.decode().partition('"task":')[2].lstrip()
-                    tasks.add(build(Task, decoder.raw_decode(rest)[0], "task"))
+                    tasks.add(build(Task, record["task"], "task"))
         return tasks
 
     def reopen(self) -> None:
@@ -94,9 +87,8 @@ class Folder:
         """If an error here advises changing settings, resuming will accept those changes."""
         try:
             yield
-        except Exception as error:
-            if keys := [key for key in _ADVISABLE if key in str(error)]:
-                write_atomically(self._advice, to_text({"settings": keys}))
+        except AdvisedError as error:
+            write_atomically(self._advice, to_text({"settings": error.may_change}))
             raise
 
     def advised(self) -> list[str]:
@@ -121,9 +113,9 @@ def parse_record(text: bytes) -> dict[str, Any]:
 
 def read_log(path: Path, what: str, read: Callable[[dict[str, Any]], _T]) -> list[_T]:
     records = []
-    for source, line in whole_lines(path):
+    for source, record in json_lines(path, what, finite=True) if path.exists() else ():
         with reading(source, what):
-            records.append(read(parse_record(line)))
+            records.append(read(check_version(record, VERSION)))
     return records
 
 
@@ -135,4 +127,4 @@ def json_safe(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def to_text(record: Mapping[str, Any], indent: int | None = None) -> str:
-    return json.dumps({"version": VERSION, **json_safe(record)}, indent=indent) + "\n"
+    return hide(json.dumps({"version": VERSION, **json_safe(record)}, indent=indent)) + "\n"

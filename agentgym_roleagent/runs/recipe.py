@@ -12,6 +12,7 @@ from agentgym_roleagent.runs.config import Config
 from agentgym_roleagent.runs.methods import ALGORITHMS
 from agentgym_roleagent.runs.run_folder import RunFolder
 from agentgym_roleagent.runs.settings import assign, plain, put, read_assignments
+from agentgym_roleagent.runs.trust import refuse_untrusted
 
 Recipe: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
 
@@ -45,13 +46,20 @@ def config_to_resume(
     changes: Sequence[Mapping[str, Any]] = (),
     *,
     allow_import: bool,
+    trust: bool,
 ) -> Config:
     """The run's own config, with these changes."""
     folder = RunFolder(out)
     folder.refuse_missing()
     config = load_config(folder.settings_file, overrides, changes)
-    if not allow_import:
-        config.refuse_imports(folder.settings_file, [read_assignments(overrides), changes])
+    refuse_untrusted(
+        config,
+        folder.settings_file,
+        [read_assignments(overrides), changes],
+        allow_import=allow_import,
+        trust=trust,
+        has_weights=folder.checkpoints.latest() is not None,
+    )
     return config
 
 

@@ -11,16 +11,17 @@ from agentgym_roleagent._storage import (
     flush_to_disk,
     read_toml,
     reading,
-    whole_lines,
     write_atomically,
 )
 from agentgym_roleagent.episodes import episode_line, read_episodes
 from agentgym_roleagent.runs.checkpoints import Checkpoints, read_progress
 from agentgym_roleagent.runs.config import Config
 from agentgym_roleagent.runs.folder import VERSION, Folder, read_log, to_text
-from agentgym_roleagent.types import Episode, FailureMode
+from agentgym_roleagent.runs.settings import storable
+from agentgym_roleagent.types import Episode, FailureMode, Task
 
 _T = TypeVar("_T")
+_LEAKED = "leaked.jsonl"
 
 
 class RunFolder(Folder):
@@ -36,7 +37,7 @@ class RunFolder(Folder):
 
     def stored_settings(self) -> dict[str, Any]:
         with reading(self.settings_file, "a run's config"):
-            return check_version(read_toml(self.settings_file), VERSION)
+            return storable(check_version(read_toml(self.settings_file), VERSION))
 
     def config(self) -> Config:
         with reading(self.settings_file, "a run's config"):
@@ -52,8 +53,8 @@ class RunFolder(Folder):
 
         write_atomically(self.settings_file, tomli_w.dumps(config.stored()))
         self.reopen()
-        lines = [line.decode() for _, line in whole_lines(self._metrics)]
-        write_atomically(self._metrics, "".join(lines[: max(iteration - 1, 0)]))
+        rows = self.metrics(lambda row: (int(row["iteration"]), to_text(row)))
+        write_atomically(self._metrics, "".join(line for at, line in rows if at < iteration))
         for pattern in (
             "episodes/train-*",
             "episodes/eval-*",
@@ -91,6 +92,15 @@ class RunFolder(Folder):
 
     def failures(self, iteration: int) -> list[FailureMode]:
         return read_log(self._file("failures", "train", iteration), "a failure mode", _failure)
+
+    def note_leaked(self, tasks: Sequence[Task]) -> None:
+        """Held-out tasks that are training tasks too, which no evaluation of this run may count."""
+        if tasks:
+            lines = (to_text(dataclasses.asdict(task)) for task in tasks)
+            write_atomically(self.path / _LEAKED, "".join(lines))
+
+    def leaked(self) -> list[Task]:
+        return read_log(self.path / _LEAKED, "a task", lambda record: build(Task, record, "it"))
 
     def trained_on_split(self, task_set: str) -> bool:
         """Whether this is the run's training split, whatever the filters in its brackets."""

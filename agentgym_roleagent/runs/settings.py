@@ -3,13 +3,14 @@
 import datetime
 import os
 import tomllib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from agentgym_roleagent._functions import Function
+from agentgym_roleagent._keys import without_keys
 from agentgym_roleagent._support import did_you_mean
 from agentgym_roleagent.envs.making import with_functions
 
@@ -34,6 +35,7 @@ def _history(value: object) -> object:
 
 History = Annotated[int | Literal["all"], BeforeValidator(_history)]
 
+FREE_FORM = ("env", "eval", "extra_body")
 _INCIDENTAL = {
     "iterations",
     "save_every",
@@ -89,8 +91,8 @@ class Section(BaseModel):
         return keys
 
     def stored(self, *, with_unset: bool = False) -> dict[str, Any]:
-        """As a file holds it: each function by its name."""
-        return {**_storable(self.model_dump(exclude_none=not with_unset), "", with_unset)}
+        """As a file holds it: each function by its name, and no key."""
+        return storable(_by_name(self.model_dump(exclude_none=not with_unset), "", with_unset))
 
     def differences(self, now: Self, but: Collection[str] = ()) -> str:
         """In words. "" if there are none that matter, `but` those keys."""
@@ -100,20 +102,6 @@ class Section(BaseModel):
             for key in {**old, **new}
             if old.get(key) != new.get(key) and not (is_incidental(key) or key in but)
         )
-
-    def refuse_imports(self, source: object, trusted: object) -> None:
-        """For settings from a stored folder. `trusted` holds whatever the user gave besides."""
-        asked = {each.name if isinstance(each, Function) else each for each in _leaves(trusted)}
-        named = [
-            each.name
-            for each in _leaves(self.model_dump())
-            if isinstance(each, Function) and each.loaded is None and each.name not in asked
-        ]
-        if named:
-            raise ValueError(
-                f"{source} names code to import and run: {', '.join(named)}. If you trust it, pass "
-                "--allow-import (from Python, allow_import=True), or give the functions again."
-            )
 
     @classmethod
     def _explain(cls, problem: Mapping[str, Any]) -> str:
@@ -129,6 +117,14 @@ class Section(BaseModel):
             cause = str(problem["ctx"]["error"])
             return f"{key}: {cause}" if key else cause
         return f"{key}: {problem['msg']}; got {problem['input']!r}."
+
+
+def storable(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Only the free-form settings can hold a key."""
+    return {
+        name: without_keys(value) if name in FREE_FORM else value
+        for name, value in settings.items()
+    }
 
 
 def is_incidental(key: str) -> bool:
@@ -201,11 +197,11 @@ def _shown(value: object) -> str:
     return "not set" if value is None else repr(value)
 
 
-def _storable(value: Any, key: str, with_unset: bool) -> Any:
+def _by_name(value: Any, key: str, with_unset: bool) -> Any:
     if isinstance(value, Mapping) and all(isinstance(name, str) for name in value):
-        return {name: _storable(each, f"{key}.{name}", with_unset) for name, each in value.items()}
+        return {name: _by_name(each, f"{key}.{name}", with_unset) for name, each in value.items()}
     if isinstance(value, list):
-        return [_storable(each, key, with_unset) for each in value]
+        return [_by_name(each, key, with_unset) for each in value]
     if isinstance(value, Function):
         return value.name
     if isinstance(value, str | int | float | datetime.date | datetime.time) or (
@@ -216,13 +212,3 @@ def _storable(value: Any, key: str, with_unset: bool) -> Any:
         f"{key[1:]} is {value!r:.80}, which cannot be stored with the settings. Give it "
         "to the env inside a function that makes the env."
     )
-
-
-def _leaves(value: Any) -> Iterator[Function | str]:
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    if isinstance(value, list | tuple):
-        for each in value:
-            yield from _leaves(each)
-    elif isinstance(value, Function | str):
-        yield value

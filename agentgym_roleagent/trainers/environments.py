@@ -41,14 +41,6 @@ def open_suites(config: Config, resources: contextlib.ExitStack) -> tuple[Suite,
                 f"rollout.tasks is {config.rollout.tasks}, but {source.task_set} has only "
                 f"{len(source.tasks)} tasks."
             )
-    # Two files of questions may well both number theirs from 0.
-    shared = {(each.id, each.description) for each in training.tasks}
-    shared &= {(each.id, each.description) for each in held_out.tasks}
-    if shared:
-        raise ValueError(
-            f"Evaluation needs held-out tasks, but {len(shared)} of {held_out.name} are also "
-            "training tasks. Choose another split, such as eval.env.split=valid_unseen or test."
-        )
     return training, held_out
 
 

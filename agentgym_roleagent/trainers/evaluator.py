@@ -39,7 +39,7 @@ class Evaluator:
         """Play each task once, with the same seeds every time, unless that is on file."""
         figures: dict[str, Any] = {}
         for stage in self._players:
-            on_file = functools.partial(self._folder.recorded, stage, iteration)
+            on_file = functools.partial(self._on_file, stage, iteration)
             episodes = self._ranks.from_first(on_file) or self._play(stage, iteration)
             figures[f"eval_success{_SUFFIXES[stage]}"] = metrics.success_rate(episodes)
             figures[f"eval_reward{_SUFFIXES[stage]}"] = metrics.mean_reward(episodes)
@@ -59,7 +59,7 @@ class Evaluator:
     def summary(self, last_iteration: int) -> dict[str, Any]:
         """A task that met an error in any of these evaluations is left out of all of them."""
         played = {
-            f"{when}{_SUFFIXES[stage]}": self._folder.recorded(stage, iteration)
+            f"{when}{_SUFFIXES[stage]}": self._on_file(stage, iteration)
             for stage in self._players
             for when, iteration in (("before", 0), ("after", last_iteration))
         }
@@ -96,6 +96,10 @@ class Evaluator:
                 f"{count} of the {len(held_out)} held-out seeds begin as a training episode did. "
                 "If the beginning is the whole task, they test nothing new."
             )
+
+    def _on_file(self, stage: str, iteration: int) -> list[Episode]:
+        counted = {task.id for task in self._tasks}
+        return [each for each in self._folder.recorded(stage, iteration) if each.task.id in counted]
 
     def _play(self, stage: str, iteration: int) -> list[Episode]:
         with self._clock.timing(stage, iteration):

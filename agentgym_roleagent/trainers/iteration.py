@@ -66,12 +66,13 @@ class Iterations:
             own, tried = tasks[tried : tried + count], tried + count
             try:
                 played, cost = self.players.play("Rollout", own, settings.group_size, seed)
+                started = time.perf_counter()
+                played = self._rewarded(played)
             except NothingPlayedError:
                 if not groups:
                     raise
                 continue
             self._warn_of_unequal_starts(played)
-            started = time.perf_counter()
             for group, keep in self._credit(played):
                 groups.append(group)
                 kept += [group] if keep else []
@@ -115,6 +116,18 @@ class Iterations:
         if self.suite.is_mix:
             row["by_env"] = metrics.by_env(episodes, self.suite)
         return row
+
+    def _rewarded(self, groups: Sequence[Group]) -> list[Group]:
+        """With the user's rewards, and without the episodes that could not be given any."""
+        if self.algorithm.reward is None:
+            return [*groups]
+        rewarded = self.ranks.from_first(
+            lambda: [self.algorithm.rewarded(group.episodes) for group in groups]
+        )
+        left = [group.with_episodes(own) for group, own in zip(groups, rewarded, strict=True)]
+        if not (left := [group for group in left if group.episodes]):
+            raise NothingPlayedError("The reward function failed on every episode.")
+        return left
 
     def _credit(self, groups: Sequence[Group]) -> list[tuple[Group, bool]]:
         """Each group with its advantages, and whether to learn from it."""

@@ -36,6 +36,7 @@ class Players:
         own = sampler, decoding, command_encoder(sampler, decoding)
         self._collector = Collector(lambda: Seat(suite, stack, Agent(*own)), seats)
         self._sampler, self._ranks, self._display = sampler, ranks, display
+        self._entangled = suite.has_outside_agents
         self.close = self._collector.close
 
     @during("sampling")
@@ -43,7 +44,8 @@ class Players:
         self, title: str, tasks: Sequence[Task], group_size: int, seed: int
     ) -> tuple[list[Group], dict[str, float]]:
         """Return every rank's groups, with the tokens of all and the seconds of the slowest."""
-        share, batcher = self._ranks.share(len(tasks)), Batcher(self._sampler)
+        share = self._ranks.share(len(tasks))
+        batcher = Batcher(self._sampler, entangled=self._entangled)
         started, own = time.perf_counter(), [tasks[number] for number in share]
         computed = self._sampler.computed_tokens
         interrupts.stop_if_asked()

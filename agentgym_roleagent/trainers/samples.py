@@ -15,8 +15,7 @@ def policy_samples(group: Group, average: str, number: int | None = None) -> lis
     """A row for each step. Given the group's `number`, each episode's rows are `joined`."""
     samples = []
     for member, episode in enumerate(group.episodes):
-        pairs = zip(episode.steps, group.completions[member], strict=True)
-        own = [pair for pair in pairs if pair[0].advantage is not None]
+        own = [*zip(episode.steps, group.completions[member], strict=True)]
         tokens, rows = sum(len(completion.token_ids) for _, completion in own), []
         for step, completion in own:
             assert step.advantage is not None

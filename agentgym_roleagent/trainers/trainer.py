@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import json
 import math
-import shlex
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -14,11 +13,14 @@ from typing import Any
 import safetensors.torch
 from rich.console import Console
 
+from agentgym_roleagent._errors import DivergedError
 from agentgym_roleagent._storage import holds_anything, locked, naming_a_full_disk, task_digest
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent._threads import taking_long_turns
 from agentgym_roleagent.display import Display
 from agentgym_roleagent.editing.judge.loading import WorldModel
+from agentgym_roleagent.rollout import held_out
+from agentgym_roleagent.rollout.stack import STEP_TIMEOUT
 from agentgym_roleagent.rollout.suite import Suite
 from agentgym_roleagent.runs.checkpoints import Progress, TaskSet, read_progress, replace_folder
 from agentgym_roleagent.runs.clock import Clock
@@ -26,6 +28,7 @@ from agentgym_roleagent.runs.config import Config
 from agentgym_roleagent.runs.folder import json_safe, to_text
 from agentgym_roleagent.runs.run_folder import RunFolder
 from agentgym_roleagent.runs.settings import flatten
+from agentgym_roleagent.runs.trust import how_to_resume
 from agentgym_roleagent.trainers import (
     environments,
     interrupts,
@@ -120,6 +123,9 @@ class _Trainer:
             purpose: TaskSet(suite.name, len(suite.tasks), task_digest(suite.tasks))
             for purpose, suite in (("training", self._training), ("evaluation", self._held_out))
         }
+        self._leaked = held_out.leaked_tasks(self._training, self._held_out)
+        self._held_out = held_out.without(self._held_out, {task.id for task in self._leaked})
+        self._held_out = held_out.without_repeats(self._held_out, STEP_TIMEOUT, self._training)
         self._resumed = self._checkpoints.latest()
         if self._resumed:
             self._progress = read_progress(self._resumed)
@@ -136,6 +142,7 @@ class _Trainer:
         else:
             self._progress = Progress(0, 0.0, task_sets, {})
             display.say(f"Training {config.model.name} on {self._training.name}.")
+            fitting.warn_if_it_cannot_predict(config)
             self._examples, seen, unseen = ranks.from_first(self._rehearse)
             self._policy = Policy(config, texts(seen, config.prompt), ranks=ranks)
             fitting.check_fits(self._policy, seen + unseen, config.wia.enabled)
@@ -176,6 +183,7 @@ class _Trainer:
         config = self._config
         if self._ranks.first:
             self._folder.start_from(self._progress.iteration, config)
+            self._folder.note_leaked(self._leaked)
             self._clock.begin_log(self._progress.seconds)
         names = config.log_to if self._ranks.first else []
         settings = flatten(config.stored())
@@ -199,9 +207,10 @@ class _Trainer:
             self._reinforce(on_iteration)
         except FloatingPointError as error:
             stage = "update" if self._checkpoints.latest() else "warm_start"
-            raise FloatingPointError(
+            raise DivergedError(
                 f"{error} Any earlier save is kept. Try a lower learning rate: set "
-                f"{stage}.learning_rate, and pass --resume."
+                f"{stage}.learning_rate, and pass --resume.",
+                f"{stage}.learning_rate",
             ) from None
         except BaseException as error:
             # Sharded weights can be gathered only while every rank is well.
@@ -212,10 +221,10 @@ class _Trainer:
                 # torchrun would take the first exit for a failure, and end the rank that writes.
                 self._ranks.wait()
             latest = self._checkpoints.latest()
+            how = how_to_resume("train", self._folder.path, config, has_weights=bool(latest))
             self._display.say(
                 f"Stopped. The last saved model is in {self._folder.model}. To go on from "
-                f"{f'iteration {int(latest.name)}' if latest else 'the start'}, run: "
-                f"roleagent train --out {shlex.quote(str(self._folder.path))} --resume"
+                f"{f'iteration {int(latest.name)}' if latest else 'the start'}, {how}"
             )
             raise
         self._save()
@@ -240,16 +249,23 @@ class _Trainer:
         config, stack = self._config, environments.stack_for(self._config, learning=False)
 
         def demonstrator(suite: Suite) -> contextlib.closing[Demonstrator]:
-            made = Demonstrator(suite, stack, config.warm_start, config.wia, config.seed)
+            made = Demonstrator(
+                suite,
+                stack,
+                config.warm_start,
+                config.wia,
+                config.seed,
+                sizes_up=suite is self._held_out,
+            )
             return contextlib.closing(made)
 
-        with demonstrator(self._training) as training, demonstrator(self._held_out) as held_out:
+        with demonstrator(self._training) as training, demonstrator(self._held_out) as unseen:
             wins = training.wins()
             seen = wins + training.wander(_PROBE_EPISODES)
             trials.try_functions(config, self._training, training, seen)
             for task_set, full in training.assumed_full_rewards.items():
                 self._display.say(f"{task_set} gives no success, so a reward of {full:g} is a win.")
-            return wins, seen, held_out.wander(_PROBE_EPISODES)
+            return wins, seen, unseen.wander(_PROBE_EPISODES)
 
     def _players(self, suite: Suite, judge: WorldModel | None) -> Players:
         config, policy, ranks = self._config, self._policy, self._ranks

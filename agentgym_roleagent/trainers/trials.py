@@ -42,7 +42,7 @@ def try_functions(
 
 
 def _try_on_a_group(algorithm: Algorithm, demonstrator: Demonstrator, size: int) -> None:
-    if episodes := demonstrator.trial_group(size):
+    if episodes := tuple(filter(None, algorithm.rewarded(demonstrator.trial_group(size)))):
         [episodes] = algorithm.credit([episodes])
         algorithm.keeps(episodes)
         for objective in algorithm.objectives:

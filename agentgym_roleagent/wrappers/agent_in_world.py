@@ -107,7 +107,7 @@ class AgentInWorld(TextWrapper):
         return observation, info
 
     def step(self, action: str) -> StepResult:
-        observation, reward, terminated, truncated, info = self.env.step(action)
+        observation, reward, terminated, truncated, info = self._step_env(action)
         result = observation, float(reward), terminated, truncated, info
         self._under_way = self._learning
         if self._learning and (episode := self._recorder.add(action, result)):

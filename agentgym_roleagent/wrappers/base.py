@@ -1,15 +1,18 @@
 """What the wrappers share: their base class, and their view of the rest of the stack."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import gymnasium
 from gymnasium.wrappers import TimeLimit
 
+from agentgym_roleagent.editing.replies import is_marked_up
 from agentgym_roleagent.envs.base import TaskEnv
+from agentgym_roleagent.response import parse_response
 from agentgym_roleagent.spaces import TextSpace
-from agentgym_roleagent.types import Response, TextEnv
+from agentgym_roleagent.types import Response, StepResult, TextEnv
 
 
 class TextWrapper(gymnasium.Wrapper[str, str, str, str], gymnasium.utils.RecordConstructorArgs):
@@ -30,6 +33,34 @@ class TextWrapper(gymnasium.Wrapper[str, str, str, str], gymnasium.utils.RecordC
         if isinstance(env.observation_space, gymnasium.spaces.Text):
             # That space garbles observations in an async vector env.
             self.observation_space = TextSpace()
+        self._is_innermost = not any(own_layers(env))
+
+    def _step_env(self, action: str) -> StepResult:
+        """Step the env inside. A wrapper that is used alone reads a whole reply for it."""
+        response = self._read_alone(action) if self._is_innermost else None
+        sent = action if response is None else response.command
+        observation, reward, terminated, truncated, info = self.env.step(sent)
+        if response is not None:
+            valid = response.format_ok and bool(info.get("valid", True))
+            info = {**info, "response": response, "valid": valid}
+        return observation, float(reward), terminated, truncated, info
+
+    def _read_alone(self, action: object) -> Response | None:
+        """None, if the action should go to the env as it is."""
+        if not (isinstance(action, str) and is_marked_up(action)):
+            return None
+        base, is_tagged = self.env.unwrapped, "<action>" in action.lower()
+        if not isinstance(base, TaskEnv):
+            # Another env may read such tags itself.
+            if is_tagged:
+                warnings.warn(
+                    f"{base} gets the whole reply, tags and all. To send it only the action, put "
+                    f"wrappers.ParseReply inside {type(self).__name__}.",
+                    stacklevel=4,
+                )
+            return None
+        takes_whole_replies = base.writes_requests or (base.tool_schemas and not is_tagged)
+        return None if takes_whole_replies else parse_response(action)
 
 
 class Shared:

@@ -114,7 +114,7 @@ class EditAct(TextWrapper):
             self.env.step(action)
             raise ValueError(f"EditAct needs a reset, and then text actions; got {action!r:.80}.")
         result = self._editor.review(turn, action, (self._seed, self._episodes))
-        observation, reward, terminated, truncated, info = self.env.step(result.turn)
+        observation, reward, terminated, truncated, info = self._step_env(result.turn)
         [done] = turn.read(result.turn)
         info = {"response": done, **info, "intervention": result.intervention}
         seen = next_situation(
@@ -140,6 +140,7 @@ class _Turn:
     """How it does so, if with a user's parser."""
     guide: str
     tools: str = ""
+    secrets: Sequence[str] = ()
 
     def read(self, turn: str) -> list[Response]:
         text = split_predictions(turn)[0]

@@ -62,7 +62,7 @@ class PredictingWrapper(TextWrapper):
     def _step_inward(self, action: str) -> tuple[StepResult, Response]:
         """Step without the `<predict>` tags. The response holds their contents."""
         rest, predictions = split_predictions(action)
-        observation, reward, terminated, truncated, info = self.env.step(rest)
+        observation, reward, terminated, truncated, info = self._step_env(rest)
         response = dataclasses.replace(executed(rest, info), predictions=predictions)
         info = {**info, "response": response}
         return (observation, float(reward), terminated, truncated, info), response

@@ -98,7 +98,7 @@ class Prompt(TextWrapper):
         return prompt, {**info, "raw_observation": text}
 
     def step(self, action: str) -> StepResult:
-        observation, reward, terminated, truncated, info = self.env.step(action)
+        observation, reward, terminated, truncated, info = self._step_env(action)
         text = raw_observation(observation, info)
         command = executed(action, info).command
         self._situation = next_situation(self._situation, command, text, info)

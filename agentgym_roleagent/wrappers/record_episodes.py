@@ -45,7 +45,7 @@ class RecordEpisodes(TextWrapper):
         return observation, info
 
     def step(self, action: str) -> StepResult:
-        observation, reward, terminated, truncated, info = self.env.step(action)
+        observation, reward, terminated, truncated, info = self._step_env(action)
         outcome = observation, float(reward), terminated, truncated
         if episode := self._recorder.add(action, (*outcome, info)):
             info = {**info, "recorded_episode": episode}

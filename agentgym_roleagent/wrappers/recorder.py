@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from agentgym_roleagent._support import reaches
 from agentgym_roleagent.envs.base import ListedTasks, TaskEnv
 from agentgym_roleagent.envs.profile import Profile
 from agentgym_roleagent.envs.tasks import listed_tasks, task_set_of
@@ -97,7 +98,7 @@ class Recorder:
         """In the last step, or in all of them together."""
         last, total = self._rewards[-1], math.fsum(self._rewards)
         if self._full_reward is not None:
-            return max(last, total) >= self._full_reward - _ROUNDING
+            return reaches(max(last, total), self._full_reward)
         if last > 0 and abs(last - 1) > _ROUNDING:
             warnings.warn(
                 f"{self._task_set} gives no info['success'], so only a reward of 1 or more is "
@@ -105,7 +106,7 @@ class Recorder:
                 stacklevel=1,
             )
         # A total above 1 shows that 1 is not the full reward, and says nothing of what is.
-        return last >= 1 - _ROUNDING or (last > 0 and abs(total - 1) <= _ROUNDING)
+        return reaches(last, 1) or (last > 0 and abs(total - 1) <= _ROUNDING)
 
 
 def stated_success(info: Mapping[str, Any]) -> bool | None:

@@ -51,7 +51,7 @@ class StateHash(TextWrapper):
         return observation, {**info, "state_hash": self._hash}
 
     def step(self, action: str) -> StepResult:
-        observation, reward, terminated, truncated, info = self.env.step(action)
+        observation, reward, terminated, truncated, info = self._step_env(action)
         if self._key != "choices" or info.get("valid", True):
             self._hash = self._hash_of(observation, info)
         return observation, float(reward), terminated, truncated, {**info, "state_hash": self._hash}

@@ -254,3 +254,17 @@ def test_the_example(tmp_path, monkeypatch, capsys):
     assert "You are not carrying anything." in capsys.readouterr().out
     episodes = list(read_episodes("runs/remote/episodes/judge-off.jsonl"))
     assert len(episodes) == 8 and all(step.valid for each in episodes for step in each.steps)
+
+
+@pytest.mark.parametrize("header", [{"Origin": "https://example.invalid"}, {"Origin": "null"}])
+def test_a_served_env_refuses_a_web_page(header):
+    import httpx
+    from websockets.exceptions import InvalidStatus
+    from websockets.sync.client import connect
+
+    with serve("Corridor-v0") as url, httpx.Client(trust_env=False, verify=False) as client:
+        assert client.get(f"{url}/schema").status_code == 200
+        assert client.post(f"{url}/reset", json={}, headers=header).status_code == 403
+        assert client.get(f"{url}/schema", headers={"Host": "example.invalid"}).status_code == 403
+        with pytest.raises(InvalidStatus, match="403"):
+            connect(f"ws{url[4:]}/ws", additional_headers=header, proxy=None)

@@ -125,7 +125,7 @@ def test_a_stream_that_breaks_is_an_error_and_no_step(start, mode):
         proxy = start(url, mode)
         with pytest.raises((httpx.RemoteProtocolError, httpx.HTTPStatusError)):
             post(f"{proxy.url}/chat/completions", json=ASK).raise_for_status()
-    assert proxy.stop() == []
+    assert [(each.steps, len(each.errors)) for each in proxy.stop()] == [((), 1)]
 
 
 def test_a_client_that_hangs_up_stops_the_upstream(start):
@@ -210,7 +210,7 @@ def test_errors_pass_with_their_status_and_headers(start, server, mode):
     server.answer = lambda request: None
     with pytest.raises(openai.InternalServerError, match=r"502.*no answer from"):
         completions.create(**ASK)
-    assert proxy.stop() == []
+    assert [(each.steps, len(each.errors)) for each in proxy.stop()] == [((), 5)]
 
 
 @pytest.mark.parametrize("messages", [None, "Hello", [3], [{"content": {"a": 1}}]])

@@ -40,7 +40,7 @@ LOST = {"episode": lambda *_: {"success": False}, "step": lambda *_: {"reward": 
 # The fault, its title, a part of its evidence, a setting, and the first example with its step.
 FAULTS = {
     "lost groups": (LOST, "Groups in which", "100%", "rollout.group_size=4", (12, None)),
-    "lone states": ({"step": unshared}, "State groups", "100%", "advantage.state_key=", (12, 0)),
+    "lone states": ({"step": unshared}, "State groups", "100%", "rollout.group_size=4", (12, 0)),
     "unparseable": ({"step": replying("Hmm.")}, "Replies with no", "12%", "restrict_", (12, 3)),
     "cut off": (
         {"step": replying(""), "row": lambda _: {"cut_off": 0.125}},
@@ -53,8 +53,8 @@ FAULTS = {
     "loops": ({"step": pacing}, "Loops", "50%", "prompt.history=6", (12, 1)),
     "entropy": ({"row": falling_entropy}, "Entropy", "now 0.02", "entropy_weight", (12, None)),
     "copying": (
-        {"step": lambda *_: {"prediction_scores": (0.45,)}, "config": ["warm_start.horizon = 0"]},
-        *("Predictions", "0.45", "warm_start.horizon=1", (12, None)),
+        {"step": lambda *_: {"prediction_scores": (0.45,)}, "config": ["wia.enabled = true"]},
+        *("Predictions", "0.45", "wia.enabled=false", (12, None)),
     ),
     "gap": (
         {"row": lambda at: {"logprob_gap": 0.9 if at == 7 else 0.06}},

@@ -5,7 +5,7 @@ import json
 import pytest
 from helpers import roleagent
 
-from agentgym_roleagent.report.intervals import sign_test
+from agentgym_roleagent.report.intervals import paired_over_tasks
 from agentgym_roleagent.report.page.folder import read_folder
 from agentgym_roleagent.report.page.listing import choose_blocks
 from agentgym_roleagent.report.page.survey import survey_episodes
@@ -19,11 +19,17 @@ def verdict(run):
     return verdict_on(folder, survey_episodes(folder))
 
 
-def test_the_sign_test_worked_on_paper():
-    assert sign_test(0, 6) == sign_test(6, 0) == 2 / 64
-    assert sign_test(2, 8) == 2 * (1 + 10 + 45) / 1024
-    assert sign_test(0, 0) == sign_test(3, 3) == 1
-    assert sign_test(900, 1100) == pytest.approx(8.5e-6, rel=0.01)
+@pytest.mark.parametrize("tasks", [6, 10, 40, 300])
+def test_it_takes_six_changed_tasks_to_be_beyond_noise(tasks):
+    def beyond_noise(changed):
+        return paired_over_tasks([1.0] * changed + [0.0] * (tasks - changed)).beyond_noise
+
+    assert beyond_noise(6) and not beyond_noise(5)
+
+
+def test_a_paired_margin_worked_on_paper():
+    # With the made-up win and loss, the squares about 0.5 add up to 1 + 0.25 + 2.25.
+    assert paired_over_tasks([1, 1, 0, 0]).margin == pytest.approx(3.182 * (3.5 / 3 / 4) ** 0.5)
 
 
 def test_an_agent_that_leans_on_its_judge_is_said_to_have_got_worse(training, held_out):

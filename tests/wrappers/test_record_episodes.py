@@ -53,10 +53,8 @@ def test_a_torn_line_is_named_and_does_not_spoil_the_next(tmp_path):
     whole = path.read_text()
     path.write_text(whole + whole[:50])
     append_episodes(path, [episode])
-    reader = read_episodes(path)
-    assert next(reader) == episode
-    with pytest.raises(ValueError, match="line 2, is not an episode"):
-        next(reader)
+    with pytest.warns(UserWarning, match="line 2, was not written whole"):
+        assert [*read_episodes(path)] == [episode, episode]
     assert path.read_text().endswith(f"\n{whole}")
 
 

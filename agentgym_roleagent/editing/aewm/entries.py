@@ -1,5 +1,6 @@
 """A decision as AEWM knows one: messages whose actions are all native tool calls."""
 
+import dataclasses
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -35,7 +36,7 @@ class Reader:
     def entries(self, decision: Decision) -> tuple[list[Entry], Entry]:
         """The history, and the proposed turn."""
         if isinstance(decision, ChatDecision):
-            return self._of_messages(decision), self._of_turn(decision.turn)
+            return self._of_messages(decision), self._of_proposal(decision.turn)
         situation, proposal = decision.situation, decision.proposal
         opening, *results = [*(seen for seen, _ in situation.turns), situation.observation]
         asked = opening if situation.task in opening else f"{situation.task}\n\n{opening}"
@@ -65,6 +66,10 @@ class Reader:
                 role = "system" if role == "developer" else role
                 history.append(Entry(role, text, name=message.get("name") or ""))
         return history
+
+    def _of_proposal(self, message: Mapping[str, Any]) -> Entry:
+        entry, others = self._of_turn(message), turns.read_turn(message, self.tools).others
+        return dataclasses.replace(entry, calls=(*entry.calls, *map(self._call, others)))
 
     def _of_turn(self, message: Mapping[str, Any]) -> Entry:
         turn = turns.read_turn(message, self.tools)

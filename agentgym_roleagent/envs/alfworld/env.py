@@ -48,6 +48,7 @@ class ALFWorldEnv(TaskEnv):
 
     domain = "household"
     failure_taxonomy = "alfworld"
+    lists_actions = True
     task_sets = ("alfworld/", *(f"generated/{size}/" for size in generator.SIZES))
     _goes_on_after_the_end = True
 

@@ -2,16 +2,14 @@
 
 import copy
 import random
-import traceback
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from agentgym_roleagent._functions import check_signature, users_line, with_place
+from agentgym_roleagent._event_loop import finished
+from agentgym_roleagent._functions import check_signature, with_place
 from agentgym_roleagent.envs.base import EpisodeError, Outcome
 from agentgym_roleagent.envs.outside.running import Asked, Running
 from agentgym_roleagent.envs.own_tasks import OwnTasksEnv
-from agentgym_roleagent.envs.tools.functions import finished
 from agentgym_roleagent.response import Written
 from agentgym_roleagent.types import Response, StepResult, Task
 
@@ -25,8 +23,9 @@ class AgentEnv(OwnTasksEnv):
     Args:
         agent: Maps a task and a base URL to the reward. It runs the agent against that address,
             which serves OpenAI's chat completions for this episode alone, to any model name and
-            key. It may be `async`, and many calls run at once, each in a thread. If it raises, the
-            episode is lost, unless that is an `EpisodeError` or comes before any request.
+            key. Many calls run at once: each in a thread or, if it is `async`, on one event loop.
+            If it raises, the episode is lost. It is an error instead if that is an `EpisodeError`
+            or a server's outage, or comes before any request.
         tasks: Dicts with a `question`, and anything else. An `id` and a `kind` are used if given.
         max_steps: The most requests in an episode.
         timeout: Seconds that the agent may take between requests. After them it is abandoned,
@@ -88,15 +87,8 @@ class AgentEnv(OwnTasksEnv):
             return self._ask(event)
         if (error := event.exception()) is None:
             return self._end("The agent has finished.", "agent", self._agent, event.result())
-        if isinstance(error, EpisodeError):
-            raise error
-        # Frameworks raise at a bad call. To leave such episodes out would never punish one.
-        kind, place = type(error).__name__, users_line(traceback.extract_tb(error.__traceback__))
         # A run's first trial plays at random, and is bound to upset the agent.
-        if not isinstance(action, Written):
-            warnings.warn(f"The agent raised {kind} (in {place}). That is a loss.", stacklevel=1)
-        said = f"The agent raised {kind}: {error}"
-        return Outcome(said, terminated=True, measures={"crashed": 1.0})
+        return self._crash("agent", error, warn=not isinstance(action, Written))
 
     def _ask(self, asked: Asked) -> Outcome:
         self._asked = asked

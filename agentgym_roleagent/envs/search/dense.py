@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from agentgym_roleagent._support import well_formed
 from agentgym_roleagent.envs.files.store import damaged, load_array
 from agentgym_roleagent.llm.sentence_encoder import load_encoder
 
@@ -41,7 +42,7 @@ def encoder(name: str, prefix: str, device: str) -> Encode:
 
     def encode(texts: Sequence[str]) -> NDArray[np.float32]:
         # Tokenizers refuse the half of a surrogate pair that a cut-off reply can hold.
-        whole = [(prefix + text).encode(errors="replace").decode() for text in texts]
+        whole = [well_formed(prefix + text) for text in texts]
         vectors = np.asarray(model(whole), np.float32)
         return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))
 

@@ -62,6 +62,7 @@ class SearchQAEnv(TaskEnv):
     domain = "search"
     failure_taxonomy = "search"
     history = 4
+    tasks_are_questions = True
     task_sets = ("search/", "generated/search/")
     action_guide = (
         f"Answer the question. {_FORMS} A search shows passages inside <information>. An answer is "

@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from agentgym_roleagent._support import check_choice, digest, key_in, require_extra
+from agentgym_roleagent._support import check_choice, digest, key_in, reaches, require_extra
 from agentgym_roleagent.envs.base import (
     EpisodeError,
     Expert,
@@ -189,7 +189,7 @@ class Tau2Env(TaskEnv):
     def _end(self, observation: str) -> Outcome:
         reward = self._session.call("reward")
         return Outcome(
-            observation, reward=reward, score=reward, success=reward == 1, terminated=True
+            observation, reward=reward, score=reward, success=reaches(reward, 1), terminated=True
         )
 
 

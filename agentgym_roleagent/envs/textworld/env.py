@@ -36,6 +36,7 @@ class TextWorldEnv(TaskEnv):
     """
 
     failure_taxonomy = "textworld"
+    lists_actions = True
     action_guide = (
         "You are playing a text adventure. Give one short command at a time. `look` describes the "
         "room, `inventory` lists what you carry, and `examine` reads or inspects a thing."

@@ -6,10 +6,11 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from agentgym_roleagent._event_loop import finished
 from agentgym_roleagent._functions import check_signature
 from agentgym_roleagent.envs.base import EpisodeError, Outcome
 from agentgym_roleagent.envs.own_tasks import OwnTasksEnv
-from agentgym_roleagent.envs.tools.functions import BadCallError, Tool, finished
+from agentgym_roleagent.envs.tools.functions import BadCallError, Tool
 from agentgym_roleagent.llm.tool_messages import describe
 from agentgym_roleagent.response.reasoning import answer_of
 from agentgym_roleagent.response.tool_replies import split_calls
@@ -34,7 +35,8 @@ class ToolEnv(OwnTasksEnv):
         tools: The functions. Their type hints and docstrings describe them to the model. One with
             an argument called `task` gets the episode's own copy of the task, to keep state in.
         tasks: Dicts with a `question`, and anything else. An `id` and a `kind` are used if given.
-        check: Maps that copy of the task and the answer to the reward.
+        check: Maps that copy of the task and the answer to the reward. If it raises, the episode is
+            lost. It is an error instead if that is an `EpisodeError` or a server's outage.
         system: Instructions for the agent.
         max_steps: The most actions in an episode.
         full_reward: The least reward that is a success.
@@ -89,7 +91,10 @@ class ToolEnv(OwnTasksEnv):
             return self._refusal("Error: that was neither a readable tool call nor an answer.")
         if tagged := _TAGGED_ANSWER.fullmatch(answer):
             answer = tagged[1].strip()
-        reward = finished(self._check(self._state, answer))
+        try:
+            reward = finished(self._check(self._state, answer))
+        except Exception as error:
+            return self._crash("check", error)
         return self._end("Your answer is recorded.", "check", self._check, reward)
 
     def _call(self, name: str, arguments: Mapping[str, Any]) -> Outcome:

@@ -1,16 +1,19 @@
 """A Python function as a tool: its definition, and a call with a model's arguments."""
 
-import asyncio
 import functools
 import inspect
+import json
 import re
 import textwrap
 import typing
-from collections.abc import Callable, Coroutine, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Annotated, Any
 
 import pydantic
 import pydantic_core
+
+from agentgym_roleagent._event_loop import finished
+from agentgym_roleagent.response.tool_schemas import without_references
 
 _SECTION = re.compile(r"^(?:Args|Arguments|Returns|Raises|Examples?):\s*$", re.MULTILINE)
 _ARGUMENTS = re.compile(r"^(?:Args|Arguments):\s*\n((?:[ \t].*\n?|\n)*)", re.MULTILINE)
@@ -40,12 +43,12 @@ class Tool:
             note: dict[str, Any] = {"description": notes[name]} if name in notes else {}
             default = ... if each.default is each.empty else each.default
             # Under an alias, an argument may be called `json` or `copy`, as pydantic's own are.
-            field = pydantic.Field(default, alias=name, **note)
-            fields[f"argument_{name}"] = hints.get(name, Any), field
+            kind = Annotated[hints.get(name, Any), pydantic.Field(alias=name, **note)]  # type: ignore[valid-type]
+            fields[f"argument_{name}"] = kind, default
         rules = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True)
         try:
             self._arguments = pydantic.create_model(self.name, __config__=rules, **fields)
-            schema = self._arguments.model_json_schema()
+            schema = without_references(self._arguments.model_json_schema())
         except pydantic.PydanticUserError:
             raise ValueError(f"The tool {self.name} takes a type that JSON cannot hold.") from None
         for part in (schema, *schema["properties"].values()):
@@ -62,14 +65,28 @@ class Tool:
             raise BadCallError("; ".join(faults)) from None
         given = {name.removeprefix("argument_"): value for name, value in checked}
         result = finished(self._function(**given, **({"task": task} if self._takes_task else {})))
-        if isinstance(result, str):
-            return result
-        return pydantic_core.to_json(result, fallback=str).decode()
+        return _as_text(result)
 
 
-def finished(result: Any) -> Any:
-    """What a function gave, or will give if it is `async`."""
-    return asyncio.run(result) if isinstance(result, Coroutine) else result
+def _as_text(result: Any) -> str:
+    if not isinstance(result, str):
+        result = pydantic_core.to_jsonable_python(result, fallback=_whole)
+    if isinstance(result, str):
+        return result
+    return json.dumps(result, ensure_ascii=False, separators=(",", ":"))
+
+
+def _whole(value: Any) -> Any:
+    """What JSON can hold of a value. `str` would cut a table or an array short."""
+    if hasattr(value, "to_csv"):
+        # pandas, whose index says nothing if it only counts the rows.
+        return value.to_csv(index=not value.index.equals(value.reset_index(drop=True).index))
+    for method in ("write_csv", "to_pylist", "tolist", "to_list"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    if hasattr(value, "keys") and hasattr(value, "__getitem__"):
+        return dict(value)
+    return list(value) if isinstance(value, Collection) else str(value)
 
 
 def _notes(manual: str) -> dict[str, str]:

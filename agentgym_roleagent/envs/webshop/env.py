@@ -4,7 +4,7 @@ import json
 import random
 import re
 
-from agentgym_roleagent._support import check_choice
+from agentgym_roleagent._support import check_choice, reaches
 from agentgym_roleagent.envs.base import Expert, Following, Outcome, TaskEnv
 from agentgym_roleagent.envs.files.opening import PathLike
 from agentgym_roleagent.envs.webshop import browser, expert, nouns
@@ -129,6 +129,6 @@ class WebShopEnv(TaskEnv):
             browser.join([*parts, "Your score (min 0.0, max 1.0)", str(earned)]),
             reward=earned if self._graded else float(earned == 1),
             score=earned,
-            success=earned == 1,
+            success=reaches(earned, 1),
             terminated=True,
         )

@@ -12,6 +12,7 @@ from agentgym_roleagent.envs.base import check_count
 from agentgym_roleagent.envs.making import make_env
 from agentgym_roleagent.envs.tasks import task_set_of
 from agentgym_roleagent.llm.openai_chat import LOOPBACK
+from agentgym_roleagent.proxy.access import is_from_a_web_page, is_loopback
 from agentgym_roleagent.types import TextEnv
 
 
@@ -43,7 +44,7 @@ def serve(
     # This env shows bad settings before a client comes, and keeps any workers alive.
     with make_env(settings) as first, socket.create_server((host, port), family=family) as listener:
         config = uvicorn.Config(
-            _app(settings, task_set_of(first), sessions),
+            _refusing_web_pages(_app(settings, task_set_of(first), sessions), host),
             log_config=None,
             # A client that is busy training may be slow to answer a ping.
             ws_ping_timeout=None,
@@ -71,6 +72,25 @@ def _settings(env: object) -> Mapping[str, Any]:
         "Each session needs an env of its own, so pass an id, a dict of settings or a function "
         f"that makes one; got {env!r:.80}."
     )
+
+
+def _refusing_web_pages(app: Any, host: str) -> Any:
+    """Browsers let any page open a WebSocket, or post, to this machine."""
+
+    async def guarded(scope: dict[str, Any], receive: Any, send: Any) -> None:
+        headers = {name: value.decode("latin-1") for name, value in scope.get("headers", ())}
+        # On a network, clients know the server by names of their own.
+        named = headers.get(b"host") if is_loopback(host) else None
+        if not is_from_a_web_page(named, headers.get(b"origin")):
+            await app(scope, receive, send)
+        elif scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
+        else:
+            reason = b"The Host and any Origin must be this machine's loopback."
+            await send({"type": "http.response.start", "status": 403, "headers": []})
+            await send({"type": "http.response.body", "body": reason})
+
+    return guarded
 
 
 def _app(settings: Mapping[str, Any], name: str, sessions: int) -> Any:

@@ -1,66 +1,82 @@
-"""For each finding, the settings to try and why, given those that the run had."""
+"""For each finding, the settings to try and why.
+
+Nothing is advised that the run's env or agent cannot do, or that docs/results.md speaks against.
+"""
 
 from collections.abc import Iterator
 
+from agentgym_roleagent.envs.base import TaskEnv
+from agentgym_roleagent.envs.profile import built_in_class
 from agentgym_roleagent.report.page.folder import Folder
 
 Advice = Iterator[tuple[str, str]]
 
 
 def for_lost_groups(run: Folder) -> Advice:
-    yield _longer_warm_start(run), "to start from a model that sometimes wins"
+    if _can_imitate(run):
+        yield _longer_warm_start(run), "to start from a model that sometimes wins"
     yield _doubled(run, "rollout.group_size", 8), "for more tries at each task"
+    if run.setting("rollout.rounds", 1) == 1 and not run.setting("advantage.progress_weight", 0.0):
+        yield "rollout.rounds=10", "to play on until enough groups have a signal"
 
 
 def for_lone_states(run: Folder) -> Advice:
+    kind = _built_in(run)
     if run.setting("advantage.state_key", "observation") == "similarity":
         threshold = 0.9 * run.setting("advantage.similarity_threshold", 0.9)
         yield f"advantage.similarity_threshold={threshold:.2g}", "to group states less alike"
-    else:
+    # In a house, similarity would merge "cabinet 1" with "cabinet 2".
+    elif not (kind and kind.domain == "household"):
         yield "advantage.state_key=similarity", "to group observations that nearly match"
     yield _doubled(run, "rollout.group_size", 8), "so that more episodes cross paths"
 
 
 def for_unparseable(run: Folder) -> Advice:
+    prefix = "prompt." if run.training else ""
+    style = run.setting(f"{prefix}style", "think")
     if run.training:
-        yield _longer_warm_start(run), "to teach the format by imitation"
-        if not run.setting("rollout.restrict_actions", False):
-            style = " prompt.style=action" * (run.setting("prompt.style", "think") == "think")
-            yield f"rollout.restrict_actions=true{style}", "if the env lists its actions"
-        return
-    thinks = run.setting("style", "think") == "think"
-    if not run.settings.get("base_url") and not run.setting("restrict_actions", False):
-        yield "--restrict-actions" + " --style action" * thinks, "if the env lists its actions"
-    if run.setting("restrict_actions", False):
+        if _can_imitate(run):
+            yield _longer_warm_start(run), "to teach the format by imitation"
+        if _lists_actions(run) and not run.setting("rollout.restrict_actions", False):
+            restyled = " prompt.style=action" * (style == "think")
+            yield f"rollout.restrict_actions=true{restyled}", "to allow only admissible actions"
+    elif run.setting("restrict_actions", False):
         yield from for_cut_off(run)
     else:
-        yield f"--style {'action' if thinks else 'think'}", "to ask for another form of reply"
+        if _lists_actions(run) and _is_a_named_model(run) and not run.settings.get("base_url"):
+            restyled = " --style action" * (style == "think")
+            yield f"--restrict-actions{restyled}", "to allow only admissible actions"
+        if style not in ("tools", "raw"):
+            other = "action" if style == "think" else "think"
+            yield f"--style {other}", "to ask for another form of reply"
 
 
 def for_cut_off(run: Folder) -> Advice:
     if run.training:
         yield _doubled(run, "rollout.max_new_tokens", 512), "to leave room for the action"
-    else:
+    elif _is_a_named_model(run):
         tokens = 2 * run.setting("max_new_tokens", 512)
         yield f"--max-new-tokens {tokens}", "to leave room for the action"
 
 
 def for_loops(run: Folder) -> Advice:
-    reminder, judge = "so that the model sees what it has tried", "to have a judge revise repeats"
+    prefix, reminder = "prompt." if run.training else "", "so that the model sees what it has tried"
+    style, history = run.setting(f"{prefix}style", "think"), run.settings.get(f"{prefix}history")
+    shows_some_history = history != "all" and style not in ("raw", "tools")
     if run.training:
-        if run.settings.get("prompt.history") != "all":
+        if shows_some_history:
             yield f"prompt.history={run.setting('prompt.history', 2) + 4}", reminder
-        if not run.setting("editact.enabled", False):
-            yield "editact.enabled=true", judge
+        # An outside agent has that style, and cannot be judged.
+        if not run.setting("editact.enabled", False) and (style != "tools" or _built_in(run)):
+            yield "editact.enabled=true", "to have a judge's verdicts discourage repeats"
         return
-    scripted = run.settings.get("agent") in ("expert", "random")
-    if not scripted:
-        if run.settings.get("history") != "all":
-            yield f"--history {run.setting('history', 2) + 4}", reminder
-        if not run.setting("temperature", 0.0):
-            yield "--temperature 0.4", "since greedy decoding repeats itself"
-    if scripted or not run.settings.get("judge"):
-        yield "--judge rules", judge
+    if shows_some_history and not _is_scripted(run):
+        yield f"--history {run.setting('history', 2) + 4}", reminder
+    if _is_a_named_model(run) and not run.setting("temperature", 0.0):
+        yield "--temperature 0.4", "since greedy decoding repeats itself"
+    # The rules revise by picking among the admissible actions.
+    if _lists_actions(run) and not run.settings.get("judge"):
+        yield "--judge rules", "to have a judge revise repeats"
 
 
 def for_entropy_collapse(run: Folder) -> Advice:
@@ -71,10 +87,8 @@ def for_entropy_collapse(run: Folder) -> Advice:
 
 
 def for_copied_predictions(run: Folder) -> Advice:
-    # Left unset, the warm start takes WIA's horizon.
-    untaught = run.settings.get("warm_start.horizon") == 0
-    horizon = f" warm_start.horizon={run.setting('wia.horizon', 1)}" * untaught
-    yield _longer_warm_start(run) + horizon, "to teach prediction first"
+    includes_it = run.setting("algorithm", "gigpo") in ("role-agent", "all")
+    yield "algorithm=gigpo " * includes_it + "wia.enabled=false", "since such scores add only noise"
     if run.setting("wia.mode", "separate") == "inline":
         yield _doubled(run, "rollout.max_new_tokens", 512), "if predictions are missing"
     else:
@@ -85,6 +99,33 @@ def for_logprob_gap(run: Folder) -> Advice:
     if run.setting("model.precision", "auto") != "float32":
         yield "model.precision=float32", "to rule out rounding"
     yield "rollout.batch_size=1 update.microbatch_size=1", "to rule out padding"
+
+
+def _built_in(run: Folder) -> type[TaskEnv] | None:
+    """The env's class, if it is ours. What any other can do is not known without running it."""
+    if any(key.startswith("env.mix.") for key in run.settings):
+        return None
+    named = {key: run.settings.get(f"env.{key}") for key in ("id", "function")}
+    return built_in_class({key: value for key, value in named.items() if value})
+
+
+def _can_imitate(run: Folder) -> bool:
+    # Real questions have no expert.
+    has_an_expert = hasattr(_built_in(run), "expert") and "env.questions" not in run.settings
+    return has_an_expert or bool(run.setting("warm_start.steps", 0))
+
+
+def _lists_actions(run: Folder) -> bool:
+    kind = _built_in(run)
+    return bool(kind and kind.lists_actions) or run.settings.get("env.list_actions") is True
+
+
+def _is_scripted(run: Folder) -> bool:
+    return run.settings.get("agent") in ("expert", "random")
+
+
+def _is_a_named_model(run: Folder) -> bool:
+    return not (_is_scripted(run) or run.settings.get("function"))
 
 
 def _longer_warm_start(run: Folder) -> str:

@@ -43,6 +43,7 @@ class Block:
                 "end": self._texts[episode["final_observation"]],
                 "truncated": episode["truncated"],
                 "outgrown": episode.get("outgrown", False),
+                "errors": episode.get("errors", []),
                 "failure": failure and dataclasses.asdict(failure),
             }
         )

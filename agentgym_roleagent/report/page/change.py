@@ -6,11 +6,11 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from agentgym_roleagent.report.intervals import over_tasks, sign_test
+from agentgym_roleagent.report.intervals import Estimate, over_tasks, paired_over_tasks
 from agentgym_roleagent.report.page.folder import Folder
 from agentgym_roleagent.report.page.survey import Facts
+from agentgym_roleagent.report.table import points
 
-_LEVEL = 0.05
 Tries = Mapping[Hashable, Sequence[bool]]
 """For each task, whether each try at it won."""
 
@@ -22,6 +22,7 @@ class Change:
     before: float
     after: float
     tasks: int
+    gain: Estimate
     better: frozenset[Hashable]
     worse: frozenset[Hashable]
 
@@ -38,19 +39,14 @@ class Change:
             before=statistics.fmean(then for then, _ in pairs.values()),
             after=statistics.fmean(now for _, now in pairs.values()),
             tasks=len(pairs),
+            gain=paired_over_tasks([now - then for then, now in pairs.values()]),
             better=frozenset(task for task, (then, now) in pairs.items() if now > then),
             worse=frozenset(task for task, (then, now) in pairs.items() if now < then),
         )
 
     @property
-    def chance(self) -> float:
-        return sign_test(len(self.better), len(self.worse))
-
-    @property
     def beyond_noise(self) -> bool:
-        # With several tries at a task, a few large losses can outweigh many small gains.
-        agree = (len(self.better) - len(self.worse)) * (self.after - self.before) > 0
-        return agree and self.chance < _LEVEL
+        return self.gain.beyond_noise
 
     @property
     def noise(self) -> str:
@@ -60,10 +56,9 @@ class Change:
         return f"{movement(self.before, self.after)} on {counted(self.tasks, 'task')}"
 
     def evidence(self) -> str:
-        chance = "p < 0.001" if self.chance < 0.001 else f"p = {self.chance:.2g}"
         return (
             f"It did better on {counted(len(self.better), 'task')} and worse on "
-            f"{len(self.worse):,} (sign test, {chance})."
+            f"{len(self.worse):,}: {points(self.gain.mean, self.gain.margin, '+')} points."
         )
 
 

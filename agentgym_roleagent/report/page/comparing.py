@@ -16,6 +16,7 @@ from agentgym_roleagent.report.intervals import Estimate, wilson
 from agentgym_roleagent.report.page.archive import pack
 from agentgym_roleagent.report.page.cells import Cell, Table
 from agentgym_roleagent.report.page.document import fill_page
+from agentgym_roleagent.report.page.folder import stage_name
 from agentgym_roleagent.report.runs import Run
 
 
@@ -29,6 +30,8 @@ class _Side:
     folders: Sequence[Path]
     tries: Mapping[tuple[str, str], Sequence[bool]]
     """By the task's id and description."""
+    filters: Mapping[str, str | int]
+    """Those of a report's page that leave just the episodes of these tries."""
 
 
 def runs_page(comparison: Comparison, warnings: Sequence[str], out: Path) -> str:
@@ -42,6 +45,10 @@ def runs_page(comparison: Comparison, warnings: Sequence[str], out: Path) -> str
             [run.settings for run in arm.runs],
             [run.path for run in arm.runs],
             _last_tries(arm.runs, descriptions),
+            {
+                "stage": stage_name("eval", judged=False),
+                "iteration": _last_point(arm.runs) // arm.runs[0].episodes_an_iteration,
+            },
         )
         for arm in comparison.arms
     ]
@@ -64,6 +71,7 @@ def evaluations_page(paired: Paired, warnings: Sequence[str], out: Path) -> str:
             [row.settings],
             [row.folder],
             row.tries,
+            {"stage": stage_name("judge-on" if row.judged else "judge-off", row.judged)},
         )
         for row in paired.rows
     ]
@@ -91,6 +99,7 @@ def _page(
             {
                 "name": side.name,
                 "judge": side.judge,
+                "filters": side.filters,
                 "wins": [(sum(side.tries[task]), len(side.tries[task])) for task in tasks],
                 "reports": _reports(side.folders, out),
             }
@@ -127,21 +136,25 @@ def _page(
 def _against(baseline: str, side: _Side, difference: Estimate | None) -> str:
     subject = f"{side.name}, with the judge {side.judge},"
     if difference is None:
-        return f"{subject} shares no task with {baseline}."
+        return f"{subject} has no end to set against {baseline}'s on the same tasks."
     gap = f"{abs(100 * difference.mean):.1f} points {'above' if difference.mean > 0 else 'below'}"
     if difference.margin is None:
         noise = "which may be noise"
     else:
-        beyond = abs(difference.mean) > difference.margin
-        noise = f"{'beyond' if beyond else 'within'} noise (± {100 * difference.margin:.1f})"
+        side_of = "beyond" if difference.beyond_noise else "within"
+        noise = f"{side_of} noise (± {100 * difference.margin:.1f})"
     return f"{subject} is {gap if difference.mean else 'level with'} {baseline}, {noise}."
+
+
+def _last_point(runs: Sequence[Run]) -> int:
+    """Of the evaluations that every seed has."""
+    return max(set.intersection(*({*run.outcomes} for run in runs)))
 
 
 def _last_tries(
     runs: Sequence[Run], descriptions: Mapping[str, str]
 ) -> dict[tuple[str, str], list[bool]]:
-    """At the last evaluation that every seed has."""
-    last = max(set.intersection(*({*run.outcomes} for run in runs)))
+    last = _last_point(runs)
     tries = collections.defaultdict(list)
     for run in runs:
         for task, success in run.outcomes[last].items():

@@ -205,7 +205,7 @@ def _unparseable(run: Folder, survey: Survey) -> Iterator[Finding]:
 
 def _loops(run: Folder, survey: Survey) -> Iterator[Finding]:
     for where, episodes in _conditions(survey):
-        share = _Mean.of((each.iteration, each.loops, 1) for each in episodes)
+        share = _Mean.of((each.iteration, each.loops, each.scored) for each in episodes)
         if share.reaches(_LOOPS):
             yield Finding(
                 f"Loops{where}",

@@ -63,6 +63,7 @@ def _changed_tasks(run: Folder, survey: Survey) -> dict[Hashable, str]:
 def _listed(facts: Facts, change: str | None) -> dict[str, Any]:
     signs = {
         "Loop": facts.loops,
+        "Upstream error": facts.errors,
         "No action": facts.unparseable,
         "Rejected action": facts.rejected,
         "Whole group failed": facts.group_lost,
@@ -80,8 +81,9 @@ def _listed(facts: Facts, change: str | None) -> dict[str, Any]:
         "taskSet": facts.task_set,
         "taskId": facts.task.id,
         "task": facts.task.description,
-        "kind": facts.task.kind,
-        "success": facts.success,
+        "name": facts.name,
+        "kind": facts.task.kind if facts.scored else "",
+        "success": facts.success if facts.scored else None,
         "score": facts.score,
         "steps": facts.steps,
         "failure": facts.failure,

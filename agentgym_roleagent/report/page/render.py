@@ -65,6 +65,8 @@ def render(
         judge_in_training=judge_words(run.judged("train")),
         charts=sections,
         kinds=tables.success_by_kind(run, survey),
+        tries=tables.several_tries(run),
+        failed=tables.failed_tries(run),
         timeline=timing.timeline(run),
         phases=timing.time_tables(run),
         held=sum(each["held"] for each in listed),

@@ -5,15 +5,17 @@ Episodes stay plain JSON here: building an `Episode` takes longer than all the r
 
 import collections
 import itertools
+import json
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from agentgym_roleagent._storage import build, reading, whole_lines
+from agentgym_roleagent import episodes
+from agentgym_roleagent._storage import build, check_version, json_lines, reading
 from agentgym_roleagent.credit.similarity import StateClusters
 from agentgym_roleagent.report.page.archive import Block, Record
 from agentgym_roleagent.report.page.folder import Folder
-from agentgym_roleagent.runs.folder import EpisodeFile, parse_record
-from agentgym_roleagent.types import FailureMode, Task
+from agentgym_roleagent.runs.folder import EpisodeFile
+from agentgym_roleagent.types import UNSCORED, FailureMode, Task
 
 _TASKS_PER_BLOCK = 16
 # As in the curriculum's rules: repeats that take up this share of the steps lost the episode.
@@ -31,6 +33,8 @@ class Facts:
     block: int
     task: Task
     task_set: str
+    name: str
+    errors: list[str]
     success: bool
     score: float | None
     reward: float
@@ -60,8 +64,13 @@ class Facts:
     """Every episode of its group sent the same commands."""
 
     @property
+    def scored(self) -> bool:
+        return self.task.kind != UNSCORED
+
+    @property
     def loops(self) -> bool:
-        return not self.success and len(self.repeats) >= max(2, _LOOPING * self.steps)
+        lost = self.scored and not self.success
+        return lost and len(self.repeats) >= max(2, _LOOPING * self.steps)
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,9 +112,14 @@ def survey_episodes(folder: Folder) -> Survey:
 
 
 def _lines(file: EpisodeFile) -> Iterator[_Line]:
-    for number, (source, text) in enumerate(whole_lines(file.path), start=1):
+    stored = json_lines(file.path, "an episode", finite=True)
+    still_open = (
+        (f"An open episode of {file.path}", json.loads(episodes.episode_line(each)))
+        for each in episodes.open_episodes(file.path)
+    )
+    for number, (source, versioned) in enumerate(itertools.chain(stored, still_open), start=1):
         with reading(source, "an episode"):
-            record = parse_record(text)
+            record = check_version(versioned, episodes.VERSION)
             names = ("id", "description", "kind")
             task = Task(*(build(str, record["task"][name], name) for name in names))
         yield _Line(source, f"{file.path.stem}:{number}", task, record)
@@ -214,6 +228,8 @@ def _facts(line: _Line, file: EpisodeFile, judged: bool, block: int) -> Facts:
         block=block,
         task=line.task,
         task_set=build(str, record["task_set"], "task_set"),
+        name=build(str, record.get("name", ""), "name"),
+        errors=[*build(tuple[str, ...], record.get("errors", []), "errors")],
         success=build(bool, record["success"], "success"),
         score=build(float | None, record["score"], "score"),
         reward=sum(build(float, step["reward"] or 0.0, "reward") for step in steps),

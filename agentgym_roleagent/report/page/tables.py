@@ -4,6 +4,7 @@ import collections
 import statistics
 from collections.abc import Iterator, Sequence
 
+from agentgym_roleagent.report.intervals import pass_all, pass_at, passes, worth_showing
 from agentgym_roleagent.report.page.cells import Cell, Table, percent
 from agentgym_roleagent.report.page.change import held_out_change, success_with_interval, tries_of
 from agentgym_roleagent.report.page.charts import success_curves
@@ -50,10 +51,46 @@ def success_by_kind(run: Folder, survey: Survey) -> list[Table]:
     for each in survey.of_stage("train"):
         columns[f"{run.stage_name('train')}, all iterations"].append(each)
     for each in survey.of_stage("recorded"):
-        columns[stage_name(each.stage, each.judged)].append(each)
+        if each.scored:
+            columns[stage_name(each.stage, each.judged)].append(each)
     kinds = sorted({each.task.kind for column in columns.values() for each in column})
     rows = [(kind, [_rate_of_kind(kind, column) for column in columns.values()]) for kind in kinds]
     return [Table(["Kind", *columns], rows)] if rows else []
+
+
+def several_tries(run: Folder) -> list[Table]:
+    """pass@k and pass^k, for an evaluation with repeats."""
+    found = []
+    for name, results in _scored(run).items():
+        tries = tries_of((each.task_id, each.success) for each in results).values()
+        columns = [passes(estimate, tries) for estimate in (pass_at, pass_all)]
+        rows = [
+            (f"k = {k}", [_estimate(**column[str(k)]) for column in columns])
+            for k in worth_showing(len(columns[0]))
+        ]
+        if len(rows) > 1:
+            found.append(Table([name, "pass@k: any of k wins", "pass^k: all k win"], rows))
+    return found
+
+
+def failed_tries(run: Folder) -> Table:
+    """The tries of an evaluation that have no result, and so no episode."""
+    rows = [
+        (
+            each.task_id,
+            [Cell(run.stage_name(each.stage)), Cell(each.error.removeprefix(f"{each.task_id}: "))],
+        )
+        for each in run.results
+        if each.error is not None
+    ]
+    return Table(["Task", "Stage", "Error"], rows)
+
+
+def _estimate(mean: float, interval: tuple[float, float], tasks: int) -> Cell:
+    low, high = interval
+    return Cell(
+        percent(mean), f"{tasks:,} tasks, 95% interval {100 * low:.0f} to {100 * high:.0f}", mean
+    )
 
 
 def _successes(run: Folder, survey: Survey) -> Iterator[tuple[str, Cell]]:

@@ -14,7 +14,6 @@ from agentgym_roleagent.report.page.change import (
 from agentgym_roleagent.report.page.charts import success_curves
 from agentgym_roleagent.report.page.folder import Folder, judge_words
 from agentgym_roleagent.report.page.survey import Survey
-from agentgym_roleagent.types import UNSCORED
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +96,7 @@ def _on_an_evaluation(run: Folder) -> Verdict:
 
 def _on_recordings(survey: Survey) -> Verdict:
     parts = []
-    scored = [each for each in survey.episodes if each.task.kind != UNSCORED]
+    scored = [each for each in survey.episodes if each.scored]
     unscored = len(survey.episodes) - len(scored)
     unknown = f"No outcome was reported for {counted(unscored, 'episode')}."
     for judged in (False, True):
@@ -110,7 +109,8 @@ def _on_recordings(survey: Survey) -> Verdict:
     notes = ["Recordings have no before and after, so they do not show whether it learned."]
     if unscored:
         sentences.append(unknown)
-        notes.append(f"Below, those have the kind {UNSCORED}, and are shown as not won.")
+    if failed := sum(len(each.errors) for each in survey.episodes):
+        sentences.append(f"The upstream failed {counted(failed, 'request')}.")
     return Verdict(" ".join(sentences), notes)
 
 

@@ -3,13 +3,17 @@
 import dataclasses
 import functools
 import math
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from agentgym_roleagent._functions import Function, wrong_result
+from agentgym_roleagent._functions import Function, FunctionError, wrong_result
+from agentgym_roleagent.display import for_terminal
+from agentgym_roleagent.envs.base import EpisodeError
+from agentgym_roleagent.envs.outages import is_outage
 from agentgym_roleagent.llm.interfaces import is_messages
 from agentgym_roleagent.runs.config import Config
 from agentgym_roleagent.runs.methods import ALGORITHMS
@@ -115,10 +119,21 @@ class Algorithm:
     def filters(self) -> bool:
         return self.needs_a_signal or self.keep_group is not None
 
+    def rewarded(self, episodes: Episodes) -> list[Episode | None]:
+        """With the user's rewards, if any. None stands for one that could not be given any."""
+        if self.reward is None:
+            return [*episodes]
+        rewarded: list[Episode | None] = []
+        for episode in episodes:
+            try:
+                rewarded.append(_rewarded(self.reward, episode))
+            except EpisodeError as error:
+                warnings.warn(for_terminal(f"An episode is left out. {error}"), stacklevel=1)
+                rewarded.append(None)
+        return rewarded
+
     def credit(self, groups: Sequence[Episodes]) -> list[Episodes]:
-        """The groups, with their rewards and advantages."""
-        if self.reward is not None:
-            groups = [tuple(_rewarded(self.reward, each) for each in group) for group in groups]
+        """The groups, with their advantages."""
         stuck = progpo.advantages(groups, self.progress_weight) if self.progress_weight else {}
         return [
             self._with_advantages(group, stuck.get(number) or self._table(group))
@@ -155,13 +170,22 @@ class Algorithm:
 
 
 def _rewarded(reward: Function, episode: Episode) -> Episode:
-    result = reward(episode)
-    rewards = _floats(result)
-    if not rewards and (total := _floats([result])):
-        rewards = [0.0] * (len(episode.steps) - 1) + total
-    if len(rewards) != len(episode.steps):
-        wanted = f"a finite number, or one for each of the {len(episode.steps)} steps"
+    try:
+        result = reward(episode)
+    except FunctionError as error:
+        if is_outage(error):
+            raise EpisodeError(f"The reward {error}") from error
+        raise
+    count = len(episode.steps)
+    is_one = not isinstance(result, Iterable) or getattr(result, "ndim", 1) == 0
+    rewards = [0.0] * (count - 1) + [result] if is_one else [*result]
+    wanted = f"a finite number, or one for each of the {count} steps"
+    if len(rewards) != count or not all(
+        each is None or hasattr(each, "__float__") for each in rewards
+    ):
         raise wrong_result("reward", reward, wanted, result)
+    if not (rewards := _floats(rewards)):
+        raise EpisodeError(str(wrong_result("reward", reward, wanted, result)))
     steps = zip(episode.steps, rewards, strict=True)
     return dataclasses.replace(
         episode, steps=tuple(dataclasses.replace(step, reward=each) for step, each in steps)

@@ -22,10 +22,10 @@ class Verdicts:
         unit = 1.0 if normalised else advantage.reward_scale / 2
         return cls(-unit * settings.penalty, unit * settings.bonus)
 
-    def advantage(self, step: Step, earned: float) -> float | None:
-        """`earned` is the executed turn's. None leaves the policy's reply out of the loss."""
+    def advantage(self, step: Step, earned: float) -> float:
+        """`earned` is the executed turn's, which in an edited step was not the policy's."""
         if step.edited:
-            return self.noisy or None
+            return self.noisy
         verdict = step.intervention.verdict if step.intervention else None
         return earned + {"noisy": self.noisy, "critical": self.critical}.get(verdict or "", 0.0)
 

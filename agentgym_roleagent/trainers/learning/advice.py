@@ -8,6 +8,7 @@ from typing import Literal
 import safetensors
 import torch
 
+from agentgym_roleagent._errors import BadSettingError
 from agentgym_roleagent.llm.interfaces import ContextOverflowError
 from agentgym_roleagent.runs.config import Config, ModelConfig, RolloutConfig
 
@@ -17,13 +18,13 @@ def with_advice(config: Config, out: Path) -> Iterator[None]:
     try:
         yield
     except ContextOverflowError as error:
-        raise ValueError(
-            f"{error} Lower prompt.history, rollout.max_new_tokens or wia.max_new_tokens."
+        raise BadSettingError(
+            f"{error} Lower prompt.history, rollout.max_new_tokens or wia.max_new_tokens.",
+            *("prompt.history", "rollout.max_new_tokens", "wia.max_new_tokens"),
         ) from None
     except torch.OutOfMemoryError as error:
-        raise ValueError(
-            f"Out of memory. {_for_memory(error, config.rollout, config.model)} {error}"
-        ) from None
+        advice, *may_change = _for_memory(error, config.rollout, config.model)
+        raise BadSettingError(f"Out of memory. {advice} {error}", *may_change) from None
     except safetensors.SafetensorError as error:
         raise ValueError(f"Cannot read or write the weights for {out}: {error}") from None
 
@@ -38,14 +39,15 @@ def during(phase: Literal["sampling", "a pass", "an optimiser step"]) -> Iterato
         raise
 
 
-def _for_memory(error: BaseException, rollout: RolloutConfig, model: ModelConfig) -> str:
+def _for_memory(error: BaseException, rollout: RolloutConfig, model: ModelConfig) -> list[str]:
+    """The advice, and then any setting in it that a resumed run could not change anyway."""
     innermost = getattr(error, "__notes__", [""])[0]
     if innermost == "During sampling." and rollout.engine == "vllm":
-        return "Lower rollout.vllm_memory or rollout.batch_size."
+        return ["Lower rollout.vllm_memory or rollout.batch_size."]
     if innermost == "During sampling.":
-        return "Lower rollout.batch_size or rollout.max_new_tokens."
+        return ["Lower rollout.batch_size or rollout.max_new_tokens.", "rollout.max_new_tokens"]
     if innermost != "During a pass.":
-        return "Set model.lora_rank in a new run, or parallel=fsdp over more GPUs."
+        return ["Set model.lora_rank in a new run, or parallel=fsdp over more GPUs."]
     if model.gradient_checkpointing:
-        return "Lower update.microbatch_tokens."
-    return "Lower update.microbatch_tokens, or set model.gradient_checkpointing."
+        return ["Lower update.microbatch_tokens."]
+    return ["Lower update.microbatch_tokens, or set model.gradient_checkpointing."]

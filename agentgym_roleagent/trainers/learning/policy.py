@@ -163,8 +163,7 @@ class Policy:
         return weights
 
     def save(self, folder: Path, weights: Weights) -> None:
-        self.model.module.save_pretrained(folder, state_dict={**weights})
-        self._tokenizer.save_pretrained(folder)
+        local.save(self.model.module, self._tokenizer, self.sampler.stops, folder, {**weights})
 
     def _named_weights(self) -> Iterator[tuple[str, torch.Tensor]]:
         if self.adapter:

@@ -51,8 +51,17 @@ class Example:
 
 class Demonstrator:
     def __init__(
-        self, suite: Suite, stack: Stack, settings: WarmStartConfig, wia: WiaConfig, seed: int
+        self,
+        suite: Suite,
+        stack: Stack,
+        settings: WarmStartConfig,
+        wia: WiaConfig,
+        seed: int,
+        *,
+        sizes_up: bool = False,
     ) -> None:
+        """One that only `sizes_up` prompts and replies has WIA's predictions in its examples."""
+        self._sizes_up = sizes_up
         self._suite, self._prompt = suite, stack.prompt
         self._settings, self._wia, self._seed = settings, wia, seed
         self.seat = Seat(suite, stack, AtRandom())
@@ -200,7 +209,8 @@ class Demonstrator:
         """How many observations the model is taught to predict."""
         if self._settings.horizon is not None:
             return self._settings.horizon
-        if not self._wia.enabled:
+        # Only an inline reply needs them. Otherwise the algorithm would change the warm start.
+        if not (self._wia.enabled and (self._wia.mode == "inline" or self._sizes_up)):
             return 0
         env = self.seat.envs[self._suite.source_of(task).name]
         return self._wia.horizon or default_horizon(inner_step_limit(env))

@@ -1,11 +1,14 @@
 """Fails before training if prompts or replies would not fit their limits during it."""
 
 import statistics
+import warnings
 from collections.abc import Sequence
 
-from agentgym_roleagent.llm.interfaces import followed_by, messages_of
+from agentgym_roleagent._errors import BadSettingError
+from agentgym_roleagent.llm.interfaces import TINY_MODEL, followed_by, messages_of
 from agentgym_roleagent.response import tag_predictions
 from agentgym_roleagent.rollout.agent import encode_reply
+from agentgym_roleagent.runs.config import Config
 from agentgym_roleagent.trainers.learning.policy import Policy
 from agentgym_roleagent.trainers.supervised.demonstrations import Example
 from agentgym_roleagent.types import Response
@@ -34,17 +37,28 @@ def check_fits(policy: Policy, examples: Sequence[Example], wia: bool) -> None:
     for command in sorted({each for step in examples for each in step.admissible_actions}):
         needed = len(encode_reply(policy.sampler, Response(command=command), decoding))
         if needed > decoding.max_new_tokens:
-            raise ValueError(
+            raise BadSettingError(
                 f"rollout.max_new_tokens is {decoding.max_new_tokens}, but the action "
-                f"{command!r} takes {needed} tokens."
+                f"{command!r} takes {needed} tokens.",
+                "rollout.max_new_tokens",
             )
     if wia:
         _check_predictions_fit(policy, [each.response for each in examples])
 
 
+def warn_if_it_cannot_predict(config: Config) -> None:
+    is_asked = config.wia.enabled and config.wia.mode == "separate"
+    if is_asked and config.model.name == TINY_MODEL and not config.warm_start.horizon:
+        warnings.warn(
+            "A new model cannot predict until it is shown how, so WIA will have little to score. "
+            "Set warm_start.horizon, in the runs that you compare this one with too.",
+            stacklevel=1,
+        )
+
+
 def _check_predictions_fit(policy: Policy, responses: Sequence[Response]) -> None:
     """A cut-off prediction scores 0, which would favour steps with short observations."""
-    if not responses[0].predictions:
+    if not (responses := [each for each in responses if each.predictions]):
         return
     sampler, decoding = policy.sampler, policy.decoding
     if decoding.inline_predictions:
@@ -57,6 +71,7 @@ def _check_predictions_fit(policy: Policy, responses: Sequence[Response]) -> Non
     lengths = sorted(len(reply) for reply in replies if sampler.fits(0, len(reply)))
     usual = lengths[len(lengths) * 9 // 10] if lengths else 0
     if usual > limit:
-        raise ValueError(
-            f"{key} is {limit}, but one correct prediction in ten takes {usual} tokens or more."
+        raise BadSettingError(
+            f"{key} is {limit}, but one correct prediction in ten takes {usual} tokens or more.",
+            key,
         )

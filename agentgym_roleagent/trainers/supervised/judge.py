@@ -1,5 +1,6 @@
 """Fine-tunes one model to judge and to revise, by the learner's cross-entropy loss."""
 
+import functools
 import itertools
 import statistics
 from collections.abc import Iterator, Sequence
@@ -69,7 +70,10 @@ def train_judge(
             losses.append(result["cross_entropy"])
             advance()
             if step == total or step % max(total // _REPORTS, 1) == 0:
-                replace_folder(out / "model", lambda folder: local.save(model, tokenizer, folder))
+                model.check_weights()
+                replace_folder(
+                    out / "model", functools.partial(local.save, module, tokenizer, sampler.stops)
+                )
                 Card(settings.compact, tuple(sorted(task_ids)), {**facts, "done": step}).save(out)
                 display.say(f"step {step}/{total}  loss {statistics.fmean(losses):.3f}")
                 losses = []

@@ -6,6 +6,7 @@ import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 
+from agentgym_roleagent._errors import BadSettingError
 from agentgym_roleagent._support import derive_seed, shuffled_for_ever
 from agentgym_roleagent.display import Display
 from agentgym_roleagent.llm.drawing import allowed_along
@@ -38,7 +39,7 @@ def warm_start(
     else:
         samples = imitation_samples(examples, sampler, decoding, offered)
         if not (samples := that_fit(samples, sampler, _EXAMPLES)):
-            raise ValueError(_NONE_FITS)
+            raise BadSettingError(_NONE_FITS, "prompt.history")
         stream = ([row] for row in shuffled_for_ever(samples, seed))
     own = settings.model_dump(include={"learning_rate", "optimizer", "warmup", "decay"})
     learner = policy.learner(**own, epochs=1, minibatch_size=sys.maxsize)
@@ -110,5 +111,5 @@ def _conversations(
         return joined(actions) + predictions
 
     if not any(map(rows_of, range(len(episodes)))):
-        raise ValueError(_NONE_FITS)
+        raise BadSettingError(_NONE_FITS, "prompt.history")
     return filter(None, map(rows_of, shuffled_for_ever(range(len(episodes)), seed)))

@@ -7,30 +7,43 @@ function linkTo(fields) {
   return `#${new URLSearchParams(given)}`.replaceAll("%3A", ":");
 }
 
+/** Each entry of the history keeps the reader's place, for Back to return to. */
+function notePlace() {
+  history.replaceState({ scrollY }, "");
+}
+
 /** For a control, which is no link. The page does not scroll. */
 function go(fields, { replace = false } = {}) {
+  if (!replace) notePlace();
   history[replace ? "replaceState" : "pushState"](null, "", linkTo(fields));
   dispatchEvent(new Event("addresschange"));
 }
 
 /** Call `show(fields, followedLink)` now, and whenever the address changes. */
 async function followAddress(show) {
-  async function follow(followedLink) {
+  history.scrollRestoration = "manual";
+  let following = 0;
+  async function follow(followedLink, place) {
     const fields = address();
-    history.scrollRestoration = location.hash ? "manual" : "auto";
+    following++;
     for (const link of document.querySelectorAll("[data-section]")) {
       link.href = linkTo({ ...fields, section: link.dataset.section });
     }
-    await show(fields, followedLink && !fields.section);
-    if (followedLink && fields.section) reveal(byId(fields.section));
+    await show(fields, followedLink && !place && !fields.section);
+    if (place) scrollTo({ top: place.scrollY, behavior: "instant" });
+    else if (followedLink && fields.section) reveal(byId(fields.section));
+    following--;
   }
-  addEventListener("hashchange", () => follow(true));
+  addEventListener("hashchange", () => follow(true, history.state));
+  addEventListener("scrollend", () => following || notePlace());
   addEventListener("addresschange", () => follow(false));
   // A link to the address that is already shown changes no hash.
   addEventListener("click", (event) => {
-    if (event.target.closest("a")?.getAttribute("href") === location.hash) follow(true);
+    const link = event.target.closest("a");
+    if (link) notePlace();
+    if (link?.getAttribute("href") === location.hash) follow(true);
   });
-  await follow(true);
+  await follow(true, history.state);
 }
 
 /** Scroll to it, and let the Tab key go on from there. */

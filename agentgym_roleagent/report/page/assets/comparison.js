@@ -11,7 +11,9 @@ function tasksWonBy(winner, loser) {
     .filter((number) => lead(number) > 0)
     .sort((a, b) => lead(b) - lead(a));
   const result = (arm, number) => {
-    const toTask = linkTo({ q: data.tasks[number][0] });
+    // Of several tries in one folder, the link opens one that made the difference.
+    const outcome = arm.filters.iteration === undefined ? (arm === winner ? "Won" : "Lost") : null;
+    const toTask = linkTo({ q: data.tasks[number][0], ...arm.filters, outcome });
     const link = ([name, report]) => html("a", { href: report + toTask }, name);
     return html(
       "td",

@@ -1,6 +1,6 @@
 // Opens an episode in one of its three views: its steps, beside another, or its group's graph.
 
-const outcomeTag = (listed) => tag(outcomeOf(listed), listed.success ? "good" : "bad");
+const outcomeTag = (listed) => tag(outcomeOf(listed), toneOfOutcome(listed));
 
 /** It keeps the filters. */
 const episodeLink = (listed, more = {}) => linkTo({ ...filtersOf(address()), episode: listed.id, ...more });
@@ -74,7 +74,7 @@ function drawHeading(episode, suggestions) {
       "a",
       {
         href: episodeLink(each, address().view === "graph" && { view: "graph" }),
-        class: `tag ${each.success ? "good" : "bad"}`,
+        class: `tag ${toneOfOutcome(each)}`,
         "aria-current": each === listed,
       },
       `${each.place + 1} ${outcomeOf(each).toLowerCase()}`,
@@ -90,17 +90,18 @@ function drawHeading(episode, suggestions) {
     html(
       "p",
       { class: "muted" },
-      [listed.id, listed.taskSet, listed.kind, listed.taskId].filter(Boolean).join(" · "),
+      [listed.name, listed.id, listed.taskSet, listed.kind, listed.taskId].filter(Boolean).join(" · "),
     ),
     html(
       "p",
       {},
       outcomeTag(listed),
       tag(whenPlayed(listed), "stage"),
-      tag(`Score ${figure(listed.score)}`),
+      listed.success !== null && tag(`Score ${figure(listed.score)}`),
       listed.signs.map((sign) => tag(sign)),
     ),
     html("p", { id: "ending" }, whyItEnded(episode)),
+    episode.errors.map((error) => html("div", { class: "failure upstream" }, quote(error))),
     failure &&
       html("p", { class: "failure" }, html("b", {}, failure.type), ` ${failure.detail} ${failure.lesson}`),
     listed.stage === "train" && html("p", {}, muted("Its group: "), group.map(sibling)),

@@ -20,11 +20,11 @@ function matching(episodes, fields) {
   }
   if (!fields.q) return left;
   // The id task-1 must not find task-10 too.
-  if (episodes.some((each) => each.taskId === fields.q))
-    return left.filter((each) => each.taskId === fields.q);
+  const isNamed = (each) => each.taskId === fields.q || each.name === fields.q;
+  if (episodes.some(isNamed)) return left.filter(isNamed);
   const words = fields.q.toLowerCase().split(/\s+/);
   return left.filter((each) =>
-    words.every((word) => `${each.task} ${each.taskId} ${each.id}`.toLowerCase().includes(word)),
+    words.every((word) => `${each.task} ${each.taskId} ${each.id} ${each.name}`.toLowerCase().includes(word)),
   );
 }
 
@@ -53,7 +53,7 @@ function addFilters(episodes) {
     menu.addEventListener("input", () => go({ ...filtersOf(address()), [key]: menu.value }));
     return { key, menu, idle };
   });
-  const search = add("q", "Task", html("input", { type: "search", placeholder: "Words, or an id" }));
+  const search = add("q", "Task", html("input", { type: "search", placeholder: "Words, a name or an id" }));
   search.addEventListener("input", () => {
     const now = address();
     // Back undoes a whole search, and not a letter.

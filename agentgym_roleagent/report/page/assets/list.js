@@ -3,7 +3,7 @@
 const PAGE_SIZE = 50;
 
 function listItem(each, isOpen, takesTab) {
-  const facts = [each.id, each.stageName, counted(each.steps, "step"), ...each.signs];
+  const facts = [...(each.name ? [each.name] : []), each.id, each.stageName, counted(each.steps, "step"), ...each.signs];
   const link = html(
     "a",
     { href: episodeLink(each), "data-id": each.id, "aria-current": isOpen, tabindex: takesTab ? 0 : -1 },

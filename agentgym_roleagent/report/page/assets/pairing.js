@@ -1,6 +1,7 @@
 // Sets two episodes of one task side by side, and marks the step where they part.
 
-const outcomeOf = (listed) => (listed.success ? "Won" : "Lost");
+const outcomeOf = (listed) => (listed.success === null ? "No outcome" : listed.success ? "Won" : "Lost");
+const toneOfOutcome = (listed) => (listed.success === null ? "" : listed.success ? "good" : "bad");
 const inOneGroup = (one, other) => one.stage === "train" && one.block === other.block;
 
 function whenPlayed({ stage, stageName, iteration }) {
@@ -17,7 +18,7 @@ function relativesOf(listed, episodes) {
 function suggestionsFor(listed, relatives) {
   const alike = relatives.filter((each) => each.stageName === listed.stageName);
   const atOnce = (each) => each.iteration === listed.iteration;
-  const opposite = alike.find((each) => atOnce(each) && each.success !== listed.success);
+  const opposite = alike.find((each) => atOnce(each) && listed.success !== null && each.success === !listed.success);
   const earliest = alike.findLast((each) => each.iteration < listed.iteration);
   const latest = alike.find((each) => each.iteration > listed.iteration);
   const otherJudge = relatives.find((each) => atOnce(each) && each.stageName !== listed.stageName);

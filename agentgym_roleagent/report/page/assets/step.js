@@ -61,8 +61,7 @@ function advantageTag(step) {
 
 function whyNoAdvantage(episode, step) {
   if (step.advantage !== null || episode.listed.stage !== "train") return null;
-  const overridden =
-    "The judge overrode the reply, and it was not trained on. An editact.penalty above 0 gives it one.";
+  const overridden = "The judge overrode the reply, and it was not trained on.";
   return row("Advantage", muted(`None. ${isEdited(step) ? overridden : episode.absent.advantage}`));
 }
 
@@ -74,7 +73,7 @@ function drawStep(episode, index, title) {
       "h4",
       {},
       title,
-      tag(`Reward ${figure(step.reward)}`),
+      episode.listed.success !== null && tag(`Reward ${figure(step.reward)}`),
       advantageTag(step),
       Boolean(exchange?.cut_off) && tag("Cut off", "warn"),
       !step.parsed ? tag("No action", "warn") : !step.valid && tag("Rejected", "warn"),
@@ -102,6 +101,7 @@ function drawStep(episode, index, title) {
 function whyItEnded({ listed, steps, truncated, outgrown }) {
   const when = `after ${counted(steps.length, "step")}`;
   if (outgrown) return `Cut short ${when}: the next prompt did not fit the model's context.`;
+  if (listed.success === null) return `No outcome was reported. The record ends ${when}.`;
   if (listed.success) return `Won ${when}.`;
   if (truncated) return `Cut short ${when}: it reached the step limit, or another limit of the env.`;
   return `The env ended it ${when}, without a win.`;

@@ -1,4 +1,4 @@
-"""Short seeded runs of the command, which test_released.py and test_yardstick.py share."""
+"""Short seeded runs of the command, for test_yardstick.py."""
 
 import functools
 import json
@@ -26,7 +26,7 @@ ROOMS = """
     env.games=30 env.task_types=["pick_and_place_simple"] env.max_episode_steps=8
     warm_start.steps=24 warm_start.episodes=20 warm_start.batch_size=8 warm_start.horizon=0
     warm_start.learning_rate=5e-3 editact.enabled=true aiw.enabled=true cope.enabled=true
-    editact.penalty=0 editact.bonus=0
+    editact.mode=edit editact.penalty=1 editact.bonus=1
 """
 # The other side of the methods' switches. Free decoding also makes invalid steps.
 VARIANTS = """
@@ -45,10 +45,10 @@ TINY_ROOMS = ["split=generated/test", "size=tiny", "max_episode_steps=8"]
 @functools.cache
 def run(base, name):
     """Make the run of that name under `base`, once, and return what it wrote."""
-    if name not in ("eval-random", "examples"):
+    if name != "eval-random":
         pytest.importorskip("torch")
     # A new folder each time, so that a run that failed shows the next test the same error.
-    out = Path(tempfile.mkdtemp(prefix="released-", dir=base), name)
+    out = Path(tempfile.mkdtemp(prefix="yardstick-", dir=base), name)
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
         patch.syspath_prepend(ROOT / "envs")
         # Models this small earn advice.
@@ -65,10 +65,6 @@ def _arguments(base, name):
         case "eval-random":
             simple = 'task_types=["pick_and_place_simple"]'
             return ["eval", "random", *TINY_ROOMS, simple, "--judge", "rules", "--tasks", 4]
-        case "examples":
-            return ["judge", "label", run(base, "eval-random")]
-        case "judge":
-            return ["judge", "train", run(base, "examples"), "--steps", 1, "--batch-size", 2]
     recipe, settings = TRAININGS[name]
     return ["train", recipe, *settings.split()]
 
