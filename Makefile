@@ -4,13 +4,17 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 # Few of the tests' packages are ever imported, so their modules are compiled on first use.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+.PHONY: demo test test-all lint
 
 demo: .venv/.train
 	$(BIN)/roleagent train
 
-test: .venv/.all
-	$(BIN)/pytest --numprocesses 2
+test: .venv/.test
+	$(BIN)/pytest --numprocesses 2 -m "not extras"
+
+# The rest need a C compiler, Java, Chromium and downloads.
+test-all: .venv/.all test
+	$(BIN)/pytest --numprocesses 2 -m extras
 
 lint: .venv/.all
 	$(BIN)/ruff check .
@@ -25,8 +29,12 @@ $(BIN)/pip:
 	$(INSTALL) ".[train]"
 	touch $@
 
+.venv/.test: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) ".[test]" --no-compile
+	touch $@ .venv/.train
+
 .venv/.all: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) ".[all,dev]" --no-compile
 # OpenEnv requires Gradio for a web page that is not used here. The dev extra has the rest.
 	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps openenv
-	touch $@ .venv/.train
+	touch $@ .venv/.train .venv/.test

@@ -84,3 +84,15 @@ def reaches(reward: float, full_reward: float) -> bool:
     (True, False)
     """
     return reward >= full_reward - 1e-6 * abs(full_reward)
+
+
+def common_start(first: str, second: str) -> str:
+    """By halving, which is far quicker in Python than a letter at a time."""
+    least, most = 0, min(len(first), len(second))
+    while least < most:
+        middle = (least + most + 1) // 2
+        if first.startswith(second[least:middle], least):
+            least = middle
+        else:
+            most = middle - 1
+    return first[:least]

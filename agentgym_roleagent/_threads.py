@@ -1,6 +1,7 @@
 """Threads that, unlike a `ThreadPoolExecutor`'s, cannot hold up the exit after Ctrl-C."""
 
 import collections
+import concurrent.futures
 import contextlib
 import ctypes
 import queue
@@ -33,6 +34,11 @@ class OwnThread:
         self._latest = future = Future[_R]()
         self._jobs.put((job, future))
         return future
+
+    def wait(self, seconds: float) -> None:
+        """For the jobs so far, but no longer than this."""
+        if self._latest is not None:
+            concurrent.futures.wait([self._latest], max(seconds, 0))
 
     def stack(self) -> traceback.StackSummary:
         return traceback.extract_stack(sys._current_frames()[self._thread.ident or 0])

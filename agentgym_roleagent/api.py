@@ -11,18 +11,19 @@ from rich.console import Console
 
 from agentgym_roleagent._functions import Function
 from agentgym_roleagent.display import Display
-from agentgym_roleagent.envs.making import changed, with_functions
+from agentgym_roleagent.envs.factory import changed, with_functions
 from agentgym_roleagent.evaluation import runner
 from agentgym_roleagent.evaluation.text import as_text
 from agentgym_roleagent.llm.interfaces import ChatModel
 from agentgym_roleagent.report.table import printable
 from agentgym_roleagent.report.writing import write_report
-from agentgym_roleagent.runs.config import Config
 from agentgym_roleagent.runs.evaluation_folder import EvaluationFolder
-from agentgym_roleagent.runs.evaluation_settings import Resources, Settings, resolve
-from agentgym_roleagent.runs.recipe import Recipe, config_to_resume, load_config
-from agentgym_roleagent.runs.settings import plain
-from agentgym_roleagent.runs.trust import how_to_resume, refuse_hidden_keys, refuse_untrusted
+from agentgym_roleagent.runs.stored_settings import config_to_resume, evaluation_settings
+from agentgym_roleagent.settings.base import plain
+from agentgym_roleagent.settings.evaluation import Resources, Settings
+from agentgym_roleagent.settings.recipe import Recipe, load_config
+from agentgym_roleagent.settings.training import Config
+from agentgym_roleagent.settings.trust import how_to_resume, refuse_hidden_keys, refuse_untrusted
 from agentgym_roleagent.types import TextEnv
 
 Own: TypeAlias = Callable[..., Any] | str | None
@@ -176,7 +177,7 @@ def evaluate(
     if agent is not None:
         if stored:
             given.setdefault("tasks", stored.tasks)
-        settings = resolve(
+        settings = evaluation_settings(
             plain(agent), _env_settings(env), given, allow_import=allow_import, trust=trust
         )
     elif stored:

@@ -23,6 +23,7 @@ _LEFT_OUT_IF_UNSET = {
     "exchanges",
     "whole_reply",
     "cut_off",
+    "details",
     "name",
     "errors",
 }

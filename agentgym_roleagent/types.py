@@ -1,7 +1,9 @@
 """The records that pass between layers."""
 
+import dataclasses
 import itertools
-from collections.abc import Hashable, Mapping, Sequence
+import json
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
@@ -9,16 +11,21 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
+from agentgym_roleagent.conversation import Conversation, Message, ToolCall
+
 __all__ = [
+    "Conversation",
     "Episode",
     "FailureMode",
     "Info",
     "Intervention",
+    "Message",
     "PredictionCredit",
     "Response",
     "Step",
     "Target",
     "Task",
+    "ToolCall",
 ]
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -151,7 +158,10 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Exchange:
-    """What a player was sent at one step, as a change to what it was sent at the step before."""
+    """What a player was sent at one step, as a change to what it was sent at the step before.
+
+    Any tools are a first message with the role `tools`, whose content is their definitions.
+    """
 
     kept: int
     """How many of those messages it begins with. The others were dropped."""
@@ -159,19 +169,23 @@ class Exchange:
     contents: tuple[tuple[str | int, ...], ...]
     """For each further message, its parts: text, or a start and an end in the dropped contents."""
     whole_reply: str | None = None
-    """All that the player wrote, if the env was given less."""
+    """In version 1: all that the player wrote, if the step's action is less."""
     cut_off: bool = False
+    details: tuple[dict[str, object], ...] = ()
+    """For each further message, any `reasoning`, `calls` and `call_id`. Empty if none has any."""
 
-    def after(self, before: Sequence[dict[str, str]]) -> list[dict[str, str]]:
+    def after(self, before: Sequence[Message]) -> list[Message]:
         messages = list(before[: self.kept])
-        dropped = "".join(each["content"] for each in before[self.kept :])
-        for role, content in zip(self.roles, self.contents, strict=True):
+        dropped = "".join(each.content for each in before[self.kept :])
+        details: Any = self.details or [{}] * len(self.roles)
+        for role, content, more in zip(self.roles, self.contents, details, strict=True):
             parts = iter(content)
             texts = [
                 part if isinstance(part, str) else dropped[part : int(next(parts))]
                 for part in parts
             ]
-            messages.append({"role": role, "content": "".join(texts)})
+            calls = tuple(ToolCall(**call) for call in more.get("calls", ()))
+            messages.append(Message(role, "".join(texts), **more | {"calls": calls}))
         return messages
 
 
@@ -189,7 +203,8 @@ class Episode:
         truncated: Whether it was cut short, as by the step limit, before the env ended it.
         final_state_hash: `StateHash`'s name for the state after the last step, if there is one.
         outgrown: Whether it was cut short because its next prompt did not fit the model.
-        exchanges: What `prompts` reads. Training and evaluation record them; wrappers do not.
+        exchanges: What `prompts` and `conversations` read. Training and evaluation record them;
+            wrappers do not.
         name: What the proxy's client called it, if anything.
         errors: The requests that the proxy's upstream failed, each in a sentence.
     """
@@ -208,11 +223,24 @@ class Episode:
     errors: tuple[str, ...] = ()
 
     def prompts(self) -> list[list[dict[str, str]]]:
-        """The messages that the agent was sent at each step; empty if they were not recorded."""
-        prompts: list[list[dict[str, str]]] = []
+        """What the agent was sent at each step, as roles and texts; empty if not recorded."""
+        return [
+            [{"role": each.role, "content": each.text} for each in sent] for sent in self._sent()
+        ]
+
+    def conversations(self) -> list[Conversation]:
+        """The same with their structure: the tools, the reasoning, and each result's call."""
+        conversations: list[Conversation] = []
+        for sent in self._sent():
+            has_tools = bool(sent) and sent[0].role == "tools"
+            tools = json.loads(sent[0].content) if has_tools else ()
+            conversations.append(Conversation(sent[has_tools:], tools))
+        return conversations
+
+    def _sent(self) -> Iterator[list[Message]]:
+        messages: list[Message] = []
         for exchange in self.exchanges:
-            prompts.append(exchange.after(prompts[-1] if prompts else []))
-        return prompts
+            yield (messages := exchange.after(messages))
 
 
 @dataclass(frozen=True, slots=True)
@@ -251,6 +279,22 @@ class Completion:
     allowed: tuple[Tokens, ...] = ()
     choices: tuple[Tokens, ...] = ()
     """The replies that were on offer, if restricted."""
+    continued_at: int = 0
+    """If not 0, the next step's prompt goes on from this reply, and begins with this many tokens
+    of `prompt_ids`. Those are then left out, so that a long episode does not repeat them."""
+
+
+def with_whole_prompts(completions: Sequence[Completion]) -> Iterator[Completion]:
+    """An episode's completions, each with its `prompt_ids`."""
+    continued: list[Completion] = []
+    for last in completions:
+        continued.append(last)
+        if not last.continued_at:
+            for each in continued[:-1]:
+                prompt_ids = last.prompt_ids[: each.continued_at]
+                yield dataclasses.replace(each, prompt_ids=prompt_ids, continued_at=0)
+            yield last
+            continued = []
 
 
 @dataclass(frozen=True, slots=True)
@@ -305,7 +349,7 @@ class AtAStep(Target):
     step: int
 
 
-class Aside(AtAStep):
+class SideQuestion(AtAStep):
     """Its prompt is a question that follows them."""
 
 
@@ -371,6 +415,8 @@ class Info(TypedDict):
         wia: The episode's credit for predictions; from `WorldInAgent`, at the last step.
         prediction_bonus: The part of the reward that `PredictionBonus` added.
         raw_observation: The env's own text; from `Prompt` or `ActionSlots`, which replace it.
+        conversation: The messages and tools of the prompt; from `Prompt` or `AgentEnv`.
+        tool_results: The result of each call, after a turn with several.
         intervention: What `EditAct` made of the last action.
         recorded_episode: The whole episode; from `RecordEpisodes`, at the last step.
     """
@@ -386,6 +432,8 @@ class Info(TypedDict):
     wia: NotRequired[PredictionCredit]
     prediction_bonus: NotRequired[float]
     raw_observation: NotRequired[str]
+    conversation: NotRequired[Conversation]
+    tool_results: NotRequired[tuple[str, ...]]
     intervention: NotRequired[Intervention]
     recorded_episode: NotRequired[Episode]
 

@@ -22,6 +22,13 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"browser", "test_data"} & {*getattr(item, "fixturenames", ())}:
+            item.add_marker(pytest.mark.extras)
+
+
 @pytest.fixture(autouse=True)
 def private_folders(tmp_path, tmp_path_factory, monkeypatch):
     """Keep tests away from the user's games and index."""

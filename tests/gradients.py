@@ -5,11 +5,11 @@ import random
 
 import torch
 
-from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.interfaces import SampleRequest
-from agentgym_roleagent.llm.scoring import Scorer
-from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
-from agentgym_roleagent.runs.config import UpdateConfig
+from agentgym_roleagent.llm.local.model.causal_lm import CausalLM
+from agentgym_roleagent.llm.local.sampling.transformers_sampler import TransformersSampler
+from agentgym_roleagent.llm.local.scoring.scorer import Scorer
+from agentgym_roleagent.settings.training import UpdateConfig
 from agentgym_roleagent.trainers.learning.learner import Learner
 from agentgym_roleagent.types import TrainingSample
 

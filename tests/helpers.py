@@ -1,3 +1,4 @@
+import contextlib
 import json
 from pathlib import Path
 
@@ -6,7 +7,9 @@ import pytest
 from typer.testing import CliRunner
 
 import agentgym_roleagent  # noqa: F401
+from agentgym_roleagent._threads import OwnThread
 from agentgym_roleagent.cli import app
+from agentgym_roleagent.llm.batcher import Batcher
 from agentgym_roleagent.spaces import TextSpace
 from agentgym_roleagent.types import Episode, Response, Step, Task
 
@@ -142,3 +145,14 @@ def write_game(data_dir, trial="trial_1", split="train", **changes):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(game))
     return path
+
+
+def run_together(episodes, threaded=True):
+    """Run coroutines that await a model's calls. Returns their batcher."""
+    batcher = Batcher()
+    with contextlib.ExitStack() as threads:
+        for number, episode in enumerate(episodes):
+            thread = threads.enter_context(contextlib.closing(OwnThread())) if threaded else None
+            batcher.start(number, episode, thread)
+        list(batcher.results())
+    return batcher

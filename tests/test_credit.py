@@ -2,7 +2,6 @@ import json
 
 import numpy as np
 import pytest
-from advantages import per_row_advantages
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -14,6 +13,7 @@ from agentgym_roleagent.credit import (
     prediction_returns,
     step_advantages,
 )
+from benchmarks.speed.advantages import per_row_advantages
 
 HALF_ROOT = 0.5**0.5
 

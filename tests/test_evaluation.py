@@ -105,7 +105,7 @@ def test_server_errors_are_counted_apart_and_played_again(server, tmp_path, monk
     assert "seed was 0, and is now 1" in roleagent(
         *served(server, "--seed", 1, "--out", tmp_path, "--resume"), code=1
     )
-    roleagent("eval", "--out", tmp_path, "--resume")
+    roleagent("eval", "--out", tmp_path, "--resume", "--trust")
     assert len(server.requests) == before + 8 and len(played(tmp_path)) == 24
     assert summary(tmp_path)["conditions"]["judge-off"]["errors"] == 0
 
@@ -136,10 +136,19 @@ def test_a_judges_server_has_its_own_key_and_its_errors_are_played_again(
         roleagent(*judged, code=1)
         assert summary(tmp_path)["conditions"]["judge-on"]["errors"] == len(judge.requests) == 2
         roleagent(
-            "eval", "--out", tmp_path, "--resume", "--judge-key", "OTHER", "--retries", 0, code=1
+            "eval",
+            "--out",
+            tmp_path,
+            "--resume",
+            "--trust",
+            "--judge-key",
+            "OTHER",
+            "--retries",
+            0,
+            code=1,
         )
         judge.answer = lambda asked: "critical"
-        roleagent("eval", "--out", tmp_path, "--resume")
+        roleagent("eval", "--out", tmp_path, "--resume", "--trust")
     keys = [each["headers"].get("Authorization") for each in judge.requests]
     assert keys == [None] * 2 + ["Bearer judges"] * 6 and "gain" in summary(tmp_path)
 
@@ -173,7 +182,7 @@ def test_an_interrupted_evaluation_resumes(server, tmp_path, number):
     # As if it had died while writing the last of its ten results.
     results = tmp_path / "results.jsonl"
     results.write_text(results.read_text()[:-20])
-    roleagent("eval", "--out", tmp_path, "--resume")
+    roleagent("eval", "--out", tmp_path, "--resume", "--trust")
     assert len({each.task.id for each in played(tmp_path)}) == len(played(tmp_path)) == 24
     assert len(server.requests) == 22 + 2 * 15
 

@@ -9,6 +9,8 @@ from helpers import ROOT
 
 from agentgym_roleagent.episodes import read_episodes
 
+pytestmark = pytest.mark.extras
+
 pytest.importorskip("torch")
 
 

@@ -8,16 +8,19 @@ from hypothesis import strategies as st
 from server import completion
 
 import agentgym_roleagent as ra
+from agentgym_roleagent.conversation import Conversation, Message, ToolCall
 from agentgym_roleagent.episodes import read_episodes
-from agentgym_roleagent.llm.interfaces import Conversation
-from agentgym_roleagent.rollout.exchanges import record_exchanges
-from agentgym_roleagent.rollout.loop import Turn
+from agentgym_roleagent.exchanges import exchange_of
 from agentgym_roleagent.types import Episode, Task
 
 ROOMS = {"id": ALFWORLD, "split": "generated/test", "size": "tiny"}
 PIECES = st.sampled_from(["a" * 200, "ab" * 90, "🙂 a room with a view, and a door" * 5, "\n"])
 CONTENTS = st.lists(PIECES | st.text(max_size=5), max_size=6).map("".join)
-MESSAGES = st.fixed_dictionaries({"role": st.sampled_from(["user", "tool"]), "content": CONTENTS})
+CALLS = st.sampled_from([(), (ToolCall("look", {"word": ["tea"]}, "1"), ToolCall("look", "{"))])
+MESSAGES = st.builds(
+    Message, st.sampled_from(["user", "tool"]), CONTENTS, PIECES, CALLS, st.sampled_from(["", "1"])
+)
+TOOLS = st.sampled_from([(), ({"name": "look"},)])
 
 
 class Listener:
@@ -42,11 +45,13 @@ def played(out, steps, **options):
     return agent.received, episode, file.stat().st_size
 
 
-@given(st.lists(st.lists(MESSAGES, min_size=1, max_size=3), max_size=5))
+@given(
+    st.lists(st.builds(Conversation, st.lists(MESSAGES, min_size=1, max_size=3), TOOLS), max_size=5)
+)
 def test_any_prompts_come_back_as_they_were(prompts):
-    exchanges = record_exchanges([Turn(Conversation(each), {}, "") for each in prompts])
+    exchanges = tuple(map(exchange_of, [Conversation(), *prompts], prompts))
     episode = Episode(Task("", "", ""), "", (), "", False, 0.0, False, exchanges=exchanges)
-    assert episode.prompts() == prompts
+    assert episode.conversations() == prompts
 
 
 @pytest.mark.parametrize(
@@ -77,7 +82,7 @@ def test_a_reply_that_was_cut_off_and_an_outgrown_context_are_recorded(server, t
     ra.evaluate("m", tmp_path, env=outside.Parity, base_url=server.url, tasks=1, quiet=True)
     [episode] = read_episodes(tmp_path / "episodes/judge-off.jsonl")
     [exchange] = episode.exchanges
-    assert (episode.steps[0].action, exchange.whole_reply) == ("", "<think>On and on")
+    assert (episode.steps[0].action, episode.steps[0].valid) == ("<think>On and on", False)
     assert exchange.cut_off and episode.outgrown
 
 

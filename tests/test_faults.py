@@ -182,7 +182,9 @@ def test_a_judge_that_is_refused_stops_at_once_and_one_that_is_mute_is_shown(ser
     server.answer = lambda asked: (401, "Wrong key.", {})
     assert "401" in roleagent(*judged, "--out", tmp_path, code=1) and len(server.requests) == 1
     server.answer = lambda asked: "critical" if len(server.requests) % 4 else "No idea."
-    assert "a verdict on 75.0% of the turns" in roleagent("eval", "--out", tmp_path, "--resume")
+    assert "a verdict on 75.0% of the turns" in roleagent(
+        "eval", "--out", tmp_path, "--resume", "--trust"
+    )
     assert "a verdict on only 75.0%" in roleagent("compare", tmp_path, "--out", tmp_path / "a.html")
 
 

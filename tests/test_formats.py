@@ -22,7 +22,18 @@ def test_episodes_v1_open_whole(tmp_path):
     assert episodes[0].steps[0].response.predictions
     append_episodes(tmp_path / "copy.jsonl", episodes)
     copies = (tmp_path / "copy.jsonl").read_text().splitlines()
-    assert list(map(json.loads, copies)) == list(map(json.loads, stored.read_text().splitlines()))
+    as_stored = [json.loads(line) | {"version": 1} for line in copies]
+    assert as_stored == list(map(json.loads, stored.read_text().splitlines()))
+
+
+def test_episodes_v2_open_whole(tmp_path):
+    stored = RUN.with_name("episodes-v2.jsonl")
+    [episode] = read_episodes(stored)
+    _, turn, *results = episode.conversations()[1]
+    assert [call.id for call in turn.calls] == [each.call_id for each in results] == ["a", "b"]
+    assert turn.reasoning and episode.name and episode.errors
+    append_episodes(tmp_path / "copy.jsonl", [episode])
+    assert [*read_episodes(tmp_path / "copy.jsonl")] == [episode]
 
 
 def test_v1_prompts_and_clock_open():
@@ -63,7 +74,7 @@ def test_a_v1_checkpoint_resumes(samples):
     steps_before = tensors.load_file(run / "checkpoints/00001/optimizer.safetensors")[
         "model.norm.weight:step"
     ]
-    roleagent("train", "iterations=2", "--out", run, "--resume")
+    roleagent("train", "iterations=2", "--out", run, "--resume", "--allow-import")
     rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     assert rows[0] == first and rows[1].keys() >= first.keys()
     steps = tensors.load_file(run / "checkpoints/00002/optimizer.safetensors")[

@@ -8,6 +8,7 @@ from reciting import look, reciter, scored
 import agentgym_roleagent as ra
 from agentgym_roleagent.rollout import held_out
 from agentgym_roleagent.rollout.suite import Suite
+from agentgym_roleagent.settings.training import PromptConfig
 
 
 def env_of(tasks):
@@ -17,7 +18,9 @@ def env_of(tasks):
 def leaked(training, testing):
     with contextlib.ExitStack() as stack:
         suites = [
-            Suite.open({"function": env_of(tasks)}, stack, held_out=tasks is testing)
+            Suite.open(
+                {"function": env_of(tasks)}, PromptConfig(), stack, held_out=tasks is testing
+            )
             for tasks in (training, testing)
         ]
         return [task.id for task in held_out.leaked_tasks(*suites)]

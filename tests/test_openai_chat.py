@@ -19,7 +19,8 @@ from helpers import ALFWORLD, generated, roleagent
 from server import completion, tool_call
 
 from agentgym_roleagent import roles
-from agentgym_roleagent.llm import ChatError, OpenAIChat, openai_chat
+from agentgym_roleagent.chat import client
+from agentgym_roleagent.llm import ChatError, OpenAIChat
 from agentgym_roleagent.wrappers import EditAct
 
 HELLO = [{"role": "user", "content": "hello"}]
@@ -30,7 +31,7 @@ NOW = 1_800_000_000
 @pytest.fixture
 def waits(monkeypatch):
     waited = []
-    monkeypatch.setattr(openai_chat, "time", SimpleNamespace(sleep=waited.append, time=lambda: NOW))
+    monkeypatch.setattr(client, "time", SimpleNamespace(sleep=waited.append, time=lambda: NOW))
     return waited
 
 
@@ -103,7 +104,7 @@ def test_a_refusal_is_not_retried_or_followed_and_never_shows_the_key(server, st
 @pytest.mark.parametrize("context", ["fork", "spawn"])
 def test_each_process_has_its_own_connection(server, context, monkeypatch):
     # However long the other processes take to start, this one's connection must not expire.
-    monkeypatch.setattr(openai_chat, "_IDLE_SECONDS", None)
+    monkeypatch.setattr(client, "_IDLE_SECONDS", None)
     server.answer, chat = lambda request: "critical", OpenAIChat(server.url, "m")
     chat.chat([HELLO])
     envs = gymnasium.vector.AsyncVectorEnv(
@@ -196,10 +197,10 @@ def listens(port):
 def real_server(test_data, tmp_path_factory):
     """`transformers serve`, with SmolLM2."""
     pytest.importorskip("fastapi")
-    from agentgym_roleagent.llm import models
+    from agentgym_roleagent.llm.local.model import pretrained
 
     folder = tmp_path_factory.mktemp("served")
-    for part in models.load_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct"):
+    for part in pretrained.load_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct"):
         part.save_pretrained(folder)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -217,6 +218,7 @@ def real_server(test_data, tmp_path_factory):
 
 
 @pytest.mark.filterwarnings("ignore:.*proposal stands")
+@pytest.mark.extras
 def test_against_a_real_server(real_server, tmp_path):
     url, model = real_server
     chat = OpenAIChat(url, model, api_key="", temperature=0, max_tokens=12, timeout=3600)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from agentgym_roleagent.editing import EditActMiddleware
 from agentgym_roleagent.response import parse_response
 from agentgym_roleagent.response.actions import find_calls
-from agentgym_roleagent.response.reply import answer_in_reasoning
+from agentgym_roleagent.response.parsing import answer_in_reasoning
 from agentgym_roleagent.response.tool_calls import read_call, rewrite_calls
 from agentgym_roleagent.response.tool_schemas import definitions
 from agentgym_roleagent.roles import quoting

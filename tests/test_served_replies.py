@@ -7,11 +7,14 @@ from types import SimpleNamespace
 import pytest
 from server import completion
 
+from agentgym_roleagent.chat import client
+from agentgym_roleagent.chat.client import TooLongError
+from agentgym_roleagent.conversation import Conversation
 from agentgym_roleagent.envs import EpisodeError
 from agentgym_roleagent.envs.tau2.customer import Customer
-from agentgym_roleagent.llm import ChatError, OpenAIChat, openai_chat
+from agentgym_roleagent.llm import ChatError, OpenAIChat
+from agentgym_roleagent.llm.batcher import wait_for
 from agentgym_roleagent.llm.loading import load_chat_model
-from agentgym_roleagent.llm.openai_chat import TooLongError
 from agentgym_roleagent.response import parse_response
 from agentgym_roleagent.roles.judge import read_verdict
 from agentgym_roleagent.rollout.players import Chatting
@@ -21,7 +24,7 @@ HELLO = [{"role": "user", "content": "hello"}]
 
 @pytest.fixture(autouse=True)
 def no_waits(monkeypatch):
-    monkeypatch.setattr(openai_chat, "time", SimpleNamespace(sleep=lambda _: None, time=time.time))
+    monkeypatch.setattr(client, "time", SimpleNamespace(sleep=lambda _: None, time=time.time))
 
 
 def refusal(status, message, **fields):
@@ -162,7 +165,9 @@ THINKING_PART = {"type": "thinking", "thinking": [{"type": "text", "text": HELP}
 def test_what_a_served_agent_plays(server, answer, prompt, command):
     server.answer = lambda request: answer
     player = Chatting(OpenAIChat(server.url, "m", stop=["</action>"]).chat)
-    assert parse_response(player.act(prompt, {})).command == command
+    player.begin(None, 0)
+    reply = wait_for(player.act(Conversation.of_user(prompt), {}))
+    assert (parse_response(reply).command if reply.is_whole else "") == command
 
 
 @pytest.mark.parametrize(

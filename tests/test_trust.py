@@ -10,9 +10,9 @@ from reciting import scored, tool_env
 
 import agentgym_roleagent as ra
 from agentgym_roleagent._errors import BadSettingError
-from agentgym_roleagent.runs.config import Config
 from agentgym_roleagent.runs.run_folder import RunFolder
-from agentgym_roleagent.runs.trust import how_to_resume, refuse_untrusted
+from agentgym_roleagent.settings.training import Config
+from agentgym_roleagent.settings.trust import how_to_resume, refuse_untrusted
 
 ONE_STEP = ["split=generated/test", "size=tiny", "max_episode_steps=1", "--tasks", 2]
 

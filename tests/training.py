@@ -24,6 +24,8 @@ RECYCLING = str(ROOT / "trainers/recycling.toml")
 
 
 def invoke(out, *arguments):
+    if "--resume" in arguments:
+        arguments += ("--allow-import",)
     return CliRunner().invoke(app, ["train", *arguments, "--out", str(out)], catch_exceptions=False)
 
 

@@ -102,7 +102,7 @@ def evaluate(
 ) -> None:
     """Play the tasks of a split, and report success by kind of task."""
     from agentgym_roleagent import api
-    from agentgym_roleagent.runs.settings import read_assignments
+    from agentgym_roleagent.settings.base import read_assignments
 
     options: dict[str, Any] = {**context.params}
     with plain_errors():

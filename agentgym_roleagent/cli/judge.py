@@ -119,7 +119,7 @@ def train(
     device: _Device = "auto",
 ) -> None:
     """Fine-tune one model to judge and to revise."""
-    from agentgym_roleagent.runs.config import JudgeTraining
+    from agentgym_roleagent.settings.training import JudgeTraining
 
     display = Display(Console())
     with plain_errors():

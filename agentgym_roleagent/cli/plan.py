@@ -26,7 +26,7 @@ def plan(
     prompt_tokens: Annotated[int, typer.Option(min=1, help="The longest prompt.")] = 2048,
 ) -> None:
     """Estimate a run's memory without loading any weights. Exit with 1 if it would not fit."""
-    from agentgym_roleagent.runs.recipe import load_config
+    from agentgym_roleagent.settings.recipe import load_config
 
     with plain_errors():
         if gpu_memory is not None and not 0 < gpu_memory < math.inf:

@@ -7,11 +7,14 @@ from typing import Annotated, Any
 import typer
 
 from agentgym_roleagent.cli.errors import plain_errors
+from agentgym_roleagent.conversation import Conversation
 from agentgym_roleagent.display import for_terminal
-from agentgym_roleagent.envs.making import make_env
+from agentgym_roleagent.envs.factory import make_env
+from agentgym_roleagent.llm.batcher import wait_for
+from agentgym_roleagent.response.reply import Reply
 from agentgym_roleagent.roles.actor import Guide
 from agentgym_roleagent.roles.situation import admissible_actions
-from agentgym_roleagent.rollout.loop import play_episode
+from agentgym_roleagent.rollout.loop import Player, play_episode
 from agentgym_roleagent.types import TextEnv
 from agentgym_roleagent.wrappers import RecordEpisodes
 
@@ -26,12 +29,12 @@ def play(
     record: Annotated[Path | None, typer.Option(help="Append the episode to this file.")] = None,
 ) -> None:
     """Play a task yourself."""
-    from agentgym_roleagent.runs.settings import read_assignments
+    from agentgym_roleagent.settings.base import read_assignments
 
     start = {"seed": seed, "options": {"task_id": task} if task else None}
     with plain_errors(), RecordEpisodes(make_env(read_assignments(env or [])), record) as game:
         try:
-            played = play_episode(game, _Person(), start)
+            played = wait_for(play_episode(game, _Person(), start))
         except EOFError:
             return _show("\nLeft unfinished.")
         if (episode := played.episode) is None:
@@ -40,20 +43,22 @@ def play(
         _show(f"You {'won' if episode.success else 'lost'} in {len(episode.steps)} steps.")
 
 
-class _Person:
+class _Person(Player):
+    reads_prompts = False
+
     def begin(self, env: TextEnv, seed: int) -> None:
         self._guide, self._introduced = Guide.of(env).text, False
 
-    def act(self, prompt: str, info: Mapping[str, Any]) -> str:
+    async def act(self, prompt: Conversation, info: Mapping[str, Any]) -> Reply:
         if not self._introduced:
-            self._introduce(prompt, info)
-        _show(prompt)
+            self._introduce(prompt.text, info)
+        _show(prompt.text)
         numbered = {str(n): each for n, each in enumerate(admissible_actions(info), start=1)}
         while (command := input("> ").strip()) in ("", "?"):
             if command:
                 listing = "\n".join(f"{n:>3}  {each}" for n, each in numbered.items())
                 _show(listing or "This env takes free text.")
-        return command if command in numbered.values() else numbered.get(command, command)
+        return Reply(command if command in numbered.values() else numbered.get(command, command))
 
     def _introduce(self, observation: str, info: Mapping[str, Any]) -> None:
         self._introduced = True

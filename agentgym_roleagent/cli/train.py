@@ -53,7 +53,8 @@ def train(
 ) -> None:
     """Train a language model by RL. With no recipe, run the demo, which needs no download."""
     from agentgym_roleagent import api
-    from agentgym_roleagent.runs.recipe import config_to_resume, load_config
+    from agentgym_roleagent.runs.stored_settings import config_to_resume
+    from agentgym_roleagent.settings.recipe import load_config
 
     recipe, overrides = split_recipe(arguments)
     with plain_errors():

@@ -6,7 +6,9 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from agentgym_roleagent._support import digest
-from agentgym_roleagent.editing import dialects, turns
+from agentgym_roleagent.chat import dialects
+from agentgym_roleagent.chat.messages import text_of
+from agentgym_roleagent.editing import turns
 from agentgym_roleagent.editing.editor import (
     FINISH,
     Editor,
@@ -14,7 +16,6 @@ from agentgym_roleagent.editing.editor import (
     Result,
     ReviseFunction,
 )
-from agentgym_roleagent.llm.messages import text_of
 from agentgym_roleagent.response import tool_calls, tool_schemas
 from agentgym_roleagent.roles import quoting
 from agentgym_roleagent.roles.decision import ChatDecision, Decision

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from agentgym_roleagent.chat.messages import reasoning_of, text_of, tool_calls_of
 from agentgym_roleagent.editing import replies
-from agentgym_roleagent.llm.messages import reasoning_of, text_of, tool_calls_of
 from agentgym_roleagent.response import actions, tool_calls
+from agentgym_roleagent.response.parsing import answer_in_reasoning
 from agentgym_roleagent.response.reasoning import split_reasoning
-from agentgym_roleagent.response.reply import answer_in_reasoning
 from agentgym_roleagent.response.tool_schemas import Tools
 from agentgym_roleagent.roles import quoting
 from agentgym_roleagent.types import Response
@@ -58,7 +58,7 @@ def read_turn(message: Mapping[str, Any], tools: Tools | None = None) -> Turn:
         return Turn(message, form, reasoning, tuple(commands), answer, first, others)
 
     if native:
-        commands = [tool_calls.write_call(*call) for call in native]
+        commands = [tool_calls.write_call(call.name, call.arguments) for call in native]
         return turn("native", [parts.reasoning, answer, parts.unfinished], commands)
     if blocks := actions.find_calls(answer, tools):
         first = blocks[0]

@@ -14,12 +14,12 @@ for _id, (_entry_point, _steps) in BUILT_IN.items():
     gymnasium.register(_id, entry_point=_entry_point, max_episode_steps=_steps)
 
 if TYPE_CHECKING:
-    from agentgym_roleagent.envs.outside.env import AgentEnv
+    from agentgym_roleagent.envs.agent_env.env import AgentEnv
     from agentgym_roleagent.envs.tools.env import ToolEnv
 else:
 
     def __getattr__(name: str) -> Any:
-        folder = {"AgentEnv": "outside", "ToolEnv": "tools"}.get(name)
+        folder = {"AgentEnv": "agent_env", "ToolEnv": "tools"}.get(name)
         if folder is None:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return pkgutil.resolve_name(f"{__name__}.{folder}.env:{name}")

@@ -14,6 +14,9 @@ from agentgym_roleagent.types import Info, ResetResult, Response, StepResult, Ta
 
 MAX_ACTION_CHARACTERS = 100_000
 
+BETWEEN_RESULTS = "\n\n"
+"""In the observation after a turn with several calls."""
+
 Expert: TypeAlias = Callable[[str, Mapping[str, Any]], Response]
 
 
@@ -31,6 +34,7 @@ class Outcome:
     success: bool = False
     terminated: bool = False
     measures: Mapping[str, float] = field(default_factory=dict)
+    more_info: Mapping[str, Any] = field(default_factory=dict)
 
 
 class TaskList(Protocol):
@@ -69,6 +73,10 @@ class TaskEnv(gymnasium.Env[str, str]):
     """Its tools, as OpenAI's API defines them. A model is then offered them natively."""
     system_prompt = ""
     """What takes the place of `action_guide` then."""
+    runs_every_call = False
+    """Whether one step takes all the calls of a turn. If not, each call is a step of the env."""
+    may_block = True
+    """Whether a step may wait for something. If not, its episodes need no threads."""
     writes_requests = False
     """Whether each observation is a whole prompt, and each action a whole reply."""
     tasks_are_questions = False
@@ -222,7 +230,8 @@ class TaskEnv(gymnasium.Env[str, str]):
             success=outcome.success,
             score=outcome.score,
         )
-        return {**info, **{name: outcome.measures.get(name, 0.0) for name in self.measures}}
+        measures = {name: outcome.measures.get(name, 0.0) for name in self.measures}
+        return {**info, **measures, **outcome.more_info}
 
 
 class Following:

@@ -3,8 +3,8 @@
 import socket
 import urllib.error
 
+from agentgym_roleagent.chat.client import ChatError
 from agentgym_roleagent.envs.base import EpisodeError
-from agentgym_roleagent.llm.openai_chat import ChatError
 
 _OUTAGES = (EpisodeError, ChatError, ConnectionError, TimeoutError, socket.gaierror)
 # By name, since none of these need be installed.

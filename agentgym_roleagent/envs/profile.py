@@ -37,6 +37,7 @@ class Profile:
     """The reward that a win earns, for an env whose `info` has no `success`."""
     has_tools: bool = False
     writes_requests: bool = False
+    may_block: bool = True
     tasks_are_questions: bool = False
     descriptions_name_tasks: bool = True
     """Whether two tasks with one description may be the same. A built-in game's id says so."""
@@ -57,7 +58,8 @@ class Profile:
             getattr(base, "step_timeout", math.inf if built_in else None),
             getattr(base, "full_reward", threshold),
             bool(getattr(base, "tool_schemas", ())),
-            built_in and base.writes_requests,
+            getattr(base, "writes_requests", False) is True,
+            not built_in or base.may_block,
             built_in and base.tasks_are_questions,
             not built_in or base.tasks_are_questions,
         )

@@ -2,23 +2,23 @@
 
 from collections.abc import Callable
 
-from agentgym_roleagent.llm.interfaces import Sampler
 from agentgym_roleagent.llm.loading import load_chat_model, load_sampler
 from agentgym_roleagent.rollout import players
-from agentgym_roleagent.rollout.agent import Agent, Decoding
+from agentgym_roleagent.rollout.local_player import Decoding, local_players
 from agentgym_roleagent.rollout.loop import Player
-from agentgym_roleagent.runs.evaluation_settings import Resources, Settings
+from agentgym_roleagent.rollout.suite import Source
+from agentgym_roleagent.settings.evaluation import Resources, Settings
 
 
 def load_players(
     settings: Settings, resources: Resources, concurrency: int
-) -> tuple[Callable[[], Player], Sampler | None]:
-    """Return a maker of players, and the local model that they share, if any."""
+) -> Callable[[Source], Player]:
+    """Return what makes a player for an env."""
     if (function := settings.function) is not None:
         if settings.chats:
             chat = function.check("method", "conversations").load()
-            return lambda: players.Chatting(chat), None
-        return lambda: players.OwnAgent(function), None
+            return lambda _: players.Chatting(chat)
+        return lambda _: players.OwnAgent(function)
     if settings.base_url is not None:
         served = load_chat_model(
             settings.agent,
@@ -31,14 +31,15 @@ def load_players(
                 exclude_none=True,
             ),
         )
-        return lambda: players.Chatting(served.chat, settings.send_seed), None
+        return lambda _: players.Chatting(served.chat, settings.send_seed)
     if settings.agent == "expert":
-        return lambda: players.Scripted(players.expert_of), None
+        return lambda _: players.Scripted(players.expert_of)
     if settings.agent == "random":
-        return players.AtRandom, None
+        return lambda _: players.AtRandom()
     sampler = load_sampler(
         settings.agent,
         resources.device,
+        resources.precision,
         batch_size=concurrency,
         template_arguments=settings.template_arguments,
     )
@@ -46,10 +47,7 @@ def load_players(
         temperature=settings.temperature,
         max_new_tokens=settings.max_new_tokens,
         max_role_tokens=settings.max_new_tokens,
-        style=settings.style,
         restrict_actions=settings.restrict_actions,
         inline_predictions=settings.inline_horizon is not None,
-        writer=settings.writer,
-        conversation=settings.history == "all",
     )
-    return lambda: Agent(sampler, decoding), sampler
+    return local_players(sampler, decoding)

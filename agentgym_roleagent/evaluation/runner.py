@@ -1,34 +1,28 @@
-"""Plays each task under each condition, in as many seats as are asked for."""
+"""Plays each task under each condition, and writes the evaluation's folder."""
 
 import collections
 import contextlib
-import time
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from agentgym_roleagent._storage import locked, naming_a_full_disk
-from agentgym_roleagent._support import derive_seed
+from agentgym_roleagent.chat.client import ChatError
 from agentgym_roleagent.display import Display
-from agentgym_roleagent.editing import EditReport, best_episode
 from agentgym_roleagent.editing.judge.loading import WorldModel, load_world_model
+from agentgym_roleagent.evaluation.attempts import Attempt, attempts
 from agentgym_roleagent.evaluation.players import load_players
 from agentgym_roleagent.evaluation.summary import summarise
-from agentgym_roleagent.llm.batcher import Batcher
-from agentgym_roleagent.llm.interfaces import Reply
-from agentgym_roleagent.llm.openai_chat import ChatError
 from agentgym_roleagent.rollout import held_out
 from agentgym_roleagent.rollout.collector import Collector
-from agentgym_roleagent.rollout.seat import Seat
 from agentgym_roleagent.rollout.stack import Stack
 from agentgym_roleagent.rollout.suite import Suite
 from agentgym_roleagent.runs.clock import Clock
-from agentgym_roleagent.runs.evaluation_folder import EvaluationFolder, Result
-from agentgym_roleagent.runs.evaluation_settings import Resources, Settings
+from agentgym_roleagent.runs.evaluation_folder import EvaluationFolder
 from agentgym_roleagent.runs.run_folder import RunFolder
-from agentgym_roleagent.types import Episode, Task
+from agentgym_roleagent.settings.evaluation import Resources, Settings
+from agentgym_roleagent.types import Task
 
 # With this many errors running, a server or an engine is taken to be down.
 _PATIENCE = 16
@@ -44,21 +38,24 @@ def evaluate(
     settings.prompting.check_functions()
     settings.warn_of_equal_answers()
     with naming_a_full_disk(out), contextlib.ExitStack() as opened:
-        suite = Suite.open(settings.env, opened, held_out=True, count=settings.tasks)
+        suite = Suite.open(
+            settings.env, settings.prompting, opened, held_out=True, count=settings.tasks
+        )
         # A resumed evaluation is known by all of its env's tasks.
         listed = suite.tasks
         suite = held_out.without_repeats(_without_leaks(settings, suite), resources.timeout)
         settings = settings.suited_to([source.profile for source in suite.sources.values()])
+        resources = _as_in_its_run(settings, resources)
         tasks, concurrency = suite.tasks, resources.concurrency or _usual_concurrency(settings)
-        make_player, sampler = load_players(settings, resources, concurrency)
+        make_player = load_players(settings, resources, concurrency)
         judge = _load_judge(settings, resources, concurrency)
         judge.warn_if_trained_on(task.id for task in tasks)
         _warn_if_trained_on(settings, suite)
 
         def collector(condition: str) -> Collector:
             stack = _stack(settings, judge if condition == "judge-on" else None, resources.timeout)
-            seats = min(concurrency, len(tasks) * settings.repeats)
-            made = Collector(lambda: Seat(suite, stack, make_player()), seats)
+            count = min(concurrency, len(tasks) * settings.repeats)
+            made = Collector(suite, stack, make_player, count)
             return opened.enter_context(contextlib.closing(made))
 
         collectors = {condition: collector(condition) for condition in settings.conditions}
@@ -70,9 +67,10 @@ def evaluate(
         for condition in settings.conditions:
             left = _left_to_play(folder, condition, tasks, settings.repeats)
             with clock.timing(condition), display.bar(condition, len(left)) as advance:
-                scoring = _Scoring(settings, condition, suite, folder, advance)
-                batcher = Batcher(sampler, entangled=suite.has_outside_agents)
-                collectors[condition].run(batcher, left, scoring.play, dealt=False)
+                best_of = settings.best_of if condition == "judge-on" else 1
+                played = attempts(collectors[condition], condition, left, settings.seed, best_of)
+                with contextlib.closing(played):
+                    _score(played, folder, advance)
         figures = summarise(folder.results, settings.repeats)
         folder.summarise({"agent": settings.agent, "task_set": suite.name, **figures})
     return folder.summary() or {}
@@ -103,7 +101,6 @@ def _load_judge(settings: Settings, resources: Resources, concurrency: int) -> W
 def _stack(settings: Settings, judge: WorldModel | None, timeout: float) -> Stack:
     inline = settings.inline_horizon
     return Stack(
-        settings.prompting,
         wia=None if inline is None else {"horizon": inline or None},
         judge=judge,
         editact=settings.model_dump(include={"mode", "rate", "samples"}),
@@ -116,6 +113,17 @@ def _run_of(settings: Settings) -> RunFolder | None:
     model = Path(settings.agent)
     run = RunFolder(model.parent)
     return run if not settings.base_url and model == run.model and run.exists() else None
+
+
+def _as_in_its_run(settings: Settings, resources: Resources) -> Resources:
+    """The same batches round in the same way, and so give the run's own figure."""
+    if (run := _run_of(settings)) is None:
+        return resources
+    config = run.config()
+    concurrency = resources.concurrency or config.rollout.batch_size
+    return resources.model_copy(
+        update={"concurrency": concurrency, "precision": config.model.precision}
+    )
 
 
 def _without_leaks(settings: Settings, suite: Suite) -> Suite:
@@ -147,72 +155,17 @@ def _left_to_play(
     return sorted(left, key=lambda each: each[0].id in folder.met_errors)
 
 
-@dataclass
-class _Scoring:
-    settings: Settings
-    condition: str
-    suite: Suite
-    folder: EvaluationFolder
-    advance: Callable[[], None]
-
-    def __post_init__(self) -> None:
-        self._recent_faults = collections.deque[bool](maxlen=_PATIENCE)
-
-    def play(self, seat: Seat, job: tuple[Task, int]) -> None:
-        result, episode, error = self._attempt(seat, *job)
-        if seat.stopped:
-            return
-        self.folder.add(result, episode)
-        self.advance()
+def _score(
+    played: Iterable[Attempt], folder: EvaluationFolder, advance: Callable[[], None]
+) -> None:
+    recent_faults = collections.deque[bool](maxlen=_PATIENCE)
+    for attempt in played:
+        result, error = attempt.result, attempt.error
+        folder.add(result, attempt.episode)
+        advance()
         refused = isinstance(error, ChatError) and error.of_this_request
         # On resuming, all the tasks that always fail come in a row.
-        of_this_task = refused or result.task_id in self.folder.met_errors
-        self._recent_faults.append(error is not None and not of_this_task)
-        if self._recent_faults.count(True) == _PATIENCE:
+        of_this_task = refused or result.task_id in folder.met_errors
+        recent_faults.append(error is not None and not of_this_task)
+        if recent_faults.count(True) == _PATIENCE:
             raise ChatError(f"{_PATIENCE} tasks running met an error: {result.error}")
-
-    def _attempt(
-        self, seat: Seat, task: Task, repeat: int
-    ) -> tuple[Result, Episode | None, Exception | None]:
-        started, edit_seconds = time.perf_counter(), seat.seconds_editing()
-        source, seed = self.suite.source_of(task), derive_seed(self.settings.seed, task.id)
-        names = self.condition, task.id, task.kind
-        count = self.settings.best_of if self.condition == "judge-on" else 1
-        tries, episodes = [], []
-        for number in range(repeat * count, (repeat + 1) * count):
-            played = seat.play(task, seed, derive_seed(seed, number))
-            if played.episode is None:
-                failed = Result(
-                    *names, error=f"{task.id}: {played.error}", repeat=repeat, env=source.name
-                )
-                return failed, None, played.error
-            tries.append(played)
-            episodes.append(played.episode)
-        episode = best_episode(episodes) if count > 1 else episodes[0]
-        chosen, edits = tries[episodes.index(episode)], EditReport.of(episodes)
-        turns = [turn for played in tries for turn in played.turns]
-        replies = [turn.reply for turn in turns if isinstance(turn.reply, Reply)]
-        measures = {key: chosen.numbers.pop(key, 0.0) for key in source.profile.measures}
-        result = Result(
-            *names,
-            success=episode.success,
-            steps=len(episode.steps),
-            invalid=sum(not step.valid for step in episode.steps),
-            cut_off=sum(reply.cut_off for reply in replies),
-            prompt_tokens=sum(reply.prompt_tokens for reply in replies),
-            reply_tokens=sum(reply.reply_tokens for reply in replies),
-            seconds=time.perf_counter() - started,
-            verdicts=dict(edits.verdicts),
-            outcomes=dict(edits.outcomes),
-            edit_tokens=edits.tokens,
-            edit_seconds=seat.seconds_editing() - edit_seconds,
-            score=episode.score,
-            measures=measures,
-            repeat=repeat,
-            env=source.name,
-            reward=sum(step.reward for step in episode.steps),
-            numbers=chosen.numbers,
-            outgrown=chosen.outgrown,
-            full_reward=source.profile.winning_reward if chosen.success_is_assumed else None,
-        )
-        return result, episode, None

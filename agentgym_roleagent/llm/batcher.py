@@ -1,29 +1,44 @@
-"""Lets many synchronous episodes share one model."""
+"""Lets many episodes share one model.
 
+An episode is a coroutine that awaits `Call`s. One that cannot block is stepped by the thread that
+runs the model. One that can has a thread of its own.
+"""
+
+import collections
 import contextlib
+import functools
 import itertools
 import queue
-import threading
 import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Generator, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias, TypeVar
 
+from agentgym_roleagent._threads import OwnThread
 from agentgym_roleagent.llm.interfaces import Sampler, SampleRequest, Stream
 from agentgym_roleagent.types import Completion
 
-_SECONDS_TO_UNWIND = 3
+_T = TypeVar("_T")
+Purpose: TypeAlias = Literal["acting", "side question", "judging"]
+"""Side questions give way to all else, since no env is waiting for them."""
+
+_SECONDS_BETWEEN_WATCHES = 0.1
 _SECONDS_TO_A_FIRST_STALL, _SECONDS_TO_A_LATER_STALL = 3.0, 0.1
 _SECONDS_BETWEEN_LOOKS = 0.001
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class _Call:
-    line: "Line"
+@dataclass(slots=True, eq=False)
+class Call:
+    """Await it for a completion of each request."""
+
+    sampler: Sampler
     requests: Sequence[SampleRequest]
-    deferred: bool
-    sampler: Sampler | None
+    purpose: Purpose = "acting"
     done: dict[int, Completion] = field(default_factory=dict)
+
+    def __await__(self) -> Generator["Call", list[Completion], list[Completion]]:
+        return (yield self) if self.requests else []
 
 
 @dataclass(slots=True)
@@ -33,113 +48,170 @@ class Usage:
     seconds: float = 0.0
 
 
+@dataclass(slots=True, eq=False)
+class _Worker:
+    number: int
+    episode: Coroutine[Call, Any, Any]
+    answers: queue.SimpleQueue[list[Completion] | None] | None
+    """For one that has a thread. None on it ends the thread's work."""
+
+
 class _CancelledError(BaseException):
-    """Unwinds a worker after the model or another worker has failed. Nothing may catch it."""
+    """Unwinds a thread after the model or another episode has failed. Nothing may catch it."""
 
 
-class Line:
-    """One worker's connection to the batcher."""
-
-    def __init__(self, number: int, calls: queue.SimpleQueue[_Call | BaseException | None]) -> None:
-        self.number, self.calls = number, calls
-        self.answers = queue.SimpleQueue[list[Completion] | None]()
-
-    def sample(
-        self,
-        requests: Sequence[SampleRequest],
-        *,
-        deferred: bool = False,
-        sampler: Sampler | None = None,
-    ) -> list[Completion]:
-        """Wait for completions, from the batcher's model unless a role names its `sampler`.
-
-        `deferred` calls give way to all others.
-        """
-        if not requests:
-            return []
-        self.calls.put(_Call(self, requests, deferred, sampler))
-        answer = self.answers.get()
-        if answer is None:
-            raise _CancelledError
-        return answer
-
-    def work(self, worker: Callable[["Line"], None]) -> None:
-        current_line.set(self)
-        try:
-            worker(self)
-        except BaseException as error:
-            self.calls.put(error)
-        else:
-            self.calls.put(None)
+_ask = ContextVar[Callable[[Call], list[Completion]] | None]("ask", default=None)
 
 
-current_line = ContextVar[Line | None]("current_line", default=None)
+def wait_for(coroutine: Coroutine[Call, Any, _T]) -> _T:
+    """For code that cannot await, such as a wrapper. Outside a batcher, each call runs alone."""
+    ask, answer = _ask.get(), None
+    try:
+        while True:
+            call = coroutine.send(answer)
+            answer = ask(call) if ask else call.sampler.sample(call.requests)
+    except StopIteration as end:
+        result: _T = end.value
+        return result
 
 
 class Batcher:
     """If a model's session has a stream, each call joins it as soon as it is made.
 
-    Otherwise the model runs in rounds, once every worker waits, on their calls in their order.
-    Then no batch depends on timing. But `entangled` workers may wait for each other, as agents that
-    share a semaphore do, so a round also begins when none of them has called for a while.
+    Otherwise the model runs in rounds, once every episode waits, on their calls in their order.
+    Then no batch depends on timing. But `entangled` episodes may wait for each other, as agents
+    that share a semaphore do, so a round also begins when none of them has called for a while.
     """
 
-    def __init__(self, sampler: Sampler | None, *, entangled: bool = False) -> None:
-        self._sampler = sampler
-        self._patience = _SECONDS_TO_A_FIRST_STALL if entangled else None
-        self.usage = Usage()
-        self.deferred_usage = Usage()
-        self.role_usage = Usage()
-        self._calls = queue.SimpleQueue[_Call | BaseException | None]()
+    def __init__(self, *, entangled: bool = False) -> None:
+        self.usage = collections.defaultdict[Purpose, Usage](Usage)
+        self._patience = _SECONDS_TO_A_FIRST_STALL if entangled else float("inf")
+        self._workers: dict[int, _Worker] = {}
+        self._ready = collections.deque[tuple[_Worker, list[Completion] | None]]()
+        self._finished = collections.deque[tuple[int, Any]]()
+        self._from_threads = queue.SimpleQueue[tuple[_Worker, Any]]()
+        self._busy_threads = 0
         self._sessions = contextlib.ExitStack()
         self._streams: dict[Sampler, Stream | None] = {}
-        self._held: list[_Call] = []
-        self._tickets: dict[Hashable, tuple[_Call, int]] = {}
-        self._working = 0
+        self._held: list[tuple[_Worker, Call]] = []
+        self._tickets: dict[Hashable, tuple[_Worker, Call, int]] = {}
         self._unbilled_seconds = 0.0
 
-    def run(
-        self, workers: Sequence[Callable[[Line], None]], on_stop: Callable[[], None] = lambda: None
+    def start(
+        self, number: int, episode: Coroutine[Call, Any, Any], thread: OwnThread | None
     ) -> None:
-        """Give each worker a thread, and run the models on this one. Call it once.
+        """`number` gives its place in a batch. It is free again once the episode has ended."""
+        answers = None if thread is None else queue.SimpleQueue[list[Completion] | None]()
+        worker = self._workers[number] = _Worker(number, episode, answers)
+        if thread is None:
+            self._ready.append((worker, None))
+        else:
+            self._busy_threads += 1
+            ended = thread.submit(functools.partial(self._in_thread, worker))
+            ended.add_done_callback(lambda _: self._from_threads.put((worker, ended)))
 
-        The first error, the model's or a worker's, stops every worker and is raised here.
+    def abandon(self, number: int, result: object) -> None:
+        """Stop waiting for a thread that hangs, and let its episode end with this result."""
+        self._busy_threads -= 1
+        self._end(self._workers[number], result)
+
+    def results(self, watch: Callable[[], None] = lambda: None) -> Generator[tuple[int, Any]]:
+        """Run the models, and yield each episode's number and result as it ends.
+
+        More may be started meanwhile. `watch` is called often while threads are at work. The first
+        error, the model's or an episode's, stops them all and is raised here.
         """
-        lines = [Line(number, self._calls) for number in range(len(workers))]
-        self._working = len(lines)
-        threads = [
-            threading.Thread(target=line.work, args=(worker,), daemon=True)
-            for line, worker in zip(lines, workers, strict=True)
-        ]
-        for thread in threads:
-            thread.start()
         try:
             with self._sessions:
-                self._serve()
+                while self._workers or self._finished:
+                    self._serve(watch)
+                    while self._ready or self._finished:
+                        if self._finished:
+                            yield self._finished.popleft()
+                        else:
+                            self._step(*self._ready.popleft())
+                    self._read_ahead()
         finally:
-            on_stop()
-            for line in lines:
-                line.answers.put(None)
-            # A worker that is waiting for a server would hold up Ctrl-C.
-            deadline = time.monotonic() + _SECONDS_TO_UNWIND
-            for thread in threads:
-                thread.join(max(deadline - time.monotonic(), 0))
+            for worker in self._workers.values():
+                if worker.answers is None:
+                    worker.episode.close()
+                else:
+                    worker.answers.put(None)
 
-    def _serve(self) -> None:
-        while self._working or self._held or self._tickets:
-            ended = self._collect()
-            stalled = self._receive(wait=not (ended or self._tickets))
-            with self._timed():
-                for stream in filter(None, self._streams.values()):
-                    stream.launch()
-            if stalled or not (ended or self._tickets or self._working):
-                ended = self._round()
-            # Only now, so that the workers step their envs while a GPU is busy, and do not hold
-            # Python's lock while it waits for work.
-            for call in ended:
-                self._working += 1
-                call.line.answers.put([call.done[number] for number in range(len(call.done))])
-            self._read_ahead()
+    def _serve(self, watch: Callable[[], None]) -> None:
+        answered = self._collect()
+        watch()
+        self._receive()
+        stalled = False
+        if not (answered or self._tickets or self._finished or self._ready):
+            stalled = self._wait_for_threads(watch)
+        with self._timed():
+            for stream in filter(None, self._streams.values()):
+                stream.launch()
+        others_can_go_on = answered or self._tickets or self._finished or self._ready
+        if stalled or not (others_can_go_on or self._busy_threads):
+            answered = self._round()
+        # Only now, so that the envs are stepped while a GPU is busy.
+        for worker, call in answered:
+            completions = [call.done[number] for number in range(len(call.done))]
+            if worker.answers is None:
+                self._ready.append((worker, completions))
+            else:
+                self._busy_threads += 1
+                worker.answers.put(completions)
+
+    def _step(self, worker: _Worker, answer: list[Completion] | None) -> None:
+        try:
+            call = worker.episode.send(answer)
+        except StopIteration as end:
+            self._end(worker, end.value)
+        else:
+            self._take(worker, call)
+
+    def _in_thread(self, worker: _Worker) -> Any:
+        def ask(call: Call) -> list[Completion]:
+            assert worker.answers is not None
+            self._from_threads.put((worker, call))
+            if (answer := worker.answers.get()) is None:
+                raise _CancelledError
+            return answer
+
+        _ask.set(ask)
+        return wait_for(worker.episode)
+
+    def _end(self, worker: _Worker, result: object) -> None:
+        del self._workers[worker.number]
+        self._finished.append((worker.number, result))
+
+    def _wait_for_threads(self, watch: Callable[[], None]) -> bool:
+        """Until one is heard from. Return whether the episodes seem to wait for each other."""
+        began, busy = time.monotonic(), self._busy_threads
+        while busy and self._busy_threads == busy:
+            self._receive(_SECONDS_BETWEEN_WATCHES)
+            watch()
+            if (
+                self._held
+                and self._busy_threads == busy
+                and time.monotonic() - began > self._patience
+            ):
+                self._patience = _SECONDS_TO_A_LATER_STALL
+                return True
+        return False
+
+    def _receive(self, wait: float = 0.0) -> None:
+        """Take what the threads have sent, waiting so long for the first."""
+        while self._busy_threads:
+            try:
+                worker, message = self._from_threads.get(block=bool(wait), timeout=wait)
+            except queue.Empty:
+                return
+            if self._workers.get(worker.number) is not worker:
+                continue  # It was abandoned.
+            self._busy_threads, wait = self._busy_threads - 1, 0.0
+            if isinstance(message, Call):
+                self._take(worker, message)
+            else:
+                self._end(worker, message.result())
 
     def _read_ahead(self) -> None:
         """If the envs answer before a GPU has ended its burst, start on their prompts at once.
@@ -148,79 +220,57 @@ class Batcher:
         """
         streams = [*filter(None, self._streams.values())]
         while self._tickets and any(stream.running for stream in streams):
-            if not self._working:
-                with self._timed():
+            with self._timed():
+                if not self._busy_threads:
                     for stream in streams:
                         stream.admit()
-                return
-            with self._timed():
-                time.sleep(_SECONDS_BETWEEN_LOOKS)
-            self._receive(wait=False)
+                    return
+                self._receive(_SECONDS_BETWEEN_LOOKS)
 
-    def _receive(self, wait: bool) -> bool:
-        """Return whether the wait was in vain."""
-        while self._working and (wait or not self._calls.empty()):
-            try:
-                message = self._calls.get(timeout=self._patience if self._held else None)
-            except queue.Empty:
-                self._patience = _SECONDS_TO_A_LATER_STALL
-                return True
-            wait = False
-            self._working -= 1
-            if isinstance(message, BaseException):
-                raise message
-            if message is not None:
-                self._take(message)
-        return False
-
-    def _take(self, call: _Call) -> None:
-        sampler = self._sampler_of(call)
+    def _take(self, worker: _Worker, call: Call) -> None:
+        sampler = call.sampler
         if sampler not in self._streams:
             with self._timed():
                 self._streams[sampler] = self._sessions.enter_context(sampler.session())
         if (stream := self._streams[sampler]) is None:
-            self._held.append(call)
+            self._held.append((worker, call))
             return
         for number, request in enumerate(call.requests):
             sampler.check_fits(len(request.prompt_ids), request.max_new_tokens)
             ticket = object()
-            self._tickets[ticket] = call, number
-            stream.add(ticket, request, deferred=call.deferred)
+            self._tickets[ticket] = worker, call, number
+            stream.add(ticket, request, deferred=call.purpose == "side question")
 
-    def _collect(self) -> list[_Call]:
+    def _collect(self) -> list[tuple[_Worker, Call]]:
         """The calls whose last reply the streams have now finished."""
-        ended = []
+        answered = []
         with self._timed():
             for stream in filter(None, self._streams.values()):
                 for ticket, completion in stream.collect():
-                    call, number = self._tickets.pop(ticket)
+                    worker, call, number = self._tickets.pop(ticket)
                     call.done[number] = completion
                     if len(call.done) == len(call.requests):
-                        ended.append(call)
-        self._bill(ended)
-        return ended
+                        answered.append((worker, call))
+        self._bill([call for _, call in answered])
+        return answered
 
-    def _round(self) -> list[_Call]:
-        """Run the calls that are held, but deferred ones only if no other kind is left."""
-        self._held.sort(key=lambda call: call.line.number)
-        due = [call for call in self._held if not call.deferred] or self._held
-        self._held = [call for call in self._held if call not in due]
-        by_model: dict[Sampler | None, list[_Call]] = {}
-        for call in due:
-            by_model.setdefault(call.sampler, []).append(call)
-        for calls in by_model.values():
-            requests = [request for call in calls for request in call.requests]
+    def _round(self) -> list[tuple[_Worker, Call]]:
+        """Run the calls that are held, but side questions only if no other kind is left."""
+        held = sorted(self._held, key=lambda pair: pair[0].number)
+        urgent = [pair for pair in held if pair[1].purpose != "side question"]
+        self._held = [pair for pair in held if urgent and pair[1].purpose == "side question"]
+        batches = collections.defaultdict(list)
+        for _, call in urgent or held:
+            batches[call.sampler, call.purpose].append(call)
+        for (sampler, _), calls in batches.items():
             with self._timed():
-                completions = iter(self._sampler_of(calls[0]).sample(requests))
+                completions = iter(
+                    sampler.sample([each for call in calls for each in call.requests])
+                )
             for call in calls:
                 call.done.update(enumerate(itertools.islice(completions, len(call.requests))))
             self._bill(calls)
-        return due
-
-    def _sampler_of(self, call: _Call) -> Sampler:
-        sampler = call.sampler or self._sampler
-        assert sampler is not None
-        return sampler
+        return urgent or held
 
     @contextlib.contextmanager
     def _timed(self) -> Iterator[None]:
@@ -228,13 +278,12 @@ class Batcher:
         yield
         self._unbilled_seconds += time.perf_counter() - started
 
-    def _bill(self, calls: Sequence[_Call]) -> None:
+    def _bill(self, calls: Sequence[Call]) -> None:
         """Calls that end together share the models' time since the last bill, by their tokens."""
         replies = [(call, reply) for call in calls for reply in call.done.values()]
         tokens = sum(len(reply.token_ids) for _, reply in replies)
         for call, reply in replies:
-            usage = self.deferred_usage if call.deferred else self.usage
-            usage = self.role_usage if call.sampler else usage
+            usage = self.usage[call.purpose]
             usage.prompt_tokens += len(reply.prompt_ids)
             usage.sampled_tokens += len(reply.token_ids)
             usage.seconds += self._unbilled_seconds * len(reply.token_ids) / tokens

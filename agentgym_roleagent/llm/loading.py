@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from agentgym_roleagent._support import require_extra
+from agentgym_roleagent.chat.client import OpenAIChat
 from agentgym_roleagent.llm.interfaces import ChatModel, Sampler
-from agentgym_roleagent.llm.openai_chat import OpenAIChat
-from agentgym_roleagent.llm.transformers_chat import TransformersChat
+from agentgym_roleagent.llm.sampler_chat import SamplerChat
 
 if TYPE_CHECKING:
-    from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
+    from agentgym_roleagent.llm.local.sampling.transformers_sampler import TransformersSampler
 
 
 def load_chat_model(
@@ -42,7 +42,7 @@ def load_chat_model(
         policy = load_sampler(
             name, device, precision, batch_size, template_arguments=template_arguments
         )
-    return TransformersChat(policy, temperature=temperature, max_new_tokens=max_new_tokens)
+    return SamplerChat(policy, temperature=temperature, max_new_tokens=max_new_tokens)
 
 
 def load_sampler(
@@ -55,11 +55,11 @@ def load_sampler(
 ) -> "TransformersSampler":
     """A local model that is never trained. `template_arguments` go to its chat template."""
     require_extra("train", "torch", "transformers")
-    from agentgym_roleagent.llm import local, models
-    from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
+    from agentgym_roleagent.llm.local.model import placement, pretrained
+    from agentgym_roleagent.llm.local.sampling.transformers_sampler import TransformersSampler
 
-    module, tokenizer = models.load_pretrained(name)
-    model = local.place(module, device, precision)
+    module, tokenizer = pretrained.load_pretrained(name)
+    model = placement.place(module, device, precision)
     model.freeze()
     return TransformersSampler(
         model, tokenizer, batch_size=batch_size, template_arguments=template_arguments

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-from agentgym_roleagent.llm.interfaces import Reply
+from agentgym_roleagent.response.reply import Reply
 
 _spent = ContextVar[list[int] | None]("spent", default=None)
 

@@ -7,9 +7,11 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from agentgym_roleagent._threads import OwnThread
+from agentgym_roleagent.chat.in_words import callable_tools
+from agentgym_roleagent.chat.messages import read_message
+from agentgym_roleagent.conversation import Conversation, ReplyOptions
 from agentgym_roleagent.editing.editor import Editor, Result
 from agentgym_roleagent.editing.middleware import ConversationEditor
-from agentgym_roleagent.llm.messages import as_text
 from agentgym_roleagent.response import tool_schemas
 
 AskAgain = Callable[[list[Any]], Awaitable[dict[str, Any] | None]]
@@ -52,7 +54,9 @@ class Judging:
             result = await asyncio.shield(reviewed)
         # As whole replies, which is how the readers of a record take a proposal apart.
         intervention = dataclasses.replace(
-            result.intervention, proposed=as_text(turn), executed=as_text(result.turn)
+            result.intervention,
+            proposed=read_message(turn).text,
+            executed=read_message(result.turn).text,
         )
         return dataclasses.replace(result, intervention=intervention)
 
@@ -63,8 +67,6 @@ def tools_in(request: Mapping[str, Any]) -> tool_schemas.Tools:
 
 def _allowed_tools(request: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     """A client that has demanded certain tools must not be given a call of another."""
-    tools, choice = tools_in(request), request.get("tool_choice") or request.get("function_call")
-    if not isinstance(choice, dict):
-        return list(tools.values())
-    demanded = tool_schemas.definitions(choice.get("allowed_tools", {}).get("tools") or [choice])
-    return [tools[name] for name in tools if name in demanded or not demanded]
+    choice = request.get("tool_choice") or request.get("function_call")
+    options = ReplyOptions(tool_choice=choice if isinstance(choice, dict) else None)
+    return [*callable_tools(Conversation((), [*tools_in(request).values()], options)).values()]

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from agentgym_roleagent.llm.messages import as_text, text_of, tool_calls_of
-from agentgym_roleagent.proxy.recording import Message, Recording
-from agentgym_roleagent.response.reasoning import answer_of
+from agentgym_roleagent.chat.messages import read_message, text_of
+from agentgym_roleagent.conversation import Message, Messages
+from agentgym_roleagent.proxy.recording import Recording
+from agentgym_roleagent.response.reasoning import split_reasoning
 
 # Shorter ids, such as "1", would be found in any text.
 _SHORTEST_ID = 6
@@ -19,16 +20,23 @@ class _Said:
     words: list[str]
     calls: list[tuple[str, object]]
     ids: list[str]
+    reasoning: list[str]
 
     @classmethod
     def of(cls, message: Message) -> Self:
-        ids = [str(call.get("id") or "") for call in message.get("tool_calls") or ()]
-        return cls(answer_of(text_of(message)).split(), tool_calls_of(message), ids)
+        parts = split_reasoning(message.content)
+        return cls(
+            parts.answer.split(),
+            [(call.name, call.arguments) for call in message.calls],
+            [call.id for call in message.calls],
+            (message.reasoning or parts.reasoning).split(),
+        )
 
     def likeness(self, echo: Self, text: str) -> int:
         """How surely `echo`, whose whole `text` is given, is this turn. 0 if it is not."""
-        if self == echo:
-            return 3
+        if (self.words, self.calls, self.ids) == (echo.words, echo.calls, echo.ids):
+            # Many clients drop the reasoning, so it only decides between turns that are alike.
+            return 4 if self.reasoning == echo.reasoning else 3
         if self.calls and echo.calls:
             return 2 if self.calls == echo.calls else 0
         # A client may write the calls as prose, cut the text short, or add a stop to it.
@@ -49,11 +57,12 @@ class Matcher:
         self._marks: dict[Recording, int] = {}
         self._unanswered: dict[int, Recording] = {}
 
-    def find(self, messages: Sequence[Message], marks: Sequence[int]) -> Recording | None:
+    def find(self, messages: Messages, marks: Sequence[int]) -> Recording | None:
         for place in _last_turn(messages):
             if not (waiting := self._waiting.get(marks[place])):
                 continue
-            echo, text = _Said.of(messages[place]), as_text(messages[place])
+            message = read_message(messages[place])
+            echo, text = _Said.of(message), message.text
             likeness = {each: said.likeness(echo, text) for each, said in waiting.items()}
             # Of equals the latest wins, since an older one has more likely been given up.
             best = max(reversed(likeness), key=likeness.__getitem__)
@@ -83,7 +92,7 @@ class Matcher:
             del self._waiting[mark]
 
 
-def _last_turn(messages: Sequence[Message]) -> Iterator[int]:
+def _last_turn(messages: Messages) -> Iterator[int]:
     """Where the agent last spoke, in one message or several. Earlier turns may be another's too."""
     found = False
     for place in reversed(range(len(messages))):
@@ -94,7 +103,7 @@ def _last_turn(messages: Sequence[Message]) -> Iterator[int]:
             return
 
 
-def marks_of(messages: Sequence[Message]) -> list[int]:
+def marks_of(messages: Messages) -> list[int]:
     """A hash of the first 0, 1, 2... messages. Clients drop old reasoning and move cache marks."""
     marks = [0]
     for each in messages:

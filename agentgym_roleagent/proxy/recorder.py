@@ -2,13 +2,15 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from agentgym_roleagent.chat.messages import read_message
+from agentgym_roleagent.conversation import Messages
 from agentgym_roleagent.episodes import append_episodes
 from agentgym_roleagent.proxy.journal import Journal
 from agentgym_roleagent.proxy.matching import Matcher, marks_of
-from agentgym_roleagent.proxy.recording import Ending, Message, Recording, Round
+from agentgym_roleagent.proxy.recording import Ending, Recording, Round
 from agentgym_roleagent.types import Episode
 
 _MOST_OPEN = 10_000
@@ -23,8 +25,11 @@ class Recorder:
         # By name, or by itself if it has none. The one that has been idle longest comes first.
         self._open: dict[str | Recording, Recording] = {}
         self._matcher, self._journal = Matcher(), Journal(file)
+        self.streaming: dict[Callable[[], None], tuple[str | None, Messages]] = {}
+        """Each records a turn that seems whole, though its stream goes on. With its request."""
 
     def __contains__(self, name: str) -> bool:
+        self._settle(name, [])
         return name in self._open
 
     @contextlib.contextmanager
@@ -52,10 +57,10 @@ class Recorder:
         recording = self._find(name, latest.messages, marks)
         self._keep(name, recording, recording.add(latest))
         if name is None:
-            self._matcher.expect(recording, marks[-1], latest.reply)
+            self._matcher.expect(recording, marks[-1], read_message(latest.reply))
 
     def add_error(
-        self, name: str | None, messages: Sequence[Message], error: str, secrets: list[str]
+        self, name: str | None, messages: Messages, error: str, secrets: list[str]
     ) -> None:
         """Note that the upstream gave no turn for these messages."""
         marks = marks_of(messages) if name is None else []
@@ -83,11 +88,17 @@ class Recorder:
                 break
             self.end(key)
 
-    def _find(
-        self, name: str | None, messages: Sequence[Message], marks: Sequence[int]
-    ) -> Recording:
+    def _find(self, name: str | None, messages: Messages, marks: Sequence[int]) -> Recording:
+        self._settle(name, messages)
         found = self._matcher.find(messages, marks) if name is None else self._open.get(name)
         return found or Recording(name or "", self._journal.new_file())
+
+    def _settle(self, name: str | None, messages: Messages) -> None:
+        """A client that has gone on has all of its last turn, so that is recorded first."""
+        for record, (its_name, sent) in [*self.streaming.items()]:
+            goes_on = len(messages) > len(sent) and messages[: len(sent)] == sent
+            if its_name == name and (name is not None or goes_on):
+                record()
 
     def _keep(self, name: str | None, recording: Recording, part: Episode) -> None:
         key = recording if name is None else name

@@ -1,6 +1,7 @@
 """One conversation, as it becomes an episode."""
 
 import dataclasses
+import json
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,11 +12,12 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from agentgym_roleagent._keys import hide
 from agentgym_roleagent._support import digest, reaches
+from agentgym_roleagent.chat.messages import read_message
+from agentgym_roleagent.conversation import Conversation, Message, Messages, ToolCall
 from agentgym_roleagent.editing import turns
-from agentgym_roleagent.llm.messages import as_text
-from agentgym_roleagent.response.reply import read_verbatim
+from agentgym_roleagent.exchanges import exchange_of
+from agentgym_roleagent.response.parsing import read_verbatim
 from agentgym_roleagent.response.tool_schemas import Tools
-from agentgym_roleagent.rollout.exchanges import exchange_of, messages_in_common
 from agentgym_roleagent.types import (
     UNSCORED,
     Episode,
@@ -25,9 +27,6 @@ from agentgym_roleagent.types import (
     Step,
     Task,
 )
-
-Message = Mapping[str, Any]
-_INSTRUCTIONS = ("system", "developer")
 
 
 class Ending(BaseModel):
@@ -50,9 +49,9 @@ class Ending(BaseModel):
 class Round:
     """A request, and the turn that its client was given."""
 
-    messages: Sequence[Message]
+    messages: Messages
     tools: Tools
-    reply: Message
+    reply: Mapping[str, Any]
     cut_off: bool
     intervention: Intervention | None
     secrets: list[str]
@@ -68,8 +67,8 @@ class Recording:
         self._name = name
         self._exchanges: list[Exchange] = []
         self._errors: list[str] = []
-        self._sent: Sequence[Message] = []
-        self._prompt: list[dict[str, str]] = []
+        self._sent: Messages = []
+        self._prompt = Conversation()
         self._task: Task | None = None
 
     @classmethod
@@ -77,33 +76,40 @@ class Recording:
         recording = cls(episode.name, file)
         recording.steps, recording._exchanges = [*episode.steps], [*episode.exchanges]
         recording._errors, recording._task = [*episode.errors], episode.task
-        for exchange in episode.exchanges:
-            recording._prompt = exchange.after(recording._prompt)
+        if episode.exchanges:
+            recording._prompt = episode.conversations()[-1]
         return recording
 
     def add(self, latest: Round) -> Episode:
         """If `latest` cannot be read, this raises and changes nothing."""
         messages, secrets = latest.messages, latest.secrets
         # Only what is new is read, so that a long conversation costs no more than a short one.
-        kept = messages_in_common(self._sent, messages)
-        prompt = self._prompt[:kept] + _as_recorded(messages[kept:], secrets)
+        pairs = enumerate(zip(self._sent, messages, strict=False))
+        kept = next(
+            (at for at, (old, new) in pairs if old != new), min(len(self._sent), len(messages))
+        )
+        offered = [{"type": "function", "function": each} for each in latest.tools.values()]
+        prompt = Conversation(
+            [*self._prompt][:kept] + _as_recorded(messages[kept:], secrets), offered
+        )
         response = _response(latest)
         step = Step(
-            _observation(prompt, kept),
-            hide(as_text(latest.reply), secrets),
+            # In a request that is sent again, the last message is what is new.
+            Conversation(prompt.since(min(kept, len(prompt) - 1))).news,
+            hide(read_message(latest.reply).text, secrets),
             response,
             reward=0.0,
             valid=response.format_ok,
             intervention=_intervention(latest),
         )
         exchange = exchange_of(self._prompt, prompt, cut_off=latest.cut_off)
-        self._task = self._task or _task_in(prompt)
+        self._task = self._task or _task_in([*prompt])
         self._exchanges.append(exchange)
         self.steps.append(step)
         self._sent, self._prompt, self.seen_at = messages, prompt, time.monotonic()
         return self._unscored([step], [exchange], [])
 
-    def add_error(self, messages: Sequence[Message], error: str, secrets: list[str]) -> Episode:
+    def add_error(self, messages: Messages, error: str, secrets: list[str]) -> Episode:
         self._task = self._task or _task_in(_as_recorded(messages, secrets))
         self._errors.append(f"At step {len(self.steps) + 1}, {hide(error, secrets)}")
         self.seen_at = time.monotonic()
@@ -148,33 +154,33 @@ class Recording:
         )
 
 
-def _as_recorded(messages: Sequence[Message], secrets: list[str]) -> list[dict[str, str]]:
+def _as_recorded(messages: Messages, secrets: list[str]) -> list[Message]:
+    def without_secrets(call: ToolCall) -> ToolCall:
+        arguments = json.loads(hide(json.dumps(call.arguments), secrets))
+        return dataclasses.replace(call, arguments=arguments)
+
     return [
-        {"role": str(each["role"]), "content": hide(as_text(each), secrets)} for each in messages
+        dataclasses.replace(
+            each,
+            content=hide(each.content, secrets),
+            reasoning=hide(each.reasoning, secrets),
+            calls=tuple(map(without_secrets, each.calls)),
+        )
+        for each in map(read_message, messages)
     ]
 
 
-def _task_in(prompt: list[dict[str, str]]) -> Task:
-    asked = [each["content"] for each in prompt if each["role"] == "user"]
-    return Task(digest(prompt), "".join(asked[:1]), UNSCORED)
-
-
-def _observation(prompt: list[dict[str, str]], kept: int) -> str:
-    """What is new since the agent last spoke. In a repeated request, that is its last message."""
-    said = []
-    for message in reversed(prompt[min(kept, len(prompt) - 1) :]):
-        if message["role"] == "assistant":
-            break
-        if message["role"] not in _INSTRUCTIONS:
-            said.append(message["content"])
-    return "\n".join(reversed(said))
+def _task_in(messages: Sequence[Message]) -> Task:
+    asked = next((each.content for each in messages if each.role == "user"), "")
+    texts = [{"role": each.role, "content": each.text} for each in messages]
+    return Task(digest(texts), asked, UNSCORED)
 
 
 def _response(latest: Round) -> Response:
     turn = turns.read_turn(latest.reply, latest.tools)
     reasoning, command = turn.reasoning, "\n".join(turn.commands)
     if turn.form == "answer":
-        answer = read_verbatim(as_text(latest.reply))
+        answer = read_verbatim(read_message(latest.reply).text)
         # An answer that was cut off is not all that the agent meant.
         reasoning, command = answer.reasoning, "" if latest.cut_off else answer.command
     secrets = latest.secrets

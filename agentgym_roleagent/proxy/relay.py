@@ -11,8 +11,8 @@ from aiohttp import web
 from yarl import URL
 
 from agentgym_roleagent._keys import hide
+from agentgym_roleagent.chat.completions import UNREADABLE, Choice, Streamed, Whole
 from agentgym_roleagent.proxy.access import Keys, passed_on
-from agentgym_roleagent.proxy.completions import UNREADABLE, Choice, Streamed, Whole
 from agentgym_roleagent.proxy.judging import Judging, tools_in
 from agentgym_roleagent.proxy.recorder import Recorder
 from agentgym_roleagent.proxy.recording import Round
@@ -52,8 +52,7 @@ class Relay:
         def record(choice: Choice, intervention: Intervention | None = None) -> None:
             with _unless_unreadable():
                 asked = json.loads(self._body)
-                cut_off = choice.finish_reason == "length"
-                turn = (choice.message, cut_off, intervention, self._secrets)
+                turn = (choice.message, choice.cut_off, intervention, self._secrets)
                 recorder.add(name, Round(asked["messages"], tools_in(asked), *turn))
 
         def record_error(error: str) -> None:
@@ -69,24 +68,58 @@ class Relay:
                 streams = answer.content_type == "text/event-stream"
                 if streams and judging is None:
                     streamed = Streamed()
-                    response = await self._stream(answer, _recording_once(streamed, record))
+                    with self._watching(streamed, record, recorder, name) as watch:
+                        response = await self._stream(answer, watch)
                     if not streamed.finished:
-                        record_error(
-                            f"the stream broke off. {self._quoted(streamed.error)}".strip()
-                        )
+                        cause = self._quoted(streamed.error)
+                        record_error(f"the stream broke off. {cause}".strip())
                     return response
                 body = await answer.read()
         except aiohttp.ClientError as error:
             record_error(f"the upstream gave no answer: {cause_of(error)}")
             raise
         completion = Streamed.of(body) if streams else Whole(body)
-        if 0 not in completion.choices:
+        if 0 not in completion.choices or completion.choices[0].failed:
             _warn("The upstream's answer held no whole turn, and passed on unjudged.")
             record_error(f"the upstream's answer held no whole turn: {self._quoted(body)}")
             return _response(answer, body)
         edits, intervention = await self._review(judging, completion.choices)
         record(Choice(edits[0]) if 0 in edits else completion.choices[0], intervention)
         return _response(answer, completion.replaced(edits) if edits else body)
+
+    @contextlib.contextmanager
+    def _watching(
+        self,
+        streamed: Streamed,
+        record: Callable[[Choice], None],
+        recorder: Recorder,
+        name: str | None,
+    ) -> Iterator[Callable[[bytes], None]]:
+        """Record the turn when its stream ends, or when its client hangs up or goes on.
+
+        Some clients stop reading at a reason for finishing, and some servers send more after one.
+        """
+        recorded = False
+
+        def record_once() -> None:
+            nonlocal recorded
+            recorder.streaming.pop(record_once, None)
+            if streamed.finished and not recorded:
+                recorded = True
+                record(streamed.choices[0])
+
+        def watch(piece: bytes) -> None:
+            streamed.feed(piece)
+            if streamed.done:
+                record_once()
+            elif streamed.finished and not recorded and record_once not in recorder.streaming:
+                with contextlib.suppress(*UNREADABLE):
+                    recorder.streaming[record_once] = name, [*json.loads(self._body)["messages"]]
+
+        try:
+            yield watch
+        finally:
+            record_once()
 
     async def _review(
         self, judging: Judging | None, choices: dict[int, Choice]
@@ -167,20 +200,6 @@ def _unless_unreadable() -> Iterator[None]:
         yield
     except UNREADABLE as error:
         _warn(f"A request could not be read ({type(error).__name__}), and is not recorded.")
-
-
-def _recording_once(
-    streamed: Streamed, record: Callable[[Choice], None]
-) -> Callable[[bytes], None]:
-    """Clients may stop reading at the reason for finishing, so the turn is recorded there."""
-
-    def watch(piece: bytes) -> None:
-        if not streamed.finished:
-            streamed.feed(piece)
-            if streamed.finished:
-                record(streamed.choices[0])
-
-    return watch
 
 
 def _response(answer: aiohttp.ClientResponse, body: bytes) -> web.Response:

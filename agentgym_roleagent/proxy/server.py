@@ -16,7 +16,7 @@ from aiohttp.typedefs import Handler
 from yarl import URL
 
 from agentgym_roleagent._keys import hide
-from agentgym_roleagent.llm.openai_chat import check_base_url
+from agentgym_roleagent.chat.client import check_base_url
 from agentgym_roleagent.proxy.access import EPISODE_HEADER, Keys
 from agentgym_roleagent.proxy.judging import Judging
 from agentgym_roleagent.proxy.recorder import Recorder

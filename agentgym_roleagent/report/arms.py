@@ -7,8 +7,8 @@ from pathlib import PurePath
 from typing import Any
 
 from agentgym_roleagent.report.runs import Run
-from agentgym_roleagent.runs.methods import ALGORITHMS, implied
-from agentgym_roleagent.runs.settings import is_incidental
+from agentgym_roleagent.settings.algorithms import ALGORITHMS, implied
+from agentgym_roleagent.settings.base import is_incidental
 
 _PARTS = ("wia", "aiw", "cope", "editact")
 _IGNORED = {"seed", "algorithm", *(f"{part}.enabled" for part in _PARTS)}
@@ -48,9 +48,14 @@ def _sets_apart(key: str) -> bool:
 
 
 def _method(run: Run) -> str:
-    advantage = ALGORITHMS[run.settings["algorithm"]][0]
-    parts = (advantage, *(part for part in _PARTS if run.settings.get(f"{part}.enabled")))
-    return next((name for name in ALGORITHMS if ALGORITHMS[name] == parts), "+".join(parts))
+    advantage = ALGORITHMS[run.settings["algorithm"]].advantage
+    parts = tuple(part for part in _PARTS if run.settings.get(f"{part}.enabled"))
+    named = (
+        name
+        for name, each in ALGORITHMS.items()
+        if (each.advantage, each.parts) == (advantage, parts)
+    )
+    return next(named, "+".join([advantage, *parts]))
 
 
 def _applies(key: str, run: Run) -> bool:

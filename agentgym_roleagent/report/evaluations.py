@@ -9,14 +9,14 @@ from typing import Any
 from agentgym_roleagent._support import check_choice
 from agentgym_roleagent.report.intervals import Estimate, over_tasks, paired_over_tasks
 from agentgym_roleagent.runs.evaluation_folder import EvaluationFolder, tries_by_task
-from agentgym_roleagent.runs.settings import flatten, is_incidental
+from agentgym_roleagent.settings.base import flatten, is_incidental
 
 _Task = tuple[str, str]
 """An id and a description, since two files of questions may both number theirs from 0."""
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class Evaluated:
     name: str
     agent: str
     success: float
@@ -36,7 +36,7 @@ class Row:
 class Paired:
     tasks: int
     baseline: str
-    rows: tuple[Row, ...]
+    rows: tuple[Evaluated, ...]
     warnings: tuple[str, ...]
 
 
@@ -61,7 +61,7 @@ def compare_evaluations(paths: Sequence[Path], baseline: str | None) -> Paired:
         gains = [ours - theirs for ours, theirs in zip(own, shares[baseline], strict=True)]
         folder, agent, judged = sources[name]
         rows.append(
-            Row(
+            Evaluated(
                 name,
                 agent,
                 success=statistics.fmean(own),

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from agentgym_roleagent._storage import reading
 from agentgym_roleagent.episodes import read_episodes
-from agentgym_roleagent.runs.methods import ALGORITHMS
 from agentgym_roleagent.runs.run_folder import RunFolder
-from agentgym_roleagent.runs.settings import flatten
+from agentgym_roleagent.settings.algorithms import ALGORITHMS
+from agentgym_roleagent.settings.base import flatten
 
 _METHOD_PHASES = ("prediction", "curriculum", "forecast", "objective", "editing", "revision")
 

@@ -9,11 +9,11 @@ from agentgym_roleagent.report import MEGABYTES
 from agentgym_roleagent.report.caveats import caveats
 from agentgym_roleagent.report.page.diagnosis import Finding, diagnose, tally
 from agentgym_roleagent.report.page.document import write_page
-from agentgym_roleagent.report.page.folder import read_folder
 from agentgym_roleagent.report.page.render import render
 from agentgym_roleagent.report.page.survey import Survey, survey_episodes
 from agentgym_roleagent.report.page.verdict import verdict_on
 from agentgym_roleagent.report.table import printable
+from agentgym_roleagent.runs.reader import read_stored_run
 
 
 def write_report(
@@ -24,7 +24,7 @@ def write_report(
     episode_ids: Collection[str] = (),
 ) -> None:
     """The page holds the episodes of `episode_ids`, however little room there is."""
-    run = read_folder(path)
+    run = read_stored_run(path)
     out = out or (path.with_suffix(".html") if path.is_file() else path / "report.html")
     survey = survey_episodes(run)
     wanted = [each for each in survey.episodes if each.id in episode_ids]

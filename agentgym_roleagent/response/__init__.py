@@ -4,10 +4,8 @@ Reading takes time linear in the text, whatever it holds. So a pattern that sear
 the next place where it could begin, or else always succeed.
 """
 
+from agentgym_roleagent.response.parsing import parse_response
 from agentgym_roleagent.response.predictions import split_predictions as split_predictions
 from agentgym_roleagent.response.predictions import tag_predictions as tag_predictions
-from agentgym_roleagent.response.reply import Written as Written
-from agentgym_roleagent.response.reply import parse_response
-from agentgym_roleagent.response.reply import whole_reply as whole_reply
 
 __all__ = ["parse_response"]

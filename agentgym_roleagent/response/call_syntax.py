@@ -63,6 +63,16 @@ def names_arguments(value: object) -> bool:
     return isinstance(value, dict) and any(key in _function(value) for key in _ARGUMENT_KEYS)
 
 
+def is_json_call(body: str, *, is_offered: bool) -> bool:
+    """Whether an unmarked object with a name is a call, and not an answer such as a person."""
+    keys = {*_json_objects(body)[0]}
+    has_arguments = not keys.isdisjoint(_ARGUMENT_KEYS)
+    has_nothing_else = keys <= {*_NAME_KEYS, *_ARGUMENT_KEYS, "id", "type"}
+    return (has_arguments and has_nothing_else) or (
+        is_offered and (has_arguments or len(keys) == 1)
+    )
+
+
 def _function(value: Mapping[str, Any]) -> Mapping[str, Any]:
     inner = value.get("function")
     return inner if isinstance(inner, dict) else value

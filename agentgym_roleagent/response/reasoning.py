@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from agentgym_roleagent.response.json_text import read_json
+
 
 @dataclass(frozen=True, slots=True)
 class _Markers:
@@ -75,6 +77,7 @@ class Span:
     start: int
     end: int
     text: str
+    family: str
     closed: bool = True
 
 
@@ -116,15 +119,18 @@ def reasoning_spans(reply: str, *, finished: bool = False) -> list[Span]:
     family, start, inside = "", 0, 0
     last = len(reply.rstrip())
     markers = list(_markers(reply))
+    if markers and _is_json(reply):
+        return []
     last_closing = {name: marker.start() for kind, name, marker in markers if kind != "opens"}
     for kind, name, marker in markers:
         if family:
             if kind != "opens" and name == family:
-                spans.append(Span(start, marker.end(), reply[inside : marker.start()]))
+                spans.append(Span(start, marker.end(), reply[inside : marker.start()], family))
                 family = ""
         elif kind == "opens":
             never_closed = last_closing.get(name, -1) < marker.start()
-            if not (finished and never_closed and name in _ALSO_PROSE):
+            may_be_prose = name in _ALSO_PROSE or not _begins_a_part(reply, marker.start())
+            if not (finished and never_closed and may_be_prose):
                 family, start, inside = name, marker.start(), marker.end()
         elif kind == "closes":
             # A template opened the reasoning, or the last closing was premature.
@@ -133,19 +139,38 @@ def reasoning_spans(reply: str, *, finished: bool = False) -> list[Span]:
             if spans and marker.end() == last and reply[: marker.start()].rstrip().endswith(">"):
                 begun = marker.start()
             text = _FRAMING.sub("", reply[begun : marker.start()])
-            spans.append(Span(begun, marker.end(), text))
+            spans.append(Span(begun, marker.end(), text, name))
     if family:
-        spans.append(Span(start, len(reply), reply[inside:], closed=False))
+        spans.append(Span(start, len(reply), reply[inside:], family, closed=False))
     return spans
 
 
-def answer_of(reply: str | None) -> str:
+def split_leading(reply: str, family: str | None = None) -> tuple[str, str]:
+    """The reasoning that a reply begins with, and all the rest as it stands.
+
+    Only the markers of a model's own `family` count, or with None, those that no prompt asks for.
+
+    >>> split_leading("<think>Hm.</think> A <think> tag."), split_leading("<thought>Hm.</thought>")
+    (('Hm.', 'A <think> tag.'), ('', '<thought>Hm.</thought>'))
+    """
+    thoughts, end = [], 0
+    for span in reasoning_spans(reply):
+        is_own = span.family == family if family else span.family not in _ALSO_PROSE
+        if not is_own or _FRAMING.sub("", reply[end : span.start]).strip():
+            break
+        thoughts.append(span.text.strip())
+        end = span.end
+    rest = _FRAMING.sub("", reply[end:]).lstrip() if end else reply
+    return "\n".join(filter(None, thoughts)), rest
+
+
+def answer_of(reply: str | None, *, finished: bool = False) -> str:
     """What a role has answered, outside its reasoning.
 
     If the reply says that it was `cut_off`, and no reasoning has closed, then tags that follow
     prose are no answer: the model's template may have opened reasoning that is still going on.
     """
-    parts = split_reasoning(reply or "")
+    parts = split_reasoning(reply or "", finished=finished)
     if getattr(reply, "cut_off", False) and not parts.has_closed:
         prose, tag, _ = parts.answer.partition("<")
         if tag and prose.strip():
@@ -174,6 +199,19 @@ def without_closing(reasoning: str) -> str:
     once = re.sub(_THINK.closing, "", reasoning)
     # Taking one tag out may have joined the halves of another.
     return re.sub(_THINK.closing, " ", once)
+
+
+def _begins_a_part(reply: str, at: int) -> bool:
+    """Whether no sentence runs on into this place."""
+    return reply[max(at - 2, 0) : at].strip(" ")[-1:] in ("", "\n", ">")
+
+
+def _is_json(reply: str) -> bool:
+    """A marker inside one of its strings is only text."""
+    try:
+        return isinstance(read_json(reply), dict | list)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _markers(text: str) -> Iterator[tuple[str, str, re.Match[str]]]:

@@ -1,141 +1,88 @@
-"""A whole reply: its reasoning, its command and its predictions."""
+"""`Reply`, the one record of what a player said."""
 
-import re
+import dataclasses
+import functools
 from typing import Self
 
-from agentgym_roleagent.response import actions
-from agentgym_roleagent.response.actions import Action
-from agentgym_roleagent.response.observations import before_observation
+from agentgym_roleagent.conversation import Message
+from agentgym_roleagent.response.parsing import has_whole_action
 from agentgym_roleagent.response.predictions import split_predictions
-from agentgym_roleagent.response.reasoning import split_reasoning, without_closing
+from agentgym_roleagent.response.tool_replies import message_for, with_calls_read
+from agentgym_roleagent.response.tool_schemas import Tools
 from agentgym_roleagent.types import Response
 
-_SECOND_THOUGHT = re.compile(
-    r"[ \t]*+[,;?a-z]|[\s.]*+(?:Wait|But|Hmm+|No|Or|Actually|Alternatively|However|Maybe)\b"
-)
-_ENDS_ITS_LINE = re.compile(r"[ \t.*`]*+(?:[\r\n]|<predict>|\Z)")
 
+class Reply(str):
+    """A model's `text`, with what it cost and whether it hit the token limit.
 
-def parse_response(reply: str, *, cut_off: bool = False) -> Response:
-    """Take an agent's reply apart into its reasoning, its command and its predictions.
-
-    The command may be in `<action>` tags of any case, a tool call, on a ReAct `Action:` line, or
-    bare. The first outside the reasoning counts. With none, the command is "" and `format_ok` is
-    false.
+    It is an action as any text is. The wrappers also heed what it knows besides.
 
     Args:
-        reply: All that the agent wrote.
-        cut_off: Whether the reply hit its token limit. A command at its very end is then dropped:
-            "go to shelf 1" may be all that is left of "go to shelf 12". So is one in the middle of
-            a thought, since the model's template may have opened reasoning that never closed.
-
-    >>> parse_response("<think>Desks hold pens.</think><ACTION>go to desk 1</ACTION>").command
-    'go to desk 1'
-    >>> parse_response("Thought: it may be shut.\\nAction: open drawer 2").command
-    'open drawer 2'
-    >>> parse_response('So. <tool_call>{"name": "ls", "arguments": {}}</tool_call>').command
-    'ls({})'
-    >>> parse_response("<think>Next I should</think><action>go to de").format_ok
-    False
+        cut_off: Whether it hit that limit.
+        prompt_tokens, reply_tokens: As the model counted them, or 0 if it did not say.
+        reasoning: What a server sent apart from the content. The text begins with it, in
+            `<think>` tags, unless it is all that the model wrote and so stands for its answer.
     """
-    return _parse(reply, cut_off, None)
 
+    cut_off: bool
+    prompt_tokens: int
+    reply_tokens: int
+    reasoning: str
+    message: Message | None = None
+    """Its structure, if that is known from a server or from the model's own markers."""
+    response: Response | None = None
+    """What it means, if a script or a judge wrote it from that."""
+    began_in_reasoning: bool | None = None
+    """Whether prose at its start is reasoning, though no marker opens it. None if not known."""
 
-def read_verbatim(reply: str) -> Response:
-    """For envs that take free text: all but the reasoning is the command, unless one is marked."""
-    parts = split_reasoning(reply, finished=True)
-    if actions.explicit_actions(parts.answer):
-        return parse_response(reply)
-    command = parts.answer.strip()
-    return Response(parts.reasoning or parts.unfinished, command, format_ok=bool(command))
-
-
-def whole_reply(reply: str, cut_off: bool, *, began_in_reasoning: bool | None = None) -> str:
-    """The reply, or "" if it was cut off before its action was whole.
-
-    `began_in_reasoning` says whether prose at its start is reasoning, though no marker opens it.
-    With None, that is guessed.
-    """
-    if cut_off and not _parse(reply, cut_off, began_in_reasoning).format_ok:
-        return ""
-    return str(reply)
-
-
-def answer_in_reasoning(text: str) -> str:
-    """The reply of a model that ended its turn in what its template or server took for reasoning.
-
-    Mostly it never reasoned, and `text` is its answer. But of several actions it meant the last,
-    and it did not mean one from which its sentence went on.
-    """
-    if split_reasoning(text).has_closed or not (found := actions.explicit_actions(text)):
-        return text
-    end = len(before_observation(text, found[0].end))
-    last = [action for action in found if action.end <= end][-1]
-    if not _ENDS_ITS_LINE.match(text, last.end) and text[last.end - 1] != "\n":
-        return f"<think>{without_closing(text)}</think>"
-    if found[0].end > last.start or not text[found[0].end : last.start].strip():
-        return text
-    return f"<think>{without_closing(text[: last.start])}</think>{text[last.start :]}"
-
-
-class Written(str):
-    """A reply that was written from its `response`, and so needs no parser of a user's."""
-
-    response: Response
+    def __new__(
+        cls,
+        text: str,
+        *,
+        cut_off: bool = False,
+        prompt_tokens: int = 0,
+        reply_tokens: int = 0,
+        reasoning: str = "",
+    ) -> Self:
+        reply = super().__new__(cls, text)
+        reply.cut_off, reply.reasoning = cut_off, reasoning
+        reply.prompt_tokens, reply.reply_tokens = prompt_tokens, reply_tokens
+        return reply
 
     @classmethod
-    def of(cls, text: str, response: Response) -> Self:
+    def of(cls, text: str) -> "Reply":
+        """Plain `text` as a reply of which nothing else is known."""
+        return text if isinstance(text, Reply) else cls(text)
+
+    @classmethod
+    def written(cls, text: str, response: Response) -> Self:
         """The `text` that means `response`."""
-        written = cls(text)
-        written.response = response
-        return written
+        reply = cls(text)
+        reply.response = response
+        return reply
 
+    @functools.cached_property
+    def is_whole(self) -> bool:
+        """Whether its action, if it has one, was not cut short."""
+        return not self.cut_off or has_whole_action(self, self.began_in_reasoning)
 
-def _parse(reply: str, cut_off: bool, began_in_reasoning: bool | None) -> Response:
-    text, predictions = split_predictions(reply)
-    parts = split_reasoning(text, finished=not cut_off)
-    answer, unfinished = parts.answer, parts.unfinished
-    action = actions.find_action(answer) or _bare(answer, after_reasoning=answer != text)
-    prose, command = (answer[: action.start], action.command) if action else (answer, "")
-    if cut_off and action:
-        may_be_short = not action.is_delimited and _is_last(action, answer, reply)
-        may_be_a_thought = not parts.has_closed and _is_thought(action, answer, began_in_reasoning)
-        if may_be_short or may_be_a_thought:
-            command = ""
-    elif not cut_off and not command:
-        # Small models often forget to close their reasoning before they act.
-        for first in actions.tagged_actions(unfinished)[:1]:
-            if not unfinished[first.end :].strip():
-                unfinished, command = unfinished[: first.start], first.command
-    reasoning = (parts.reasoning or unfinished or prose).strip()
-    return Response(reasoning, command, predictions, format_ok=bool(command))
+    def read(self, tools: Tools) -> Message:
+        """Its structure. If that is not known yet, its calls of `tools` are read, only once."""
+        if self.message is None:
+            if tools and self.response is not None:
+                self.message = message_for(self.response)
+            else:
+                self.message = with_calls_read(Message("assistant", str(self)), tools)
+        return self.message
 
-
-def _bare(answer: str, after_reasoning: bool) -> Action | None:
-    line = before_observation(answer, 1).strip()
-    # After reasoning, a capital more likely begins a sentence than a command.
-    if actions.is_bare_command(line) and not (after_reasoning and line[:1].isupper()):
-        return Action(0, answer.find(line) + len(line), line, is_delimited=False)
-    return None
-
-
-def _is_last(action: Action, answer: str, reply: str) -> bool:
-    """Whether nothing follows the action: no new line, and no prediction."""
-    written = answer[action.start : action.end].strip()
-    return not answer[action.end :].strip(" ") and reply.rstrip(" ").endswith(written)
-
-
-def _is_thought(action: Action, answer: str, began_in_reasoning: bool | None) -> bool:
-    """Whether an action in a reply that was cut off may be part of reasoning with no marker."""
-    before = answer[: action.start].rstrip(" ")
-    has_second_thoughts = bool(_SECOND_THOUGHT.match(answer, action.end))
-    # Reasoning does not begin with an action.
-    if not before.strip():
-        return False
-    # In ReAct only the thought's own line is reasoning.
-    if before.lstrip("* \n").lower().startswith("thought"):
-        return has_second_thoughts and "\n" not in before.lstrip()
-    if began_in_reasoning is not None:
-        return began_in_reasoning
-    begins_a_sentence = before[-1] in "\n.:!" or answer[action.start] in ".!?"
-    return not begins_a_sentence or has_second_thoughts
+    def without_predictions(self) -> tuple["Reply", tuple[str, ...]]:
+        """The rest of it, and the contents of its `<predict>` tags."""
+        text, predictions = split_predictions(self)
+        if text is self:
+            return self, ()
+        rest = Reply(text)
+        vars(rest).update(vars(self), is_whole=self.is_whole)
+        if self.message is not None:
+            content = split_predictions(self.message.content)[0]
+            rest.message = dataclasses.replace(self.message, content=content)
+        return rest, predictions

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
-from agentgym_roleagent.response.tool_replies import write_tool_reply
+from agentgym_roleagent.response.tool_replies import message_for
 from agentgym_roleagent.roles.predictor import prediction_instruction
 from agentgym_roleagent.roles.situation import Situation, describe
 from agentgym_roleagent.types import Response, TextEnv
@@ -72,7 +72,7 @@ def _on_offer(situation: Situation) -> str:
 
 def write_reply(response: Response, style: str) -> str:
     if style == "tools":
-        return write_tool_reply(response)
+        return message_for(response).text
     if style in (*COMPACT_STYLES, "raw"):
         return response.command
     reasoning = f"<think>{response.reasoning}</think>" if style == "think" else ""

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 
+from agentgym_roleagent.chat.messages import user_turn
 from agentgym_roleagent.curriculum.analysis import Candidate, Shortlist
 from agentgym_roleagent.curriculum.taxonomies import Taxonomy
-from agentgym_roleagent.llm.interfaces import ChatModel, user_turn
+from agentgym_roleagent.llm.interfaces import ChatModel
 from agentgym_roleagent.response.reasoning import answer_of
 from agentgym_roleagent.roles import quoting
 from agentgym_roleagent.roles.situation import results_of
@@ -87,7 +88,7 @@ def _analysis_prompt(episode: Episode, taxonomy: Taxonomy, max_characters: int) 
     )
 
 
-def analysis_aside(episode: Episode, taxonomy: Taxonomy) -> str:
+def analysis_question(episode: Episode, taxonomy: Taxonomy) -> str:
     """The question, to follow what the agent had seen before its last step."""
     command = quoting.line(episode.steps[-1].response.command, _MAX_FIELD) or "(none)"
     return (

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from agentgym_roleagent.llm.interfaces import ChatModel, Reply, user_turn
+from agentgym_roleagent.chat.messages import user_turn
+from agentgym_roleagent.llm.interfaces import ChatModel
 from agentgym_roleagent.llm.meter import count_tokens
+from agentgym_roleagent.response.reply import Reply
 from agentgym_roleagent.roles import quoting
 from agentgym_roleagent.roles.situation import Situation, describe
 from agentgym_roleagent.types import Response

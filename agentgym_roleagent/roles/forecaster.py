@@ -8,10 +8,10 @@ from agentgym_roleagent.roles.situation import Situation, describe
 def forecast_prompt(situation: Situation, count: int, history: int, compact: bool) -> str:
     seen = describe(situation, history, compact=compact)
     opening = "" if compact else "You are an agent that completes a task in a text environment.\n\n"
-    return opening + seen + forecast_aside(count, compact)
+    return opening + seen + forecast_question(count, compact)
 
 
-def forecast_aside(count: int, compact: bool) -> str:
+def forecast_question(count: int, compact: bool) -> str:
     """The question, to follow what the agent has seen."""
     if compact:
         return f" | next {count}"

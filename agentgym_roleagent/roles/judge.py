@@ -3,8 +3,8 @@
 import re
 import warnings
 
-from agentgym_roleagent.llm.interfaces import Reply
 from agentgym_roleagent.response.reasoning import answer_of
+from agentgym_roleagent.response.reply import Reply
 from agentgym_roleagent.roles import quoting
 from agentgym_roleagent.roles.decision import (
     DOMAINS,
@@ -46,7 +46,7 @@ def judge_prompt(decision: Decision, compact: bool, max_characters: int = 24_000
     )
 
 
-def judge_aside(decision: Decision, max_characters: int) -> str:
+def judge_question(decision: Decision, max_characters: int) -> str:
     """The question, to follow what the agent has seen."""
     return (
         "\n\nDo not act now. Judge this proposal for the next step, which has not been executed."

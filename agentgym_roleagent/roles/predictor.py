@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from agentgym_roleagent.llm.interfaces import ChatModel, user_turn
+from agentgym_roleagent.chat.messages import user_turn
+from agentgym_roleagent.llm.interfaces import ChatModel
 from agentgym_roleagent.response import split_predictions
 from agentgym_roleagent.response.reasoning import answer_of
 from agentgym_roleagent.roles.situation import Situation, describe
@@ -52,10 +53,10 @@ def read_predictions(reply: str) -> tuple[str, ...]:
 def prediction_prompt(request: PredictionRequest, history: int, compact: bool) -> str:
     seen = describe(request.situation, history, compact=compact)
     opening = "" if compact else "An agent is completing a task in a text environment.\n\n"
-    return opening + seen + prediction_aside(request, compact)
+    return opening + seen + prediction_question(request, compact)
 
 
-def prediction_aside(request: PredictionRequest, compact: bool) -> str:
+def prediction_question(request: PredictionRequest, compact: bool) -> str:
     """The question, to follow what the agent has seen."""
     if compact:
         return f" | predict {request.command}"

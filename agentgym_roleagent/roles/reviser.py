@@ -3,7 +3,7 @@
 import dataclasses
 import re
 
-from agentgym_roleagent.response import parse_response, whole_reply
+from agentgym_roleagent.response import parse_response
 from agentgym_roleagent.response.actions import find_calls
 from agentgym_roleagent.response.reasoning import answer_of
 from agentgym_roleagent.roles import quoting
@@ -39,7 +39,8 @@ class Reviser(ModelRole):
         reply = self._ask(self._prompt(decision))
         if not reply.strip():
             return None
-        whole = whole_reply(reply, reply.cut_off, began_in_reasoning=not self._compact)
+        reply.began_in_reasoning = not self._compact
+        whole = str(reply) if reply.is_whole else ""
         content = whole.removeprefix(f"<think>{reply.reasoning}</think>")
         separate = reply.reasoning if content != whole else ""
         text = _TOOL_CALL_TAG.sub(r"<\1action>", content)
@@ -86,7 +87,7 @@ def reviser_prompt(decision: Decision, compact: bool, max_characters: int = 24_0
     return "\n\n".join([*sections, *_request(decision)])
 
 
-def reviser_aside(decision: Decision, max_characters: int) -> str:
+def reviser_question(decision: Decision, max_characters: int) -> str:
     """The question, to follow what the agent has seen."""
     opening = "\n\nThis proposal for the next step would not help, and has not been executed."
     return "\n\n".join([opening, describe_proposal(decision, max_characters), *_request(decision)])

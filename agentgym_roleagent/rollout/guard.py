@@ -44,8 +44,10 @@ class Watch:
     def abandon_after(self, seconds: float) -> bool:
         with self._lock:
             started = self._started
-            self._abandoned = started is not None and time.monotonic() - started > seconds
-            return self._abandoned
+            if self._abandoned or started is None or time.monotonic() - started <= seconds:
+                return False
+            self._abandoned = True
+            return True
 
 
 class Guard(gymnasium.Wrapper[str, str, str, str]):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Hashable, Sequence
 
 from agentgym_roleagent._threads import OwnThread
 from agentgym_roleagent.envs.base import EpisodeError
-from agentgym_roleagent.envs.making import make_env
+from agentgym_roleagent.envs.factory import make_env
 from agentgym_roleagent.rollout.guard import Guard, Watch
 from agentgym_roleagent.rollout.suite import Source, Suite
 from agentgym_roleagent.types import Task

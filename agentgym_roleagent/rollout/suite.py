@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from agentgym_roleagent.envs.making import EnvSettings, make_env, members
+from agentgym_roleagent.envs.factory import EnvSettings, make_env, members
 from agentgym_roleagent.envs.own_tasks import OwnTasksEnv
-from agentgym_roleagent.envs.profile import Profile
+from agentgym_roleagent.envs.profile import Profile, built_in_class
 from agentgym_roleagent.envs.tasks import fixed_subset, listed_tasks, task_set_of
+from agentgym_roleagent.settings.training import PromptConfig
 from agentgym_roleagent.types import Task
 
 TRAINING_SEEDS = 100_000
@@ -24,12 +25,19 @@ class Source:
     weight: float
     settings: EnvSettings
     profile: Profile
+    prompt: PromptConfig
     task_set: str
     tasks: Sequence[Task]
     seeded: bool
     """Whether it lists no tasks, so that each is a seed for `reset`."""
     contents: Mapping[str, str] = field(default_factory=dict)
     """For a user's own tasks: a hash of each one's dict without its id, by the task's id."""
+
+    @property
+    def may_block(self) -> bool:
+        """Anything of a user's may, and only a thread can be timed."""
+        is_a_users = not built_in_class(self.settings) or self.settings.get("wrappers")
+        return bool(is_a_users or "step_timeout" in self.settings or self.profile.may_block)
 
     def start(self, task: Task, seed: int) -> dict[str, Any]:
         """The arguments of `reset`."""
@@ -47,6 +55,7 @@ class Suite:
     def open(
         cls,
         settings: Mapping[str, Any],
+        prompt: PromptConfig,
         resources: contextlib.ExitStack,
         *,
         held_out: bool,
@@ -70,9 +79,15 @@ class Suite:
                 tasks = [_in_a_mix(name, task) for task in tasks]
                 contents = {f"{name}:{task_id}": each for task_id, each in contents.items()}
             sources[name] = Source(
-                name, weight, own, Profile.of(env), task_set, (*tasks,), seeded, contents
+                name, weight, own, Profile.of(env), prompt, task_set, (*tasks,), seeded, contents
             )
-        return cls(sources)
+        suited = prompt.suited_to([source.profile for source in sources.values()])
+        return cls(
+            {
+                name: replace(each, prompt=suited.of_env(each.profile))
+                for name, each in sources.items()
+            }
+        )
 
     @property
     def name(self) -> str:

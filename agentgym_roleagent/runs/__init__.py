@@ -1,1 +1,1 @@
-"""Settings, recipes, and the folders of runs and evaluations. Nothing here needs torch."""
+"""The folders of runs and evaluations: writing and reading them. Nothing here needs torch."""

@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import json
 import statistics
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +11,9 @@ from typing import Any
 
 from agentgym_roleagent._storage import build, json_lines, reading, task_digest, write_atomically
 from agentgym_roleagent.episodes import append_episodes
-from agentgym_roleagent.runs.evaluation_settings import Settings
 from agentgym_roleagent.runs.folder import Folder, parse_record, read_log, to_text
-from agentgym_roleagent.runs.settings import storable
+from agentgym_roleagent.settings.base import storable
+from agentgym_roleagent.settings.evaluation import Settings
 from agentgym_roleagent.types import Episode, Task
 
 
@@ -57,8 +56,6 @@ class EvaluationFolder(Folder):
         self.results: list[Result] = []
         self.met_errors: set[str] = set()
         self.results_file = path / "results.jsonl"
-        self._lock = threading.Lock()
-        self._failure: OSError | None = None
 
     def stored_settings(self) -> dict[str, Any]:
         return storable(self._stored("settings", dict))
@@ -96,22 +93,11 @@ class EvaluationFolder(Folder):
 
     def add(self, result: Result, episode: Episode | None) -> None:
         """The result goes last: an episode without one is dropped on resuming."""
-        with self._lock:
-            if self._failure:
-                # The next result would be added to a line that may have been torn.
-                raise self._failure
-            try:
-                self._write(result, episode)
-            except OSError as error:
-                self._failure = error
-                raise
-            self.results.append(result)
-
-    def _write(self, result: Result, episode: Episode | None) -> None:
         if episode is not None:
             append_episodes(self._episodes(result.condition), [episode])
         with self.results_file.open("a") as file:
             file.write(_line(result))
+        self.results.append(result)
 
     def _stored(self, key: str, kind: type) -> Any:
         if not self.exists():

@@ -15,9 +15,9 @@ from agentgym_roleagent._storage import (
 )
 from agentgym_roleagent.episodes import episode_line, read_episodes
 from agentgym_roleagent.runs.checkpoints import Checkpoints, read_progress
-from agentgym_roleagent.runs.config import Config
 from agentgym_roleagent.runs.folder import VERSION, Folder, read_log, to_text
-from agentgym_roleagent.runs.settings import storable
+from agentgym_roleagent.settings.base import storable
+from agentgym_roleagent.settings.training import Config
 from agentgym_roleagent.types import Episode, FailureMode, Task
 
 _T = TypeVar("_T")

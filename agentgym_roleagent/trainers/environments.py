@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from agentgym_roleagent.editing.judge.loading import WorldModel, load_world_model
-from agentgym_roleagent.envs.making import changed, make_env, members
+from agentgym_roleagent.envs.factory import changed, make_env, members
 from agentgym_roleagent.envs.profile import Profile, built_in_class
 from agentgym_roleagent.llm.interfaces import Sampler
 from agentgym_roleagent.rollout.stack import Stack
 from agentgym_roleagent.rollout.suite import Source, Suite
-from agentgym_roleagent.runs.config import Config, EditActConfig
 from agentgym_roleagent.runs.run_folder import RunFolder
+from agentgym_roleagent.settings.training import Config, EditActConfig
 from agentgym_roleagent.trainers.algorithms import aiw, schedules
 
 
@@ -32,9 +32,11 @@ def with_suited_prompt(config: Config) -> Config:
 
 def open_suites(config: Config, resources: contextlib.ExitStack) -> tuple[Suite, Suite]:
     """Return the tasks to train on and to evaluate on."""
-    training = Suite.open(config.env, resources, held_out=False)
+    training = Suite.open(config.env, config.prompt, resources, held_out=False)
     settings, count = changed(config.env, config.eval.env), config.eval.tasks
-    held_out = Suite.open(settings, resources, held_out=True, count=count, section="eval.env")
+    held_out = Suite.open(
+        settings, config.prompt, resources, held_out=True, count=count, section="eval.env"
+    )
     for name, most in schedules.most_tasks(training, config.rollout.tasks).items():
         if most > len((source := training.sources[name]).tasks):
             raise ValueError(
@@ -54,17 +56,14 @@ def stack_for(config: Config, *, learning: bool, judge: WorldModel | None = None
     state_key = config.advantage.state_key.replace("similarity", "observation")
     editact = config.editact
     own_judge = judge and editact.judge == "policy" and editact.base_url is None
-    analyses = learning and config.analyses_in_episodes
+    analyses = learning and config.aiw.enabled and config.aiw.analyst == "policy"
     return Stack(
-        config.prompt,
         state_key,
         wia,
         separate,
         judge,
         {"domain": editact.domain, "mode": editact.mode if learning else "edit"},
-        own_judge_tokens=editact.max_new_tokens
-        if own_judge and config.prompt.conversation
-        else None,
+        own_judge_tokens=editact.max_new_tokens if own_judge else None,
         analyse=functools.partial(aiw.ask_why_it_failed, config.aiw) if analyses else None,
     )
 

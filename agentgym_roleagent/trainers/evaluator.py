@@ -103,8 +103,7 @@ class Evaluator:
 
     def _play(self, stage: str, iteration: int) -> list[Episode]:
         with self._clock.timing(stage, iteration):
-            groups, _ = self._players[stage].play("Evaluation", self._tasks, 1, self._seed)
-        episodes = [group.episodes[0] for group in groups]
+            episodes = self._players[stage].evaluate(self._seed)
         if self._ranks.first:
             self._folder.record(stage, iteration, episodes)
         success, reward = metrics.success_rate(episodes), metrics.mean_reward(episodes)
@@ -117,7 +116,7 @@ class Evaluator:
         if errors := len(self._tasks) - len(episodes):
             low, high = metrics.success_range(episodes, len(self._tasks))
             self._display.say(f"  With the {errors} that met an error: {low:.1%} to {high:.1%}.")
-        if outgrown := sum(group.outgrown for group in groups):
+        if outgrown := sum(episode.outgrown for episode in episodes):
             self._display.say(f"  {outgrown} outgrew the model's context, and count as lost.")
         if stage == "judged":
             share = EditReport.of(episodes).judged_share

@@ -12,8 +12,8 @@ from typing import Any
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.display import Display
 from agentgym_roleagent.rollout.suite import Suite
-from agentgym_roleagent.runs.config import Config
 from agentgym_roleagent.runs.run_folder import RunFolder
+from agentgym_roleagent.settings.training import Config
 from agentgym_roleagent.trainers import metrics
 from agentgym_roleagent.trainers.algorithms import dynamic
 from agentgym_roleagent.trainers.algorithms.algorithm import Algorithm
@@ -65,7 +65,7 @@ class Iterations:
             seed = derive_seed(self.config.seed, iteration, *([number] if number else []))
             own, tried = tasks[tried : tried + count], tried + count
             try:
-                played, cost = self.players.play("Rollout", own, settings.group_size, seed)
+                played, cost = self.players.play(own, settings.group_size, seed)
                 started = time.perf_counter()
                 played = self._rewarded(played)
             except NothingPlayedError:
@@ -149,20 +149,21 @@ class Iterations:
     def _update(self, groups: Sequence[Group], seed: int) -> dict[str, Any]:
         """The policy's steps, with any joint objective, and then each separate one's."""
         learner, objectives = self.learner, self.algorithm.objectives
-        settings, whole = self.config.update, self.config.prompt.conversation
+        settings, by_env = self.config.update, self.policy.encoders(self.suite)
+        encoders = [by_env[self.suite.source_of(group.task).name] for group in groups]
         samples = [
             row
             for number, group in enumerate(groups)
-            for row in policy_samples(group, settings.average, number if whole else None)
+            for row in policy_samples(
+                group, settings.average, number if encoders[number].prompt.conversation else None
+            )
         ]
         rows, seconds = {}, {}
         for objective in objectives:
             started = time.perf_counter()
             find = functools.partial(objective.targets, [group.episodes for group in groups])
             targets = self.ranks.from_first(find)
-            rows[objective.name] = target_samples(
-                targets, self.policy.sampler, groups, self.policy.decoding
-            )
+            rows[objective.name] = target_samples(targets, self.policy.sampler, groups, encoders)
             seconds[objective.name] = time.perf_counter() - started
 
         joint = next((each for each in objectives if each.joint), None)

@@ -1,16 +1,18 @@
 """Estimates the memory that a run needs on each device, from its settings and its model's shape.
 
-The counts are of the tensors that the code keeps. benchmarks/memory.py holds them to real peaks.
+The counts are of the tensors that the code keeps. benchmarks/speed/memory.py holds them to
+real peaks.
 """
 
 import math
 from dataclasses import dataclass
 
-from agentgym_roleagent.llm import scoring, slot_cache
-from agentgym_roleagent.llm.causal_lm import tokens_in_a_pass, tokens_in_a_reading
-from agentgym_roleagent.llm.local import WORTH_COMPILING
-from agentgym_roleagent.llm.shapes import Shape
-from agentgym_roleagent.runs.config import Config
+from agentgym_roleagent.llm.local.model.causal_lm import tokens_in_a_pass, tokens_in_a_reading
+from agentgym_roleagent.llm.local.model.placement import WORTH_COMPILING
+from agentgym_roleagent.llm.local.model.shapes import Shape
+from agentgym_roleagent.llm.local.sampling import slot_cache
+from agentgym_roleagent.llm.local.scoring import scorer
+from agentgym_roleagent.settings.training import Config
 
 Parts = dict[str, float]
 """Bytes, by what they hold."""
@@ -175,7 +177,7 @@ class Estimate:
                 rounded //= shape.layers
         replies = self.row_tokens if config.prompt.conversation else config.rollout.max_new_tokens
         scored = tokens * min(replies / self.row_tokens, 1) * shape.vocabulary
-        chunk = min(scored, scoring.logits_at_once(self.hardware.kind, self._compiled))
+        chunk = min(scored, scorer.logits_at_once(self.hardware.kind, self._compiled))
         # The head's gradient is whole before it is added to the sum, and a shard's head is too.
         head = 0 if config.model.lora_rank else 4 + 8 * (self._shards > 1)
         # Under glibc, an adapter's many small tensors pin the gaps that each layer leaves.

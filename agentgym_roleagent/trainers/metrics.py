@@ -11,7 +11,7 @@ from agentgym_roleagent._support import means_by_key
 from agentgym_roleagent.editing import EditReport
 from agentgym_roleagent.roles.forecaster import looks_like_forecast
 from agentgym_roleagent.rollout.suite import Suite
-from agentgym_roleagent.runs.config import AdvantageConfig, RolloutConfig
+from agentgym_roleagent.settings.training import AdvantageConfig, RolloutConfig
 from agentgym_roleagent.trainers.algorithms.gigpo import state_keys
 from agentgym_roleagent.types import Episode, Group
 

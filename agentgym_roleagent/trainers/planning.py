@@ -8,9 +8,9 @@ from typing import Any
 import psutil
 import torch
 
-from agentgym_roleagent.llm import local, shapes, tiny
 from agentgym_roleagent.llm.interfaces import TINY_MODEL
-from agentgym_roleagent.runs.config import Config
+from agentgym_roleagent.llm.local.model import placement, shapes, tiny
+from agentgym_roleagent.settings.training import Config
 from agentgym_roleagent.trainers.memory import Estimate, Hardware
 
 _LORA_RANK = 32
@@ -22,7 +22,7 @@ def find_hardware(config: Config, gigabytes: float | None = None, devices: int =
     """This machine's, unless `gigabytes` names a GPU's memory, or a CPU run's."""
     if gigabytes is not None:
         return Hardware("cpu" if config.model.device == "cpu" else "cuda", gigabytes * 1e9, devices)
-    device = local.find_device(config.model.device)
+    device = placement.find_device(config.model.device)
     if device.type == "cuda":
         return Hardware("cuda", torch.cuda.get_device_properties(device).total_memory, devices)
     return Hardware("cpu", psutil.virtual_memory().total + psutil.swap_memory().total, devices)

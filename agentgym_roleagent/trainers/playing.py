@@ -1,21 +1,21 @@
 """Plays tasks over all ranks. Whole groups stay on one, and the seeds do not depend on which."""
 
+import contextlib
 import time
 from collections.abc import Sequence
 
 from agentgym_roleagent.display import Display
 from agentgym_roleagent.envs.base import EpisodeError
-from agentgym_roleagent.llm.batcher import Batcher
+from agentgym_roleagent.evaluation.attempts import attempts
 from agentgym_roleagent.llm.interfaces import Sampler
-from agentgym_roleagent.rollout.agent import Agent, Decoding, command_encoder
-from agentgym_roleagent.rollout.collector import Collector
-from agentgym_roleagent.rollout.seat import Seat
+from agentgym_roleagent.rollout.collector import Collector, warn_of_errors
+from agentgym_roleagent.rollout.local_player import Decoding, local_players
 from agentgym_roleagent.rollout.stack import Stack
 from agentgym_roleagent.rollout.suite import Suite
 from agentgym_roleagent.trainers import interrupts
 from agentgym_roleagent.trainers.learning.advice import during
 from agentgym_roleagent.trainers.learning.ranks import Ranks
-from agentgym_roleagent.types import Group, Task
+from agentgym_roleagent.types import Episode, Group, Task
 
 
 class NothingPlayedError(EpisodeError):
@@ -29,31 +29,26 @@ class Players:
         stack: Stack,
         sampler: Sampler,
         decoding: Decoding,
-        seats: int,
+        at_once: int,
         ranks: Ranks,
         display: Display,
     ) -> None:
-        own = sampler, decoding, command_encoder(sampler, decoding)
-        self._collector = Collector(lambda: Seat(suite, stack, Agent(*own)), seats)
+        self._collector = Collector(suite, stack, local_players(sampler, decoding), at_once)
         self._sampler, self._ranks, self._display = sampler, ranks, display
-        self._entangled = suite.has_outside_agents
         self.close = self._collector.close
 
     @during("sampling")
     def play(
-        self, title: str, tasks: Sequence[Task], group_size: int, seed: int
+        self, tasks: Sequence[Task], group_size: int, seed: int
     ) -> tuple[list[Group], dict[str, float]]:
         """Return every rank's groups, with the tokens of all and the seconds of the slowest."""
-        share = self._ranks.share(len(tasks))
-        batcher = Batcher(self._sampler, entangled=self._entangled)
+        share, computed = self._ranks.share(len(tasks)), self._sampler.computed_tokens
         started, own = time.perf_counter(), [tasks[number] for number in share]
-        computed = self._sampler.computed_tokens
         interrupts.stop_if_asked()
-        with interrupts.alone(), self._display.bar(title, len(own) * group_size) as advance:
-            groups, errors = self._collector.collect(
-                batcher, own, group_size, seed, advance, share.start
-            )
-        acting, predicting, editing = batcher.usage, batcher.deferred_usage, batcher.role_usage
+        with interrupts.alone(), self._display.bar("Rollout", len(own) * group_size) as advance:
+            groups, errors = self._collector.collect(own, group_size, seed, advance, share.start)
+        usage = self._collector.batcher.usage
+        acting, predicting, editing = usage["acting"], usage["side question"], usage["judging"]
         tokens = {
             "prompt_tokens": acting.prompt_tokens,
             "reply_tokens": acting.sampled_tokens,
@@ -71,3 +66,27 @@ class Players:
             raise NothingPlayedError(f"Every episode met an error. {''.join(errors[:1])}")
         slowest = max((part for _, _, part in parts), key=lambda part: sum(part.values()))
         return groups, {key: sum(part[key] for _, part, _ in parts) for key in tokens} | slowest
+
+    @during("sampling")
+    def evaluate(self, seed: int) -> list[Episode]:
+        """Each of the suite's tasks once, as `roleagent eval` plays them, but for errors."""
+        tasks, episodes = self._collector.suite.tasks, {}
+        errors: list[str] = []
+        tries = [(tasks[number], 0) for number in self._ranks.share(len(tasks))]
+        interrupts.stop_if_asked()
+        with (
+            interrupts.alone(),
+            self._display.bar("Evaluation", len(tries)) as advance,
+            contextlib.closing(attempts(self._collector, "", tries, seed)) as played,
+        ):
+            for attempt in played:
+                episodes[attempt.result.task_id] = attempt.episode
+                errors += filter(None, [attempt.result.error])
+                advance()
+        warn_of_errors(errors, len(tries))
+        gathered = {
+            key: each for part in self._ranks.gather(episodes) for key, each in part.items()
+        }
+        if not (whole := [episode for task in tasks if (episode := gathered[task.id])]):
+            raise NothingPlayedError(f"Every episode met an error. {''.join(errors[:1])}")
+        return whole

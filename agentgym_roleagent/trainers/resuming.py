@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from agentgym_roleagent.runs.checkpoints import Progress, TaskSet
-from agentgym_roleagent.runs.config import Config
+from agentgym_roleagent.settings.training import Config
 
 
 def check_config(then: Config, now: Config, advised: Collection[str]) -> None:

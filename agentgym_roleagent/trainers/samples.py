@@ -1,21 +1,33 @@
 """From played groups and an objective's targets to the learner's rows."""
 
 import dataclasses
+import functools
 import statistics
 import warnings
 from collections.abc import Iterable, Sequence
 
-from agentgym_roleagent.llm.drawing import allowed_along
-from agentgym_roleagent.llm.interfaces import Sampler, messages_of
-from agentgym_roleagent.rollout.agent import Decoding, encode_revision
-from agentgym_roleagent.types import AtAStep, Group, Revision, Target, Tokens, TrainingSample
+from agentgym_roleagent.chat.messages import as_conversation
+from agentgym_roleagent.llm.interfaces import Sampler
+from agentgym_roleagent.llm.local.sampling.bursts import allowed_along
+from agentgym_roleagent.llm.templates.chat_template import ChatTemplate
+from agentgym_roleagent.rollout.local_player import ReplyEncoder
+from agentgym_roleagent.types import (
+    AtAStep,
+    Completion,
+    Group,
+    Revision,
+    Target,
+    Tokens,
+    TrainingSample,
+    with_whole_prompts,
+)
 
 
 def policy_samples(group: Group, average: str, number: int | None = None) -> list[TrainingSample]:
     """A row for each step. Given the group's `number`, each episode's rows are `joined`."""
     samples = []
     for member, episode in enumerate(group.episodes):
-        own = [*zip(episode.steps, group.completions[member], strict=True)]
+        own = [*zip(episode.steps, with_whole_prompts(group.completions[member]), strict=True)]
         tokens, rows = sum(len(completion.token_ids) for _, completion in own), []
         for step, completion in own:
             assert step.advantage is not None
@@ -66,36 +78,46 @@ def _as_one(turns: Sequence[TrainingSample]) -> TrainingSample:
 
 
 def target_samples(
-    targets: Sequence[Target], sampler: Sampler, groups: Sequence[Group], decoding: Decoding
+    targets: Sequence[Target],
+    sampler: Sampler,
+    groups: Sequence[Group],
+    encoders: Sequence[ReplyEncoder],
 ) -> list[TrainingSample]:
-    """A sample's tokens share its weight, and the samples' weights have a mean of 1."""
+    """A sample's tokens share its weight, and the samples' weights have a mean of 1.
+
+    `encoders` has the one of each group's env.
+    """
+    template = sampler.template
+    acting = functools.cache(
+        lambda group, member: [*with_whole_prompts(groups[group].completions[member])]
+    )
     mean = statistics.fmean(target.weight for target in targets) if targets else 1.0
     samples = []
     for target in targets:
         if isinstance(target, AtAStep):
-            row = _at_a_step(target, groups[target.group], sampler, decoding)
-        else:
-            prompt = target.prompt
-            prompt_ids = sampler.encode_prompt(
-                messages_of(prompt) if isinstance(prompt, str) else prompt
+            completion = acting(target.group, target.episode)[target.step]
+            row = _at_a_step(
+                target, groups[target.group], completion, template, encoders[target.group]
             )
-            row = TrainingSample(prompt_ids, sampler.encode_reply(target.reply), "ce")
+        else:
+            prompt_ids = template.encode_prompt(as_conversation(target.prompt))
+            row = TrainingSample(prompt_ids, template.encode_reply(target.reply), "ce")
         samples.append(dataclasses.replace(row, weight=target.weight / mean / len(row.token_ids)))
     return that_fit(samples, sampler, "targets")
 
 
 def _at_a_step(
-    target: AtAStep, group: Group, sampler: Sampler, decoding: Decoding
+    target: AtAStep, group: Group, acting: Completion, template: ChatTemplate, encoder: ReplyEncoder
 ) -> TrainingSample:
-    acting, allowed = group.completions[target.episode][target.step], tuple[Tokens, ...]()
+    allowed = tuple[Tokens, ...]()
     if isinstance(target, Revision):
         prompt_ids, step = acting.prompt_ids, group.episodes[target.episode].steps[target.step]
-        ids = encode_revision(sampler, step, decoding, restricted=bool(acting.choices))
+        ids = encoder.revision(step, restricted=bool(acting.choices))
         allowed = allowed_along(ids, acting.choices) if ids in acting.choices else ()
     else:
-        prompt_ids = sampler.with_question(acting.prompt_ids, str(target.prompt))
-        ids = sampler.encode_reply(target.reply)
-    episode = (target.group, target.episode) if decoding.conversation else None
+        prompt_ids = template.with_question(acting.prompt_ids, str(target.prompt))
+        ids = template.encode_reply(target.reply)
+    episode = (target.group, target.episode) if encoder.prompt.conversation else None
     return TrainingSample(prompt_ids, ids, "ce", allowed=allowed, episode=episode)
 
 

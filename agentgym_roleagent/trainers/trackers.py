@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from agentgym_roleagent._storage import check_version, reading, write_atomically
 from agentgym_roleagent._support import check_choice, require_extra
-from agentgym_roleagent.runs.settings import flatten
+from agentgym_roleagent.settings.base import flatten
 
 _VERSION = 1
 

@@ -15,7 +15,6 @@ from rich.console import Console
 
 from agentgym_roleagent._errors import DivergedError
 from agentgym_roleagent._storage import holds_anything, locked, naming_a_full_disk, task_digest
-from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent._threads import taking_long_turns
 from agentgym_roleagent.display import Display
 from agentgym_roleagent.editing.judge.loading import WorldModel
@@ -24,18 +23,18 @@ from agentgym_roleagent.rollout.stack import STEP_TIMEOUT
 from agentgym_roleagent.rollout.suite import Suite
 from agentgym_roleagent.runs.checkpoints import Progress, TaskSet, read_progress, replace_folder
 from agentgym_roleagent.runs.clock import Clock
-from agentgym_roleagent.runs.config import Config
 from agentgym_roleagent.runs.folder import json_safe, to_text
 from agentgym_roleagent.runs.run_folder import RunFolder
-from agentgym_roleagent.runs.settings import flatten
-from agentgym_roleagent.runs.trust import how_to_resume
+from agentgym_roleagent.settings.base import flatten
+from agentgym_roleagent.settings.training import Config
+from agentgym_roleagent.settings.trust import how_to_resume
 from agentgym_roleagent.trainers import (
     environments,
     interrupts,
     metrics,
     planning,
+    preflight,
     resuming,
-    trials,
 )
 from agentgym_roleagent.trainers.algorithms.algorithm import Algorithm
 from agentgym_roleagent.trainers.evaluator import Evaluator
@@ -46,7 +45,7 @@ from agentgym_roleagent.trainers.learning.policy import Policy
 from agentgym_roleagent.trainers.learning.ranks import Ranks, joined
 from agentgym_roleagent.trainers.playing import NothingPlayedError, Players
 from agentgym_roleagent.trainers.supervised import fitting
-from agentgym_roleagent.trainers.supervised.demonstrations import Demonstrator, Example, texts
+from agentgym_roleagent.trainers.supervised.demonstrations import Demonstration, Demonstrator, texts
 from agentgym_roleagent.trainers.supervised.warm_start import warm_start
 from agentgym_roleagent.trainers.trackers import check_trackers, open_trackers
 
@@ -114,11 +113,11 @@ class _Trainer:
         self._resources, self._checkpoints = resources, folder.checkpoints
         config.stored()  # This refuses a setting that no file could hold.
         config.prompt.check_functions()
-        algorithm = Algorithm.of(config)
         check_trackers(config.log_to)
         saved_model = folder.model if folder.model.is_dir() else None
         planning.refuse_if_too_large(config, ranks.size, saved_model)
         self._training, self._held_out = environments.open_suites(config, resources)
+        algorithm = Algorithm.of(config, self._training)
         task_sets = {
             purpose: TaskSet(suite.name, len(suite.tasks), task_digest(suite.tasks))
             for purpose, suite in (("training", self._training), ("evaluation", self._held_out))
@@ -144,8 +143,8 @@ class _Trainer:
             display.say(f"Training {config.model.name} on {self._training.name}.")
             fitting.warn_if_it_cannot_predict(config)
             self._examples, seen, unseen = ranks.from_first(self._rehearse)
-            self._policy = Policy(config, texts(seen, config.prompt), ranks=ranks)
-            fitting.check_fits(self._policy, seen + unseen, config.wia.enabled)
+            self._policy = Policy(config, texts(seen), ranks=ranks)
+            fitting.check_fits(self._policy, self._training, seen + unseen, config)
         # Whether the weights, the optimiser and the schedules are all as of `_progress`.
         self._between_iterations = False
         self._empty_iterations = 0
@@ -172,9 +171,8 @@ class _Trainer:
         stages = {"eval": self._players(self._held_out, None)}
         if judge:
             stages["judged"] = self._players(self._held_out, judge)
-        seed = derive_seed(config.seed, "evaluation")
         self._evaluator = Evaluator(
-            self._held_out, stages, seed, folder, self._clock, display, ranks
+            self._held_out, stages, config.seed, folder, self._clock, display, ranks
         )
         if self._resumed:
             self._load(self._resumed)
@@ -244,7 +242,7 @@ class _Trainer:
         self._folder.summarise(summary)
         return self._folder.summary()
 
-    def _rehearse(self) -> tuple[list[Example], list[Example], list[Example]]:
+    def _rehearse(self) -> tuple[list[Demonstration], list[Demonstration], list[Demonstration]]:
         """Return the steps to imitate, those with random ones added, and random held-out ones."""
         config, stack = self._config, environments.stack_for(self._config, learning=False)
 
@@ -262,7 +260,7 @@ class _Trainer:
         with demonstrator(self._training) as training, demonstrator(self._held_out) as unseen:
             wins = training.wins()
             seen = wins + training.wander(_PROBE_EPISODES)
-            trials.try_functions(config, self._training, training, seen)
+            preflight.try_functions(config, self._training, training, seen)
             for task_set, full in training.assumed_full_rewards.items():
                 self._display.say(f"{task_set} gives no success, so a reward of {full:g} is a win.")
             return wins, seen, unseen.wander(_PROBE_EPISODES)
@@ -271,15 +269,15 @@ class _Trainer:
         config, policy, ranks = self._config, self._policy, self._ranks
         learning, decoding = suite is self._training, policy.decoding
         if learning:
-            seats = math.ceil(config.rollout.tasks / ranks.size) * config.rollout.group_size
+            at_once = math.ceil(config.rollout.tasks / ranks.size) * config.rollout.group_size
         else:
-            seats = min(len(ranks.share(len(suite.tasks))), config.rollout.batch_size)
+            at_once = min(len(ranks.share(len(suite.tasks))), config.rollout.batch_size)
             decoding = dataclasses.replace(decoding, temperature=config.eval.temperature)
-        if config.prompt.conversation:
+        if any(source.prompt.conversation for source in suite.sources.values()):
             # Each episode keeps a place in the sampler's cache until it ends.
-            seats = min(seats, config.rollout.batch_size)
+            at_once = min(at_once, config.rollout.batch_size)
         stack = environments.stack_for(config, learning=learning, judge=judge)
-        players = Players(suite, stack, policy.sampler, decoding, seats, ranks, self._display)
+        players = Players(suite, stack, policy.sampler, decoding, at_once, ranks, self._display)
         return self._resources.enter_context(contextlib.closing(players))
 
     def _load(self, checkpoint: Path) -> None:
@@ -306,7 +304,14 @@ class _Trainer:
         policy.rest_sampler()
         if settings.steps:
             with self._clock.timing("warm_start"):
-                warm_start(policy, self._examples, settings, self._config.seed, self._display)
+                warm_start(
+                    policy,
+                    self._training,
+                    self._examples,
+                    settings,
+                    self._config.seed,
+                    self._display,
+                )
         with interrupts.held_back():
             if policy.adapter:
                 policy.adapter.absorb()

@@ -11,6 +11,8 @@ from gymnasium.wrappers import TimeLimit
 from agentgym_roleagent.editing.replies import is_marked_up
 from agentgym_roleagent.envs.base import TaskEnv
 from agentgym_roleagent.response import parse_response
+from agentgym_roleagent.response.reply import Reply
+from agentgym_roleagent.response.tool_schemas import definitions
 from agentgym_roleagent.spaces import TextSpace
 from agentgym_roleagent.types import Response, StepResult, TextEnv
 
@@ -60,7 +62,11 @@ class TextWrapper(gymnasium.Wrapper[str, str, str, str], gymnasium.utils.RecordC
                 )
             return None
         takes_whole_replies = base.writes_requests or (base.tool_schemas and not is_tagged)
-        return None if takes_whole_replies else parse_response(action)
+        return (
+            None
+            if takes_whole_replies
+            else parse_response(action, cut_off=Reply.of(action).cut_off)
+        )
 
 
 class Shared:
@@ -85,6 +91,16 @@ def layers(env: Any) -> Iterator[Any]:
 
 def own_layers(env: TextEnv) -> Iterator[TextWrapper]:
     return (each for each in layers(env) if isinstance(each, TextWrapper))
+
+
+def tools_of(env: TextEnv) -> list[dict[str, Any]]:
+    """The env's tools, in OpenAI's form."""
+    if not (schemas := getattr(env.unwrapped, "tool_schemas", ())):
+        raise ValueError(
+            f"The tools style needs an env with tool_schemas, and {env.unwrapped} has none. "
+            "Search QA and τ²-bench have them with native_tools=true."
+        )
+    return [{"type": "function", "function": each} for each in definitions(schemas).values()]
 
 
 def inline_horizon(env: TextEnv) -> int:
@@ -149,4 +165,4 @@ def raw_observation(observation: str, info: Mapping[str, Any]) -> str:
 def executed(action: str, info: Mapping[str, Any]) -> Response:
     """What an action came to: `ParseReply`'s reading of it, or else the action as it stands."""
     response = info.get("response")
-    return response if isinstance(response, Response) else Response(command=action)
+    return response if isinstance(response, Response) else Response(command=str(action))

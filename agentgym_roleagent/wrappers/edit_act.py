@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from agentgym_roleagent.chat.client import TooLongError
+from agentgym_roleagent.conversation import PromptText, conversation_in
 from agentgym_roleagent.editing import replies
 from agentgym_roleagent.editing.editor import (
     FINISH,
@@ -12,10 +14,10 @@ from agentgym_roleagent.editing.editor import (
     ReviseFunction,
 )
 from agentgym_roleagent.envs.profile import Profile
-from agentgym_roleagent.llm.interfaces import ContextOverflowError, followed_by
+from agentgym_roleagent.llm.interfaces import ContextOverflowError
 from agentgym_roleagent.llm.meter import count_tokens
-from agentgym_roleagent.llm.openai_chat import TooLongError
-from agentgym_roleagent.response import Written, split_predictions
+from agentgym_roleagent.response import split_predictions
+from agentgym_roleagent.response.reply import Reply
 from agentgym_roleagent.roles.actor import Guide
 from agentgym_roleagent.roles.decision import DOMAINS
 from agentgym_roleagent.roles.situation import Situation, first_situation, next_situation
@@ -143,9 +145,10 @@ class _Turn:
     secrets: Sequence[str] = ()
 
     def read(self, turn: str) -> list[Response]:
-        text = split_predictions(turn)[0]
+        reply = Reply.of(turn).without_predictions()[0]
         if self.reader is not None:
-            return [replace(self.reader(text), predictions=())]
+            return [replace(self.reader(reply), predictions=())]
+        text = str(reply) if reply.is_whole else ""
         if text in self.situation.admissible_actions or not (
             self.parsed or replies.is_marked_up(text)
         ):
@@ -161,7 +164,7 @@ class _Turn:
         command = was.command if command is None else command
         if self.reader is not None:
             text = replies.in_form_of(proposed, reasoning, command)
-            return Written.of(text, Response(reasoning, command))
+            return Reply.written(text, Response(reasoning, command))
         bare = split_predictions(proposed)[0].strip() == was.command
         if bare and self.read(command)[0].command == command:
             # The same action keeps the predictions that were made for it.
@@ -170,14 +173,15 @@ class _Turn:
 
     def ask_agent(self, hint: str) -> str:
         assert self.agent is not None
-        prompt = followed_by(self.observation, hint) if hint else self.observation
+        prompt = self.observation
+        if hint:
+            prompt = PromptText(conversation_in(prompt, self.info).followed_by(hint))
         try:
             reply = self.agent(prompt, self.info)
         except (ContextOverflowError, TooLongError):
             # The prompt alone did fit.
             reply = self.agent(self.observation, self.info)
-        counted = str(count_tokens(reply))
-        return reply if isinstance(reply, Written) else counted
+        return count_tokens(reply)
 
     def as_text(self, turn: str) -> str:
         return str(turn)

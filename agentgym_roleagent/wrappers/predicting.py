@@ -7,6 +7,7 @@ from agentgym_roleagent._support import check_choice
 from agentgym_roleagent.credit.returns import check_gamma
 from agentgym_roleagent.credit.similarity import METHODS, lms
 from agentgym_roleagent.response import split_predictions
+from agentgym_roleagent.response.reply import Reply
 from agentgym_roleagent.spaces import TextSpace
 from agentgym_roleagent.types import ResetResult, Response, StepResult, TextEnv
 from agentgym_roleagent.wrappers.base import (
@@ -61,7 +62,9 @@ class PredictingWrapper(TextWrapper):
 
     def _step_inward(self, action: str) -> tuple[StepResult, Response]:
         """Step without the `<predict>` tags. The response holds their contents."""
-        rest, predictions = split_predictions(action)
+        rest, predictions = (
+            action.without_predictions() if isinstance(action, Reply) else split_predictions(action)
+        )
         observation, reward, terminated, truncated, info = self._step_env(rest)
         response = dataclasses.replace(executed(rest, info), predictions=predictions)
         info = {**info, "response": response}

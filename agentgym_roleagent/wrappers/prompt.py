@@ -5,20 +5,30 @@ from typing import Any, Literal
 
 from agentgym_roleagent._functions import wrong_result
 from agentgym_roleagent._support import check_choice
-from agentgym_roleagent.llm.interfaces import (
+from agentgym_roleagent.chat.messages import as_conversation, is_messages
+from agentgym_roleagent.conversation import (
     Conversation,
+    Message,
     Messages,
-    SafePart,
-    is_messages,
-    messages_of,
+    PromptText,
+    conversation_in,
 )
+from agentgym_roleagent.envs.base import BETWEEN_RESULTS
+from agentgym_roleagent.response.reply import Reply
+from agentgym_roleagent.response.tool_schemas import definitions
 from agentgym_roleagent.roles.actor import STYLES, Guide, acting_prompt, next_message
+from agentgym_roleagent.roles.predictor import prediction_instruction
 from agentgym_roleagent.roles.situation import Situation, first_situation, next_situation
 from agentgym_roleagent.roles.template import check_template, fill_template
 from agentgym_roleagent.spaces import TextSpace
 from agentgym_roleagent.types import ResetResult, StepResult, TextEnv
-from agentgym_roleagent.wrappers.base import TextWrapper, executed, inline_horizon, raw_observation
-from agentgym_roleagent.wrappers.tool_use import ToolUse
+from agentgym_roleagent.wrappers.base import (
+    TextWrapper,
+    executed,
+    inline_horizon,
+    raw_observation,
+    tools_of,
+)
 
 PromptFunction = Callable[[Situation], str | Messages]
 
@@ -29,6 +39,7 @@ class Prompt(TextWrapper):
     A sliding history holds executed commands only. If a wrapper inside reads inline predictions,
     the prompt asks for them. An env's `action_guide`, if it has one, says how actions are written.
     A prompt of several messages is still a `str`, and has them in its attribute `messages`.
+    `info["conversation"]` always has them, and outlasts a wrapper that changes the text.
 
     Args:
         style: `think` asks for reasoning and an action, and `action` for the action alone.
@@ -78,7 +89,8 @@ class Prompt(TextWrapper):
         )
         self.observation_space = TextSpace()
         self._style = style
-        self._tools = ToolUse(env) if style == "tools" else None
+        self._tools = tools_of(env) if style == "tools" else []
+        self._definitions = definitions(self._tools)
         self.grows = history == "all" or style == "tools"
         self._history = 0 if history == "all" else history
         self._template = template
@@ -91,71 +103,97 @@ class Prompt(TextWrapper):
         text = raw_observation(observation, info)
         self._situation = first_situation(text, info)
         self._guide = Guide.of(self.env)
-        prompt = self._prompt(observation)
-        if self.grows:
-            self._messages = [*messages_of(prompt)]
-            prompt = Conversation(self._messages)
-        return prompt, {**info, "raw_observation": text}
+        self._begin(observation, info)
+        return self._shown, {**info, "raw_observation": text, "conversation": self._conversation}
 
     def step(self, action: str) -> StepResult:
+        if self.grows and isinstance(action, str):
+            action = Reply.of(action)
+            message = action.read(self._definitions)
         observation, reward, terminated, truncated, info = self._step_env(action)
         text = raw_observation(observation, info)
         command = executed(action, info).command
         self._situation = next_situation(self._situation, command, text, info)
-        info = {**info, "raw_observation": text}
         self._guide = Guide.of(self.env)
-        prompt = self._extended(action, observation) if self.grows else self._prompt(observation)
-        return prompt, float(reward), terminated, truncated, info
-
-    def _extended(self, reply: str, observation: str) -> Conversation:
-        style = self._style
-        if self._tools:
-            self._messages += self._tools.turn(reply, self._body(observation))
-            return Conversation(self._messages)
-        if callable(style) or style == "raw" or self._template is not None:
-            message = messages_of(self._body(observation))[-1]
+        if self.grows:
+            self._extend(message, observation, info)
         else:
-            message = {"role": "user", "content": next_message(self._situation, self._guide, style)}
-        written = reply.written if isinstance(reply, SafePart) else str(reply)
-        self._messages += [{"role": "assistant", "content": written}, message]
-        return Conversation(self._messages)
+            self._begin(observation, info)
+        info = {**info, "raw_observation": text, "conversation": self._conversation}
+        return self._shown, float(reward), terminated, truncated, info
 
-    def _prompt(self, observation: str) -> str:
-        body = self._body(observation)
-        own = self._tools.opening(self._predictions) if self._tools else ()
-        if not (self._opening or own):
-            return body
-        # Chat templates take one system message, and only at the start.
-        messages = [*own, *self._opening, *messages_of(body)]
-        system = "\n\n".join(each["content"] for each in messages if each["role"] == "system")
-        turns = [each for each in messages if each["role"] != "system"]
-        if system:
-            turns.insert(1 if self._tools else 0, {"role": "system", "content": system})
-        return Conversation(turns)
+    def _begin(self, observation: str, info: Mapping[str, Any]) -> None:
+        body = self._body(observation, info)
+        messages = [*self._tool_instructions(), *self._opening, *body]
+        if len(messages) > len(body):
+            # Chat templates take one system message, and only at the start.
+            system = "\n\n".join(each.content for each in messages if each.role == "system")
+            turns = [each for each in messages if each.role != "system"]
+            messages = [Message("system", system), *turns] if system else turns
+        self._conversation = Conversation(messages, self._tools or body.tools, body.options)
+        is_one_text = [each.role for each in messages] == ["user"] and not self.grows
+        self._shown = messages[0].content if is_one_text else PromptText(self._conversation)
 
-    def _body(self, observation: str) -> str:
+    def _extend(self, reply: Message, observation: str, info: Mapping[str, Any]) -> None:
+        style = self._style
+        if callable(style) or style in ("raw", "tools") or self._template is not None:
+            news = self._body(observation, info).last
+        else:
+            news = Message("user", next_message(self._situation, self._guide, style))
+        if not reply.calls:
+            added = [reply, news]
+        elif self._tools and executed("", info).format_ok:
+            reply = reply.with_call_ids(len(self._conversation))
+            added = [reply, *_results(reply, news.content, info)]
+        else:
+            # No result answers these, so they are only words.
+            written = Message("assistant", reply.content, calls=reply.calls).text
+            added = [Message("assistant", written, reply.reasoning), news]
+        self._conversation = self._conversation.extended(*added)
+        text = "\n\n".join([self._shown, *(each.text for each in added)])
+        self._shown = PromptText(self._conversation, text)
+
+    def _tool_instructions(self) -> list[Message]:
+        if not self._tools:
+            return []
+        own, count = str(getattr(self.unwrapped, "system_prompt", "")), self._predictions
+        asked = f"At the end of each reply, {prediction_instruction(count)}" if count else ""
+        return [Message("system", text) for text in (own, asked) if text]
+
+    def _body(self, observation: str, info: Mapping[str, Any]) -> Conversation:
         style, situation, guide = self._style, self._situation, self._guide
         if callable(style):
             written = style(situation)
-            if isinstance(written, str):
-                return written
-            if not is_messages(written):
+            if not (isinstance(written, str) or is_messages(written)):
                 wanted = 'text, or a list of {"role": text, "content": text}'
                 raise wrong_result("prompt", style, wanted, written)
-            return Conversation([dict(each) for each in written])
+            return as_conversation(written)
         if self._template is not None:
-            return fill_template(self._template, situation, guide.text, self._history)
+            return Conversation.of_user(
+                fill_template(self._template, situation, guide.text, self._history)
+            )
         if style in ("raw", "tools"):
-            return observation
-        return acting_prompt(situation, guide, style, self._history, self._predictions)
+            return conversation_in(observation, info)
+        return Conversation.of_user(
+            acting_prompt(situation, guide, style, self._history, self._predictions)
+        )
 
 
-def _opening(system: str | None, examples: Sequence[Mapping[str, str]]) -> Messages:
-    messages = [{"role": "system", "content": system}] if system else []
+def _results(reply: Message, observation: str, info: Mapping[str, Any]) -> list[Message]:
+    results = info.get("tool_results", ())
+    # A wrapper may have changed the observation, and then that is what the model must see.
+    if len(results) != len(reply.calls) or BETWEEN_RESULTS.join(results) != observation:
+        results = [observation, *["Its result is with the first."] * (len(reply.calls) - 1)]
+    pairs = zip(reply.calls, results, strict=True)
+    return [Message("tool", result, call_id=call.id) for call, result in pairs]
+
+
+def _opening(system: str | None, examples: Sequence[Mapping[str, str]]) -> list[Message]:
+    messages = [Message("system", system)] if system else []
     for example in examples:
         if not isinstance(example, Mapping) or {*example} != {"user", "assistant"}:
             raise ValueError(f"An example has the keys user and assistant; got {example!r:.80}.")
-        messages += [{"role": role, "content": example[role]} for role in ("user", "assistant")]
-    if messages and not is_messages(messages):
+        messages += [Message(role, example[role]) for role in ("user", "assistant")]
+    if not all(isinstance(each.content, str) for each in messages):
         raise ValueError("The system prompt and the examples must be text.")
     return messages

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from agentgym_roleagent.episodes import append_episodes
-from agentgym_roleagent.types import Episode, ResetResult, StepResult, TextEnv
+from agentgym_roleagent.types import ResetResult, StepResult, TextEnv
 from agentgym_roleagent.wrappers.base import TextWrapper, layers, outer_step_limit
 from agentgym_roleagent.wrappers.recorder import Recorder
 
@@ -54,7 +54,5 @@ class RecordEpisodes(TextWrapper):
         return *outcome, info
 
 
-def cut_short(env: TextEnv, info: dict[str, Any]) -> Episode:
-    """The episode under way, as truncated at the step that gave `info`."""
-    recording = next(each for each in layers(env) if isinstance(each, RecordEpisodes))
-    return recording._recorder.episode(info, terminated=False)
+def recorder_of(env: TextEnv) -> Recorder:
+    return next(each for each in layers(env) if isinstance(each, RecordEpisodes))._recorder

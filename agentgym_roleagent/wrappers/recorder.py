@@ -12,6 +12,7 @@ from agentgym_roleagent.envs.profile import Profile
 from agentgym_roleagent.envs.tasks import listed_tasks, task_set_of
 from agentgym_roleagent.types import (
     Episode,
+    Exchange,
     Floats,
     Intervention,
     PredictionCredit,
@@ -45,6 +46,12 @@ class Recorder:
         description = str(info.get("task", self._observation))
         listed = self._find(task_id)
         self._task = Task(task_id, description, listed.kind if listed else "")
+        self.exchanges: list[Exchange] = []
+        """For whoever knows what the player is sent."""
+
+    def name_task(self, task: Task, task_set: str) -> None:
+        """As a suite knows it. The env may have said more of the task than its list does."""
+        self._task, self._task_set = Task(task.id, self._task.description, task.kind), task_set
 
     def add(self, action: str, result: StepResult) -> Episode | None:
         """Return the episode if this step ended it."""
@@ -75,7 +82,7 @@ class Recorder:
         self._observation = raw_observation(observation, info)
         self._state_hash = info.get("state_hash")
 
-    def episode(self, info: Mapping[str, Any], terminated: bool) -> Episode:
+    def episode(self, info: Mapping[str, Any], terminated: bool, outgrown: bool = False) -> Episode:
         """The steps so far. `info` is that of the last one."""
         steps = self._steps
         if "wia" in info:
@@ -92,6 +99,8 @@ class Recorder:
             score=float(success if info.get("score") is None else info["score"]),
             truncated=not terminated,
             final_state_hash=self._state_hash,
+            outgrown=outgrown,
+            exchanges=tuple(self.exchanges),
         )
 
     def _earned_the_full_reward(self) -> bool:

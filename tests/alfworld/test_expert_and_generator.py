@@ -2,11 +2,11 @@ import re
 
 import gymnasium
 import pytest
-from alfworld_parity import script, transcript
 from helpers import ALFWORLD, generated, play_expert
 
 from agentgym_roleagent._support import digest
 from agentgym_roleagent.envs.alfworld import TASK_TYPES
+from benchmarks.parity.alfworld_parity import script, transcript
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from alfworld_parity import make, pick_games, random_command, script, transcript
 from helpers import write_game
 
+from benchmarks.parity.alfworld_parity import make, pick_games, random_command, script, transcript
+
 pytest.importorskip("textworld")
-pytestmark = pytest.mark.filterwarnings("ignore:This game's grammar")
+pytestmark = [pytest.mark.extras, pytest.mark.filterwarnings("ignore:This game's grammar")]
 
 
 def assert_same_play(task_id, random_steps, **options):

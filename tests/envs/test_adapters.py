@@ -13,6 +13,8 @@ from agentgym_roleagent import wrappers
 from agentgym_roleagent.envs import EpisodeError
 from agentgym_roleagent.envs.files.store import cache_root
 
+pytestmark = pytest.mark.extras
+
 
 def test_textworld_challenges_and_their_files(tmp_path):
     options = {"challenge": "tw-cooking", "count": 1, "options": {"cook": True}, "workers": 1}

@@ -45,13 +45,14 @@ def echoing(task, base_url, stream=False):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_requests_are_observations_and_replies_come_back_as_they_were_written(stream):
+def test_requests_are_observations_and_replies_come_back_with_their_structure(stream):
     with wrappers.wrap(AgentEnv(lambda *given: echoing(*given, stream), TASKS)) as env:
         prompt, info = env.reset(options={"task_id": "3"})
         assert prompt.tools == TOOLS and info["raw_observation"] == "Echo 3."
         reply = f"<think>Twice.</think>Now.\n{CALL % 1}\n{CALL % 2}"
         prompt, _, _, _, info = env.step(reply)
-        assert reply in prompt and info["raw_observation"] == '{"n": 1}\n{"n": 2}'
+        assert prompt.messages[1]["content"] == "<think>Twice.</think>Now."
+        assert info["raw_observation"] == '{"n": 1}\n{"n": 2}'
         assert info["response"].command == 'echo({"n": 1})\necho({"n": 2})'
         _, reward, ended, _, info = env.step("Echo 3.")
     assert (reward, ended) == (1, True) and info["recorded_episode"].success

@@ -11,6 +11,8 @@ from agentgym_roleagent.curriculum.taxonomies import TAXONOMIES
 from agentgym_roleagent.envs import EpisodeError
 from agentgym_roleagent.envs.webshop import WebShopEnv
 
+pytestmark = pytest.mark.extras
+
 TINY = [
     "model.name=tiny",
     "model.tiny_width=16",

@@ -42,6 +42,7 @@ def tau2_secrets(task):
         ("Tau2", {"workers": 1}, tau2_secrets),
     ],
 )
+@pytest.mark.extras
 def test_a_built_in_env_conforms(name, options, secrets):
     tasks = 1 if "workers" in options else 6
     check_conformance(lambda: make(name, **options), secrets=secrets, tasks=tasks)

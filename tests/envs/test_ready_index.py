@@ -12,6 +12,8 @@ from helpers import make, roleagent
 
 from agentgym_roleagent.envs.search import dense
 
+pytestmark = pytest.mark.extras
+
 faiss = pytest.importorskip("faiss")
 
 CONTENTS = [f'"Title{n}"\nword{n} term{n}' for n in range(80)]

@@ -151,6 +151,7 @@ def test_a_damaged_index_is_named(files, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["dense", "compressed"])
+@pytest.mark.extras
 def test_dense_retrieval_finds_by_meaning_with_e5s_prefixes(files, kind, test_data, monkeypatch):
     model, seen = dense._model(E5, "cpu"), []
     monkeypatch.setattr(
@@ -158,7 +159,9 @@ def test_dense_retrieval_finds_by_meaning_with_e5s_prefixes(files, kind, test_da
     )
     env = make("SearchQA", **files, retriever=kind, encoder=E5)
     assert search(env, "baking \ud83d loaves").startswith('<information>Doc 1(Title: "Bread")')
-    assert seen[-1] == "query: baking ? loaves" and f"passage: Paris\n{PASSAGES['Paris']}" in seen
+    assert (
+        seen[-1] == "query: baking \ufffd loaves" and f"passage: Paris\n{PASSAGES['Paris']}" in seen
+    )
     assert env.unwrapped.task_set == f"search/questions[corpus,{kind},e5-small-v2]"
     assert "No passage" in search(make("SearchQA", **files), "baking loaves")
 

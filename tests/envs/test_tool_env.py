@@ -174,7 +174,7 @@ def test_a_served_model_gets_tools_and_their_results(tmp_path):
     system, _, turn, *results = server.requests[1]["messages"]
     assert system == {"role": "system", "content": "Be exact."} and turn["content"] == "Let me see."
     assert [each["tool_call_id"] for each in results] == [each["id"] for each in turn["tool_calls"]]
-    assert results[1]["role"] == "tool" and "was not run" in results[1]["content"]
+    assert results[1]["role"] == "tool" and "bad arguments for note" in results[1]["content"]
     episode = next(iter(read_episodes(tmp_path / "e/episodes/judge-off.jsonl")))
     assert json.loads(episode.prompts()[1][0]["content"]) == make().tool_schemas
 

@@ -4,12 +4,12 @@ import random
 
 import gymnasium
 import pytest
-import webshop_parity
 from helpers import make, play_expert
 
 from agentgym_roleagent import wrappers
 from agentgym_roleagent.envs.webshop.catalogue import read_catalogue
 from agentgym_roleagent.types import Response
+from benchmarks.parity import webshop_parity
 
 MUG = {
     "asin": "B000000001",

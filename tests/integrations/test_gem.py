@@ -1,7 +1,6 @@
 """GEM's real envs, of which none here downloads anything."""
 
 import concurrent.futures
-import itertools
 import random
 import re
 import runpy
@@ -17,6 +16,8 @@ pytest.importorskip("agentgym_roleagent.integrations.gem", exc_type=ImportError)
 import agentgym_roleagent as ra
 from agentgym_roleagent.episodes import read_episodes
 from agentgym_roleagent.integrations.gem import GemEnv
+
+pytestmark = pytest.mark.extras
 
 GUESS = "game:GuessTheNumber-v0-easy"
 MOVES = ["left", "down", "right", "up"] * 5
@@ -152,8 +153,5 @@ def test_the_example_learns_to_follow_the_hint(tmp_path, monkeypatch):
     pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     script = runpy.run_path(str(ROOT / "examples/gem_game.py"), run_name="__main__")
-    # About one seed in five needs more iterations, so another is tried before this fails.
-    again = (ra.train(script["recipe"], f"runs/{n}", settings={"seed": n}) for n in (1, 3))
-    runs = itertools.chain([script["summary"]], again)
     # Without the hint, two guesses win two games in three.
-    assert any(run["success_before"] < 0.75 and run["success_after"] > 0.95 for run in runs)
+    assert script["summary"]["success_before"] < 0.75 < 0.95 < script["summary"]["success_after"]

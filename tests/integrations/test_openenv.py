@@ -20,9 +20,11 @@ from openenv.core.env_server import Action, Environment, Observation, State, cre
 
 import agentgym_roleagent as ra
 from agentgym_roleagent.envs import EpisodeError
-from agentgym_roleagent.envs.making import make_env
+from agentgym_roleagent.envs.factory import make_env
 from agentgym_roleagent.episodes import read_episodes
 from agentgym_roleagent.integrations.openenv import RemoteEnv, serve
+
+pytestmark = pytest.mark.extras
 
 GAMES = {"id": "RoleAgent-ALFWorld-v0", "split": "generated/test", "size": "tiny"}
 

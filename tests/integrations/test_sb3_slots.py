@@ -18,6 +18,8 @@ from agentgym_roleagent.integrations.sb3 import ActionScoringPolicy, ActionSlots
 from agentgym_roleagent.roles import Situation
 from agentgym_roleagent.spaces import TextSpace
 
+pytestmark = pytest.mark.extras
+
 
 class Fetch(gymnasium.Env):
     """Take the thing that the task names. Names never repeat, and come in any order."""

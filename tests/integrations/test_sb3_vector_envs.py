@@ -18,6 +18,8 @@ from agentgym_roleagent import wrappers
 from agentgym_roleagent.curriculum import Curriculum
 from agentgym_roleagent.integrations import sb3
 
+pytestmark = pytest.mark.extras
+
 
 def steered(games=60, **options):
     env = generated(games=games, max_episode_steps=2)

@@ -11,7 +11,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from agentgym_roleagent import wrappers
 from agentgym_roleagent.integrations.trl import EnvRollout, episode_reward, task_dataset
-from agentgym_roleagent.llm.tiny import build_tiny
+from agentgym_roleagent.llm.local.model.tiny import build_tiny
 from agentgym_roleagent.spaces import TextSpace
 from agentgym_roleagent.types import Task
 

@@ -82,7 +82,7 @@ def test_a_port_in_use_is_named(server, tmp_path):
 
 
 def test_conversations_at_once_are_kept_apart(start, tmp_path):
-    benchmark = runpy.run_path(str(ROOT / "benchmarks/proxy.py"))
+    benchmark = runpy.run_path(str(ROOT / "benchmarks/speed/proxy.py"))
     from aiohttp import test_utils, web
 
     async def converse():
@@ -120,7 +120,7 @@ def test_a_recorded_env_can_be_reported_labelled_and_imitated(start, server, tmp
 
     seen, imitate = [], warm_start.imitation_samples
     monkeypatch.setattr(
-        warm_start, "imitation_samples", lambda *given: seen.extend(given[0]) or imitate(*given)
+        warm_start, "imitation_samples", lambda *given: seen.extend(given[-1]) or imitate(*given)
     )
     settings = ["iterations=0", "env.max_episode_steps=50", "eval.tasks=1"]
     train(tmp_path / "run", *QUICK, *settings, f"warm_start.recorded={folder}")
@@ -147,6 +147,7 @@ def agent_and_judge(request):
     return completion("<think>With care.</think>", tool_calls=[call])
 
 
+@pytest.mark.extras
 def test_mini_swe_agent_wins_only_with_the_judge(
     start, command, server, tmp_path, monkeypatch, aewm_prompts
 ):

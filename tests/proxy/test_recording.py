@@ -7,9 +7,9 @@ import pytest
 from helpers import roleagent
 from server import completion, post, tool_call
 
+from agentgym_roleagent.chat.completions import Streamed
 from agentgym_roleagent.editing.judge.examples import read_examples
 from agentgym_roleagent.episodes import read_episodes
-from agentgym_roleagent.proxy.completions import Streamed
 from agentgym_roleagent.proxy.recorder import Recorder
 from agentgym_roleagent.proxy.recording import Ending, Round
 
@@ -193,3 +193,33 @@ def test_a_changed_base_url_is_enough_to_report_and_label(start, server, tmp_pat
     kept, noisy = read_examples(tmp_path / "labels")
     assert "ls" in kept.decision.proposal.command and noisy.verdict == "noisy"
     assert noisy.decision.proposal.command.startswith(rejected)
+
+
+def test_conversations_that_differ_only_in_reasoning_stay_apart(record):
+    first, turns = [user("Go.")], [said("north", reasoning_content=plan) for plan in "ab"]
+    later = [([*first, turn, user(turn["reasoning_content"])], said("stop")) for turn in turns]
+    record(*[(first, turn) for turn in turns], *later)
+    assert len(record.episodes) == 2
+    assert all(e.steps[0].response.reasoning == e.steps[1].observation for e in record.episodes)
+
+
+def chunks(*deltas):
+    events = [json.dumps({"choices": [{"delta": d, "finish_reason": end}]}) for d, end in deltas]
+    body = "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"])
+    return 200, body, {"Content-Type": "text/event-stream"}
+
+
+@pytest.mark.parametrize(
+    ("ending", "commands"), [("tool_calls", ["a({})\nb({})"]), ("error", []), ("abort", [])]
+)
+def test_a_stream_is_recorded_as_it_ended(start, server, ending, commands):
+    first, second = (
+        {"tool_calls": [{"index": n, "id": name, "function": {"name": name, "arguments": "{}"}}]}
+        for n, name in enumerate("ab")
+    )
+    server.answer = lambda request: chunks((first, "tool_calls"), (second, ending))
+    proxy = start()
+    post(f"{proxy.url}/chat/completions", json={"messages": [user("Go.")], "stream": True})
+    [episode] = proxy.stop()
+    assert [step.response.command for step in episode.steps] == commands
+    assert bool(episode.errors) != bool(commands)

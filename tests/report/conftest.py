@@ -116,7 +116,7 @@ def browser():
     playwright = pytest.importorskip("playwright.sync_api")
     if not shutil.which("chromium"):
         pytest.skip("chromium is not on PATH")
-    from report import chromium
+    from benchmarks.speed.report import chromium
 
     playwright.expect.set_options(timeout=PATIENCE_MS)
     with chromium() as browser:

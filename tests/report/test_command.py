@@ -8,11 +8,10 @@ from helpers import roleagent
 from training import QUICK, invoke
 
 from agentgym_roleagent.episodes import read_episodes
-from agentgym_roleagent.llm.interfaces import messages_of
-from agentgym_roleagent.report.page.folder import read_folder
 from agentgym_roleagent.report.page.survey import survey_episodes
-from agentgym_roleagent.rollout.agent import Agent
+from agentgym_roleagent.rollout.local_player import LocalPlayer
 from agentgym_roleagent.runs.clock import read_spans
+from agentgym_roleagent.runs.reader import read_stored_run
 
 
 def test_it_needs_only_the_base_install(sample):
@@ -85,22 +84,22 @@ def test_nothing_acts_on_the_terminal(training, tmp_path):
 @pytest.mark.parametrize("state_key", ["observation", "similarity"])
 def test_training_ends_with_a_report_of_what_really_happened(tmp_path, monkeypatch, state_key):
     pytest.importorskip("torch")
-    received, act = [], Agent.act
+    received, act = [], LocalPlayer.act
 
     def listening(agent, prompt, info):
-        received.append(messages_of(prompt))
+        received.append(prompt)
         return act(agent, prompt, info)
 
-    monkeypatch.setattr(Agent, "act", listening)
+    monkeypatch.setattr(LocalPlayer, "act", listening)
     result = invoke(tmp_path, *QUICK, f"advantage.state_key={state_key}")
     assert result.output.endswith(f"The report is in {tmp_path / 'report.html'}\n")
-    episodes = survey_episodes(read_folder(tmp_path)).of_stage("train")
+    episodes = survey_episodes(read_stored_run(tmp_path)).of_stage("train")
     alone = sum(len(each.alone) for each in episodes) / sum(each.steps for each in episodes)
     logged = json.loads((tmp_path / "metrics.jsonl").read_text())["state_group_singletons"]
     assert 0 < alone == pytest.approx(logged)
 
     stored = [each for file in tmp_path.glob("episodes/*") for each in read_episodes(file)]
-    prompts = [prompt for each in stored for prompt in each.prompts()]
+    prompts = [prompt for each in stored for prompt in each.conversations()]
     assert received and sorted(prompts, key=str) == sorted(received, key=str)
 
     spans = read_spans(tmp_path)

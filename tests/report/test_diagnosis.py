@@ -3,14 +3,14 @@ import typer
 
 from agentgym_roleagent.cli import app
 from agentgym_roleagent.report.page.diagnosis import diagnose
-from agentgym_roleagent.report.page.folder import read_folder
 from agentgym_roleagent.report.page.survey import survey_episodes
-from agentgym_roleagent.runs.evaluation_settings import Settings
+from agentgym_roleagent.runs.reader import read_stored_run
+from agentgym_roleagent.settings.evaluation import Settings
 from agentgym_roleagent.types import Response
 
 
 def findings(run):
-    folder = read_folder(run)
+    folder = read_stored_run(run)
     return diagnose(folder, survey_episodes(folder))
 
 
@@ -79,7 +79,7 @@ def test_a_fault_gives_its_finding_alone(training, name):
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_trainer_takes_the_advice(training, name):
-    recipe = pytest.importorskip("agentgym_roleagent.runs.recipe", exc_type=ImportError)
+    recipe = pytest.importorskip("agentgym_roleagent.settings.recipe", exc_type=ImportError)
     run = training(**FAULTS[name][0])
     before = recipe.load_config(run / "config.toml")
     for setting, _ in findings(run)[0].advice:
@@ -147,5 +147,5 @@ def test_groups_are_found_when_an_episode_is_missing_or_a_task_is_drawn_twice(tr
         file = run / f"episodes/train-{at:05}.jsonl"
         lines = file.read_text().splitlines(keepends=True)
         file.write_text("".join(lines[number] for number in order))
-    lost = [each.id for each in survey_episodes(read_folder(run)).episodes if each.group_lost]
+    lost = [each.id for each in survey_episodes(read_stored_run(run)).episodes if each.group_lost]
     assert lost == ["train-00001:1", "train-00002:3", "train-00002:4"]

@@ -4,7 +4,7 @@ import dataclasses
 import json
 
 import pytest
-from helpers import roleagent, scripted
+from helpers import ROOT, roleagent, scripted
 from outside import Parity
 
 import agentgym_roleagent as ra
@@ -51,9 +51,10 @@ def test_a_win_beside_a_loss(show, training):
 
 
 def test_a_link_a_reload_and_back_give_the_same_view(show, visit, training):
-    def expect_the_view():
+    def expect_the_view(scrolled=True):
         expect(page.locator("#episode")).to_have_attribute("data-id", "train-00005:4")
-        expect(page.locator("#step-3.target")).to_be_in_viewport()
+        if scrolled:
+            expect(page.locator("#step-3.target")).to_be_in_viewport()
         expect(page.get_by_label("Outcome")).to_have_value("Lost")
         expect(page.get_by_role("searchbox")).to_have_value("clean")
         expect(page.locator("#count")).to_contain_text("of 12")
@@ -73,7 +74,8 @@ def test_a_link_a_reload_and_back_give_the_same_view(show, visit, training):
     page.get_by_label("Outcome").select_option("Won")
     page.go_back()
     page.go_back()
-    expect_the_view()
+    # The reader had scrolled up to the link, and comes back to that place.
+    expect_the_view(scrolled=False)
     for _ in range(3):
         page.go_back()
     expect(page.get_by_role("searchbox")).to_have_value("")
@@ -192,7 +194,7 @@ def test_runs_are_compared_in_a_page(visit, held_out, tmp_path):
     page.reload()
     expect(lost.locator("h3")).to_have_text("rloo does better on 1 task of 4")
     lost.get_by_role("link").click()
-    expect(page.locator("#list .task")).to_have_text(["errand 3"] * 2)
+    expect(page.locator("#list .task")).to_have_text(["errand 3"])
 
 
 def test_evaluations_are_compared_in_a_page(visit, tmp_path):
@@ -205,3 +207,9 @@ def test_evaluations_are_compared_in_a_page(visit, tmp_path):
     expect(page.locator("#settings tbody")).to_contain_text(f"{markup}odd {markup}even")
     expect(page.locator(".tasks h3")).to_contain_text(["on 2 tasks of 3", "on 1 task of 3"])
     assert page.locator("img").count() == 0
+
+
+def test_each_result_is_shown_under_its_call(visit, tmp_path):
+    roleagent("report", ROOT / "tests/formats/episodes-v2.jsonl", "--out", tmp_path / "page.html")
+    results = visit((tmp_path / "page.html").as_uri()).locator("#step-2 .messages li")
+    expect(results).to_contain_text(['"tea"})A drink.', '"jam"})A spread.'])

@@ -7,6 +7,8 @@ pytest.importorskip("torch")
 
 from agentgym_roleagent.trainers.trackers import open_trackers
 
+pytestmark = pytest.mark.extras
+
 CONFIG = {"seed": 3, "rollout.tasks": 16}
 
 

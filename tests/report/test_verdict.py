@@ -6,16 +6,16 @@ import pytest
 from helpers import roleagent
 
 from agentgym_roleagent.report.intervals import paired_over_tasks
-from agentgym_roleagent.report.page.folder import read_folder
 from agentgym_roleagent.report.page.listing import choose_blocks
 from agentgym_roleagent.report.page.survey import survey_episodes
 from agentgym_roleagent.report.page.timing import time_tables, timeline
 from agentgym_roleagent.report.page.verdict import verdict_on
 from agentgym_roleagent.runs.clock import Clock, read_spans
+from agentgym_roleagent.runs.reader import read_stored_run
 
 
 def verdict(run):
-    folder = read_folder(run)
+    folder = read_stored_run(run)
     return verdict_on(folder, survey_episodes(folder))
 
 
@@ -99,7 +99,7 @@ def test_a_task_is_held_before_and_after_or_not_at_all(training, held_out):
     run = training()
     held_out(run, "eval-00000", "--" + "01" * 39)
     held_out(run, "eval-00012", "10" * 40)
-    survey = survey_episodes(read_folder(run))
+    survey = survey_episodes(read_stored_run(run))
     held = choose_blocks(survey, [], sum(map(len, survey.blocks)) / 2)
     before, after = (
         {
@@ -113,7 +113,7 @@ def test_a_task_is_held_before_and_after_or_not_at_all(training, held_out):
 
 
 def times(run):
-    return {phase: cells[1].text for phase, cells in time_tables(read_folder(run))[0].rows}
+    return {phase: cells[1].text for phase, cells in time_tables(read_stored_run(run))[0].rows}
 
 
 def test_time_is_as_the_clock_ran(training):
@@ -134,7 +134,7 @@ def test_time_is_as_the_clock_ran(training):
         "Other": "5.0 s",
         "In all": "100.0 s",
     }
-    assert [each.start for each in timeline(read_folder(run))] == [0, 0.2, 0.25, 0.33]
+    assert [each.start for each in timeline(read_stored_run(run))] == [0, 0.2, 0.25, 0.33]
 
 
 def test_resuming_drops_the_time_of_what_is_done_again(tmp_path):

@@ -4,9 +4,9 @@ from training import RECYCLING, train
 
 pytest.importorskip("torch")
 
-from agentgym_roleagent.llm.causal_lm import CausalLM
-from agentgym_roleagent.llm.tiny import build_tiny
-from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
+from agentgym_roleagent.llm.local.model.causal_lm import CausalLM
+from agentgym_roleagent.llm.local.model.tiny import build_tiny
+from agentgym_roleagent.llm.local.sampling.transformers_sampler import TransformersSampler
 from agentgym_roleagent.trainers.learning.learner import Learner
 
 
@@ -50,7 +50,7 @@ def predicting_model(tmp_path_factory):
     out = tmp_path_factory.mktemp("warm")
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(ROOT / "envs")
-        train(out, RECYCLING, "iterations=0", "warm_start.steps=30", "wia.enabled=true")
+        train(out, RECYCLING, "iterations=0", "warm_start.steps=30", "warm_start.horizon=1")
     return [
         RECYCLING,
         "iterations=1",

@@ -8,7 +8,7 @@ from reciting import one_iteration, reciter, tool_env
 from training import QUICK, train, weights
 
 import agentgym_roleagent as ra
-from agentgym_roleagent.runs.recipe import load_config
+from agentgym_roleagent.settings.recipe import load_config
 
 
 @pytest.mark.parametrize("fault", [ra.envs.EpisodeError("503"), ConnectionError(), math.nan])

@@ -1,11 +1,11 @@
 import contextlib
-import functools
 import threading
 import time
 
 import pytest
+from helpers import run_together
 
-from agentgym_roleagent.llm.batcher import Batcher
+from agentgym_roleagent.llm.batcher import Call
 from agentgym_roleagent.llm.interfaces import SampleRequest
 from agentgym_roleagent.types import Completion
 
@@ -21,39 +21,44 @@ class Echo:
         return [Completion((), (request.seed,), (0.0,), "", "stop") for request in requests]
 
 
-def ask(line, number, deferred=False):
-    [completion] = line.sample([SampleRequest((), number, 1, 1.0)], deferred=deferred)
+async def ask(model, number, purpose="acting"):
+    [completion] = await Call(model, [SampleRequest((), number, 1, 1.0)], purpose)
     assert completion.token_ids == (number,)
 
 
-def test_batches_are_in_slot_order_and_deferred_calls_come_last():
-    def worker(slot, line):
-        time.sleep(0.02 * (3 - slot))
-        for call in range(slot + 1):
-            ask(line, 10 * call + slot)
-        ask(line, 90 + slot, deferred=True)
+@pytest.mark.parametrize("threaded", [False, True])
+def test_batches_are_in_the_episodes_order_and_side_questions_come_last(threaded):
+    async def episode(number):
+        time.sleep(0.02 * (3 - number))
+        for call in range(number + 1):
+            await ask(model, 10 * call + number)
+        await ask(model, 90 + number, "side question")
+        threads.add(threading.current_thread())
 
-    model = Echo()
-    batcher = Batcher(model)
-    batcher.run([functools.partial(worker, slot) for slot in range(3)])
+    model, threads = Echo(), set()
+    usage = run_together(map(episode, range(3)), threaded).usage
     assert model.batches == [[0, 1, 2], [11, 12], [22], [90, 91, 92]]
-    assert (batcher.usage.sampled_tokens, batcher.deferred_usage.sampled_tokens) == (6, 3)
+    assert (usage["acting"].sampled_tokens, usage["side question"].sampled_tokens) == (6, 3)
+    assert len(threads) == 3 if threaded else threads == {threading.current_thread()}
 
 
-@pytest.mark.parametrize("culprit", ["model", "worker"])
-def test_an_error_stops_every_worker(culprit):
+@pytest.mark.parametrize("threaded", [False, True])
+@pytest.mark.parametrize("culprit", ["model", "episode"])
+def test_an_error_stops_every_episode(culprit, threaded):
     def fail(_):
         raise KeyError(culprit)
 
-    def endless(line):
+    async def endless(fails):
         while True:
-            ask(line, 0)
+            await ask(model, 0)
+            if fails:
+                fail(None)
 
     model, threads = Echo(), set(threading.enumerate())
     if culprit == "model":
         model.sample = fail
     with pytest.raises(KeyError, match=culprit):
-        Batcher(model).run([endless, fail if culprit == "worker" else endless, endless])
+        run_together(map(endless, [False, culprit == "episode", False]), threaded)
     # Threads of earlier tests may end meanwhile, so a count would not do.
     for thread in set(threading.enumerate()) - threads:
         thread.join(120)

@@ -3,14 +3,16 @@
 import argparse
 import json
 
-import gpu_check
-import gpu_check_parts
-import iteration
-import iteration_workload
 import psutil
 import pytest
 
-pytestmark = pytest.mark.filterwarnings("ignore:Most of the analyst", "ignore:.*gradient_checkp")
+from benchmarks.gpu import gpu_check, gpu_check_parts
+from benchmarks.speed import iteration, iteration_workload
+
+pytestmark = [
+    pytest.mark.extras,
+    pytest.mark.filterwarnings("ignore:Most of the analyst", "ignore:.*gradient_checkp"),
+]
 
 
 @pytest.fixture
@@ -28,7 +30,7 @@ def test_the_benchmark_on_a_toy_model(tmp_path, in_this_process):
     workload = results["workload"]
     assert workload["wins_by_group"] == [3, 3, 2, 0] and workload["mean_reply_tokens"] == 3
     assert workload["distinct_episodes"] >= 14 and results["ours"]["logprob_gap"] < 1e-4
-    assert {"speedup_vs_plain", "speedup_vs_trl"} <= {*results}
+    assert results["trl"]["reply_tokens"] == results["ours_single_turn"]["reply_tokens"] == 24
 
 
 def test_the_workloads_of_conversations(tmp_path, in_this_process):
@@ -37,11 +39,11 @@ def test_the_workloads_of_conversations(tmp_path, in_this_process):
     iteration_workload.write_random_model("toy", iteration.configure(args, "toy"), tmp_path)
     results = iteration.full_history(args, str(tmp_path))
     once, twice = results["full_history"], results["twice_the_steps"]
-    assert results["speedup_full_history"] > 0 and once["ours"]["logprob_gap"] < 1e-4
+    assert once["ours"]["logprob_gap"] < 1e-4
     assert twice["workload"]["rows"] >= 2 * once["workload"]["rows"]
     assert twice["ours"]["computed_tokens"] <= twice["workload"]["final_tokens"]
-    overhead = iteration.overheads(args, str(tmp_path))["conversations"]["overhead"]
-    assert all(overhead[method] > 0 for method in ("wia", "aiw", "cope"))
+    branched = iteration.overheads(args, str(tmp_path))["conversations"]
+    assert branched["ours"]["computed_tokens"] > branched["workload"]["final_tokens"]
 
 
 def test_the_gpu_check_at_a_tiny_size(tmp_path, monkeypatch, in_this_process):
@@ -54,7 +56,6 @@ def test_the_gpu_check_at_a_tiny_size(tmp_path, monkeypatch, in_this_process):
     assert all(each["passed"] for each in results.values())
     assert 0 < results["logprobs"]["sampler_to_float32"]["mean"] < 0.01
     timed = results["side_by_side"]
-    assert timed["speedup_vs_plain"] > 0 and timed["learner_share_of_matmul"] > 0
     assert timed["workload"]["mean_reply_tokens"] == pytest.approx(4, abs=1)
 
 

@@ -7,8 +7,8 @@ import transformers
 from training import QUICK, episodes, invoke, train, weights
 
 import agentgym_roleagent as ra
-from agentgym_roleagent.runs.recipe import load_config
-from agentgym_roleagent.runs.settings import read_assignments
+from agentgym_roleagent.settings.base import read_assignments
+from agentgym_roleagent.settings.recipe import load_config
 from agentgym_roleagent.trainers.supervised import warm_start
 
 WHOLE = [*QUICK, "prompt.history=all", "env.max_episode_steps=6"]
@@ -65,18 +65,16 @@ def test_a_writers_replies_are_imitated_and_stay_in_the_history(tmp_path, monkey
     def writer(response):
         return f"Thought: {response.reasoning}\nAction: {response.command}"
 
-    def noting(examples, *others):
-        seen.extend(examples)
-        rows.extend(made := imitate(examples, *others))
+    def noting(*given):
+        seen.extend(given[-1])
+        rows.extend(made := imitate(*given))
         return made
 
     seen, rows, imitate = [], [], warm_start.imitation_samples
     monkeypatch.setattr(warm_start, "imitation_samples", noting)
     settings = read_assignments([*WHOLE, "iterations=0", "warm_start.restrict_actions=true"])
     ra.train(None, tmp_path, settings=settings, writer=writer, quiet=True)
-    assert (
-        max(seen, key=lambda each: len(each.prompt)).prompt.messages[1]["content"][:8] == "Thought:"
-    )
+    assert max(seen, key=lambda each: len(each.prompt)).prompt.since(1)[0].content[:8] == "Thought:"
     assert all(t in among for row in rows for t, among in zip(row.scored, row.allowed, strict=True))
 
 

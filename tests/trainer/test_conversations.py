@@ -4,26 +4,33 @@ import contextlib
 import copy
 import dataclasses
 import random
+from types import SimpleNamespace
 
 import pytest
 import transformers
 from gradients import assert_same, learn
+from helpers import run_together
 from tiny_models import build, dense_flash, plain_logprobs
 
-from agentgym_roleagent.llm import attention
-from agentgym_roleagent.llm.batcher import Batcher
-from agentgym_roleagent.llm.causal_lm import CausalLM
-from agentgym_roleagent.llm.continuing import Continuing
-from agentgym_roleagent.llm.interfaces import Lease, SampleRequest, user_turn
-from agentgym_roleagent.llm.prefix_tree import PrefixTree
-from agentgym_roleagent.llm.tiny import build_tiny
-from agentgym_roleagent.llm.transcript import Transcript
-from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
-from agentgym_roleagent.rollout.agent import Agent, Decoding
+from agentgym_roleagent.conversation import Conversation, Message
+from agentgym_roleagent.llm.batcher import Call
+from agentgym_roleagent.llm.interfaces import Lease, SampleRequest
+from agentgym_roleagent.llm.local.model import attention
+from agentgym_roleagent.llm.local.model.causal_lm import CausalLM
+from agentgym_roleagent.llm.local.model.tiny import build_tiny
+from agentgym_roleagent.llm.local.sampling.cached_layout import CachedLayout
+from agentgym_roleagent.llm.local.sampling.transformers_sampler import TransformersSampler
+from agentgym_roleagent.llm.local.scoring.prefix_tree import PrefixTree
+from agentgym_roleagent.llm.templates.transcript import Transcript
 from agentgym_roleagent.rollout.collector import Collector
-from agentgym_roleagent.rollout.seat import Seat
+from agentgym_roleagent.rollout.local_player import (
+    Decoding,
+    LocalPlayer,
+    ReplyEncoder,
+    local_players,
+)
 from agentgym_roleagent.rollout.suite import Suite
-from agentgym_roleagent.runs.recipe import load_config
+from agentgym_roleagent.settings.recipe import load_config
 from agentgym_roleagent.trainers import environments
 from agentgym_roleagent.trainers.algorithms import cope
 from agentgym_roleagent.trainers.samples import policy_samples, target_samples
@@ -55,8 +62,9 @@ TEMPLATES = {
     ),
     "numbers its turns": CHATML.replace("CONTENT", "loop.index ~ ': ' ~ m.content"),
 }
+SMOLLM2 = pytest.param("smollm2", marks=pytest.mark.extras)
 ROOMS = ["env.games=8", "env.max_episode_steps=6", "prompt.history=all", "rollout.tasks=2"]
-DECODING = Decoding(1.0, 6, 4, "compact", False, False, None, True)
+DECODING = Decoding(1.0, 6, 4, False, False)
 WORDS = [
     "put a pen in desk | -= Welcome to TextWorld, ALFRED! =- You are in the middle of a room.",
     "Looking quickly around you, you see a cabinet 1. Your task is to: Nothing happens. inventory",
@@ -81,14 +89,14 @@ def play(sampler, *settings, restricted=False):
     """Two groups of three episodes."""
     config = load_config(None, [*ROOMS, *settings])
     limits = {"max_new_tokens": 40, "restrict_actions": True} if restricted else {}
-    decoding = dataclasses.replace(DECODING, conversation=config.prompt.conversation, **limits)
+    decoding = dataclasses.replace(DECODING, **limits)
     judge = environments.load_judge(config.editact, sampler, "cpu")
     stack = environments.stack_for(config, learning=True, judge=judge)
     with contextlib.ExitStack() as opened:
-        suite = Suite.open(config.env, opened, held_out=False)
-        collector = Collector(lambda: Seat(suite, stack, Agent(sampler, decoding)), 6)
+        suite = Suite.open(config.env, config.prompt, opened, held_out=False)
+        collector = Collector(suite, stack, local_players(sampler, decoding), 6)
         opened.callback(collector.close)
-        groups, errors = collector.collect(Batcher(sampler), suite.tasks[:2], 3, seed=0)
+        groups, errors = collector.collect(suite.tasks[:2], 3, seed=0)
     assert not errors
     return groups
 
@@ -121,23 +129,23 @@ def credited(group, success=False):
     return dataclasses.replace(group, episodes=tuple(episodes))
 
 
-@pytest.mark.parametrize("template", [*TEMPLATES, "smollm2"])
+@pytest.mark.parametrize("template", [*TEMPLATES, SMOLLM2])
 def test_the_tokens_spell_what_the_template_writes(template):
     _, tokenizer, sampler = make(template)
-    transcript, messages = Transcript(sampler), [*user_turn("put a pen in desk")]
+    transcript, messages = Transcript(sampler.template), [Message("user", "put a pen in desk")]
     for turn in range(6):
         expected = tokenizer.apply_chat_template(
-            messages, tokenize=False, add_generation_prompt=True
+            [each.as_dict() for each in messages], tokenize=False, add_generation_prompt=True
         )
-        assert tokenizer.decode(transcript.prompt([*messages])) == expected
+        assert tokenizer.decode(transcript.prompt(Conversation(messages))) == expected
         reply = f"<think>Turn {turn}.</think>go to drawer 1"
-        transcript.replied(reply, sampler.encode_reply(reply))
+        transcript.replied(reply, sampler.template.encode_reply(reply))
         # A judge replaces one of the turns.
         executed = "go to drawer 12" if turn == 3 else reply
-        messages += [{"role": "assistant", "content": executed}, *user_turn("Nothing happens.")]
+        messages += [Message("assistant", executed), Message("user", "Nothing happens.")]
 
 
-@pytest.mark.parametrize("template", ["qwen", "llama", "gemma", "smollm2", None])
+@pytest.mark.parametrize("template", ["qwen", SMOLLM2, None])
 def test_sampled_tokens_are_kept_and_computed_once(template):
     module, _, sampler = make(template)
     read = count_tokens(module)
@@ -149,17 +157,17 @@ def test_sampled_tokens_are_kept_and_computed_once(template):
 
 
 def test_a_reply_that_the_tokenizer_would_split_otherwise_stays_as_it_was_sampled():
-    _, tokenizer, sampler = make("llama")
-    transcript, first = Transcript(sampler), user_turn("put a pen in desk")
+    _, tokenizer, sampler = make("qwen")
+    transcript, first = Transcript(sampler.template), Conversation.of_user("put a pen in desk")
     before = transcript.prompt(first)
     spelt = (
         *(n for letter in " drawer\n" for n in tokenizer.encode(letter)),
-        *sampler.encode_reply(""),
+        *sampler.template.encode_reply(""),
     )
     transcript.replied(" drawer\n", spelt)
-    after = transcript.prompt([*first, {"role": "assistant", "content": " drawer\n"}, *first])
+    after = transcript.prompt(first.extended(Message("assistant", " drawer\n"), *first))
     assert after[: len(before + spelt)] == before + spelt
-    assert tokenizer.decode(after[len(before + spelt) :]).startswith("<start>user")
+    assert tokenizer.decode(after[len(before + spelt) :]).startswith("\n<start>user")
 
 
 @pytest.mark.parametrize(
@@ -168,12 +176,12 @@ def test_a_reply_that_the_tokenizer_would_split_otherwise_stays_as_it_was_sample
 def test_each_lease_keeps_its_text_while_rows_end_at_different_times(
     as_on_gpu, batch_size, monkeypatch
 ):
-    def converse(seed, line):
+    async def converse(seed):
         rng, lease, text = random.Random(seed), Lease(), ()
         for turn in range(rng.randint(3, 7)):
             text += tuple(rng.choices(range(2, 200), k=rng.randint(1, 70)))
             request = SampleRequest(text, turn, rng.randint(1, 20), 1.0, lease=lease)
-            [reply] = line.sample([request])
+            [reply] = await Call(sampler, [request])
             answered.append((request, reply))
             text += reply.token_ids
         lease.held = False
@@ -184,7 +192,7 @@ def test_each_lease_keeps_its_text_while_rows_end_at_different_times(
     plain, answered, lengths = copy.deepcopy(module), [], []
     sampler._model.flash, sampler._model.tokens_in_a_reading = as_on_gpu, 100
     episodes = 20 if batch_size == 40 else 6
-    Batcher(sampler).run([lambda line, n=n: converse(n, line) for n in range(episodes)])
+    run_together(map(converse, range(episodes)))
     for request, reply in answered:
         assert reply.logprobs == pytest.approx(plain_logprobs(plain, request, reply), abs=1e-4)
     assert (sampler.computed_tokens <= sum(lengths)) == (batch_size >= episodes)
@@ -195,8 +203,8 @@ def test_each_lease_keeps_its_text_while_rows_end_at_different_times(
     ("template", "restricted", "settings"),
     [
         ("qwen", False, []),
-        ("qwen", True, ["editact.enabled=true"]),
-        ("opens reasoning", False, []),
+        ("qwen", True, ["editact.enabled=true", "editact.mode=edit"]),
+        ("llama", False, []),
     ],
 )
 def test_the_gradient_is_that_of_one_row_a_step(template, restricted, settings, average):
@@ -205,7 +213,7 @@ def test_the_gradient_is_that_of_one_row_a_step(template, restricted, settings, 
     assert bool(settings) == any(s.edited for g in groups for e in g.episodes for s in e.steps)
     whole = [row for n, group in enumerate(groups) for row in policy_samples(group, average, n)]
     apart = [row for group in groups for row in policy_samples(group, average)]
-    # An overridden proposal, like dropped reasoning, ends a row.
+    # An overridden proposal, like a reply that the template trims, ends a row.
     branches = bool(settings) or template != "qwen"
     assert (len(whole) > len({row.episode for row in whole})) == branches
     options = {"entropy_weight": 0.1, "microbatch_tokens": 64}
@@ -220,15 +228,18 @@ def test_joint_forecasts_branch_from_the_policys_own_pass():
     module, _, sampler = make("qwen")
     groups = [credited(group, success=True) for group in play(sampler, restricted=True)]
     config = load_config(None, ROOMS)
-    targets = [*cope.objective([each.episodes for each in groups], config.cope, config.prompt)]
-    forecasts = target_samples(targets, sampler, groups, DECODING)
+    suite = SimpleNamespace(source_of=lambda task: config)
+    targets = [*cope.objective([each.episodes for each in groups], config.cope, suite)]
+    forecasts = target_samples(
+        targets, sampler, groups, [ReplyEncoder(sampler.template, config.prompt, DECODING)] * 2
+    )
     acting = [row for n, group in enumerate(groups) for row in policy_samples(group, "tokens", n)]
     hot = {"learner": {"temperature": 0.7}}
     apart = [dataclasses.replace(row, episode=None) for row in acting + forecasts]
     gradient, read, metrics = learn(module, acting + forecasts, **hot)
     assert_same(gradient, learn(module, apart, pack=False, **hot)[0])
     assert_same(gradient, learn(module, acting + forecasts, microbatch_tokens=64, **hot)[0])
-    question = len(sampler.with_question((), targets[0].prompt))
+    question = len(sampler.template.with_question((), targets[0].prompt))
     own = sum(question + len(row.token_ids) for row in forecasts)
     assert len(forecasts) == 36 and read <= final_tokens(groups) + own
     assert metrics["seconds_cross_entropy"] > 0
@@ -251,8 +262,8 @@ def test_a_side_question_reads_only_itself(settings, asked, as_on_gpu, monkeypat
         return with_question(prompt, question)
 
     _, _, sampler = make("qwen", batch_size=6, as_on_gpu=as_on_gpu)
-    lengths, with_question = [], sampler.with_question
-    monkeypatch.setattr(sampler, "with_question", noting)
+    lengths, with_question = [], sampler.template.with_question
+    monkeypatch.setattr(sampler.template, "with_question", noting)
     groups = play(sampler, *settings)
     # Besides the question: its answer, and the proposal that a judge's question wrote over.
     closing = len(with_question((), ""))
@@ -270,8 +281,8 @@ def test_with_a_sliding_history_predictions_read_a_shared_prefix_once(monkeypatc
         asked.extend(prompts)
         return answer(agent, prompts, *settings)
 
-    asked, answer = [], Agent._answer
-    monkeypatch.setattr(Agent, "_answer", noting)
+    asked, answer = [], LocalPlayer._answer
+    monkeypatch.setattr(LocalPlayer, "_answer", noting)
     added = computed("wia.enabled=true", "wia.audit_rate=1") - computed()
     distinct = len(PrefixTree(asked).tokens) + len(asked) * DECODING.max_role_tokens
     assert len(asked) == 36 and added <= distinct < sum(map(len, asked))
@@ -280,23 +291,25 @@ def test_with_a_sliding_history_predictions_read_a_shared_prefix_once(monkeypatc
 def test_on_a_cpu_new_turns_are_read_against_their_keys_in_place(monkeypatch):
     def noting(spans, device):
         starts.extend(span.start for span in spans.values())
-        return Continuing(spans, device)
+        return CachedLayout(spans, device)
 
     starts = []
-    monkeypatch.setattr("agentgym_roleagent.llm.slot_cache.Continuing", noting)
+    monkeypatch.setattr("agentgym_roleagent.llm.local.sampling.slot_cache.CachedLayout", noting)
     play(make("qwen")[2])
     assert len(starts) == 6 * 5 and all(starts)
 
 
 def test_a_question_follows_the_last_message():
     _, tokenizer, sampler = make("gemma")
-    asked = sampler.with_question(sampler.encode_prompt(user_turn("go")), " | next <stop>")
+    asked = sampler.template.with_question(
+        sampler.template.encode_prompt(Conversation.of_user("go")), " | next <stop>"
+    )
     assert tokenizer.decode(asked) == "<begin><start>user\ngo | next < stop><stop>\n<start>model\n"
 
 
 def test_tokens_that_are_forced_cost_no_step():
     module, _, sampler = make("qwen")
-    choices = tuple(map(sampler.encode_reply, ["put a pen in desk", "go to drawer 1"]))
+    choices = tuple(map(sampler.template.encode_reply, ["put a pen in desk", "go to drawer 1"]))
     request, plain = SampleRequest((5,), 0, 20, 1.0, choices), copy.deepcopy(module)
     read = count_tokens(module)
     [reply] = sampler.sample([request])

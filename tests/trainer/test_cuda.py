@@ -1,4 +1,4 @@
-"""What only a GPU can show. benchmarks/gpu_check.py runs this file."""
+"""What only a GPU can show. benchmarks/gpu/gpu_check.py runs this file."""
 
 import copy
 import warnings
@@ -8,11 +8,12 @@ import torch
 from tiny_models import PACKABLE, build, dense_flash, plain_logprobs, varied_requests
 from training import QUICK, train
 
-from agentgym_roleagent.llm import attention, drawing, local
-from agentgym_roleagent.llm.compiling import compiled
 from agentgym_roleagent.llm.interfaces import SampleRequest
-from agentgym_roleagent.llm.scoring import Request, Scorer
-from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
+from agentgym_roleagent.llm.local.model import attention, placement
+from agentgym_roleagent.llm.local.model.compiling import compiled
+from agentgym_roleagent.llm.local.sampling import bursts
+from agentgym_roleagent.llm.local.sampling.transformers_sampler import TransformersSampler
+from agentgym_roleagent.llm.local.scoring.scorer import Request, Scorer
 from agentgym_roleagent.trainers.learning import sharding
 from agentgym_roleagent.types import TrainingSample
 
@@ -47,7 +48,7 @@ def test_the_flash_kernel_is_what_the_other_tests_take_it_for(used):
 )
 def test_sampled_logprobs_are_those_of_a_plain_pass(tiny, architecture, precision, largest_gap):
     plain = build(architecture, len(tiny[1])).cuda()
-    model = local.place(copy.deepcopy(plain), "cuda", precision)
+    model = placement.place(copy.deepcopy(plain), "cuda", precision)
     requests = varied_requests(80, restricted=True)
     completions = TransformersSampler(model, tiny[1], batch_size=32).sample(requests)
     expected = [plain_logprobs(plain, *pair) for pair in zip(requests, completions, strict=True)]
@@ -57,7 +58,7 @@ def test_sampled_logprobs_are_those_of_a_plain_pass(tiny, architecture, precisio
 
 
 def test_steps_are_replayed_from_a_graph_with_one_wait_in_eight_tokens(tiny):
-    model = local.place(build("qwen2", len(tiny[1])), "cuda", "auto")
+    model = placement.place(build("qwen2", len(tiny[1])), "cuda", "auto")
     sampler, calls = TransformersSampler(model, tiny[1]), []
     model.module.lm_head.register_forward_hook(lambda *_: calls.append(1))
     sampler.stops = set()
@@ -76,9 +77,9 @@ def test_steps_are_replayed_from_a_graph_with_one_wait_in_eight_tokens(tiny):
 def test_compiled_draws_are_the_plain_ones():
     torch.manual_seed(0)
     logits, found = torch.randn(8, 40, 1000, device="cuda"), []
-    for draw in (drawing.draw, compiled(drawing.draw)):
-        rows = [*map(drawing.Row, varied_requests(40, restricted=True))]
-        burst = drawing.Burst.of(rows, 8, logits.device)
+    for draw in (bursts.draw, compiled(bursts.draw)):
+        rows = [*map(bursts.Decode, varied_requests(40, restricted=True))]
+        burst = bursts.Burst.of(rows, 8, logits.device)
         for each in logits:
             draw(burst, each)
         found.append(burst.drawn)
@@ -95,8 +96,8 @@ def gradient(scorer, rows):
 def test_the_gradient_in_bfloat16_is_near_the_exact_one(tiny, extra, request, tmp_path):
     module = build("qwen2", len(tiny[1]))
     rows = [TrainingSample(r.prompt_ids, (9, r.seed, 7), "ce") for r in varied_requests(40)]
-    expected = gradient(Scorer(local.place(copy.deepcopy(module), "cpu", "float32")), rows)
-    scorer = Scorer(local.place(module, "cuda", "bfloat16", "compiled" in extra))
+    expected = gradient(Scorer(placement.place(copy.deepcopy(module), "cpu", "float32")), rows)
+    scorer = Scorer(placement.place(module, "cuda", "bfloat16", "compiled" in extra))
     if "sharded" in extra:
         store = f"file://{tmp_path / 'store'}"
         torch.distributed.init_process_group("nccl", store, world_size=1, rank=0)

@@ -2,17 +2,18 @@
 
 import copy
 import dataclasses
+from types import SimpleNamespace
 
 import pytest
 import torch
 from helpers import scripted
 from training import steps, train, weights
 
-from agentgym_roleagent.llm.causal_lm import CausalLM
-from agentgym_roleagent.llm.scoring import Scorer
+from agentgym_roleagent.llm.local.model.causal_lm import CausalLM
+from agentgym_roleagent.llm.local.scoring.scorer import Scorer
 from agentgym_roleagent.roles.forecaster import looks_like_forecast
-from agentgym_roleagent.runs.config import UpdateConfig
-from agentgym_roleagent.runs.recipe import load_config
+from agentgym_roleagent.settings.recipe import load_config
+from agentgym_roleagent.settings.training import UpdateConfig
 from agentgym_roleagent.trainers.algorithms.cope import objective
 from agentgym_roleagent.trainers.learning.learner import Learner
 from agentgym_roleagent.trainers.samples import target_samples
@@ -25,8 +26,12 @@ class Letters:
     def fits(self, *lengths):
         return True
 
-    def encode_prompt(self, messages):
-        return tuple(messages[0]["content"])
+    @property
+    def template(self):
+        return self
+
+    def encode_prompt(self, conversation):
+        return tuple(conversation.text)
 
     def encode_reply(self, text):
         return (*text, "$")
@@ -44,8 +49,9 @@ GROUPS = [
 
 
 def forecast_samples(groups, sampler, config):
-    targets = objective([each.episodes for each in groups], config.cope, config.prompt)
-    return target_samples(list(targets), sampler, (), decoding=None)
+    suite = SimpleNamespace(source_of=lambda task: config)
+    targets = objective([each.episodes for each in groups], config.cope, suite)
+    return target_samples(list(targets), sampler, (), ())
 
 
 def forecasts(*overrides):
@@ -160,7 +166,7 @@ def test_an_iteration_with_no_win_has_nothing_to_forecast(tmp_path, predicting_m
 
 
 def test_a_leak_into_acting_is_counted_and_warned_of(tmp_path, predicting_model, monkeypatch):
-    from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
+    from agentgym_roleagent.llm.local.sampling.transformers_sampler import TransformersSampler
 
     completion = TransformersSampler._completion
     monkeypatch.setattr(

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*proposal stands")
 ROOMS = ["size=tiny", "task_types=pick_and_place_simple", "max_episode_steps=8"]
 
 
-MASKED = ["editact.penalty=0", "editact.bonus=0"]
+ONLY_EDITS = ["editact.mode=edit", "editact.penalty=0", "editact.bonus=0"]
 
 
 @pytest.fixture(scope="module")
@@ -72,14 +72,12 @@ def test_the_first_stage_mixes_in_raw_episodes(data, tmp_path, batches):
     )
 
 
-def test_overridden_steps_can_be_masked_and_are_in_no_state_group(tmp_path, batches):
+def test_overridden_steps_are_in_no_state_group(tmp_path):
     judged = ["editact.enabled=true", "rollout.group_size=8", "rollout.tasks=4", "eval.tasks=30"]
-    summary, [row] = train(tmp_path, *QUICK, *judged, *MASKED, "advantage.episode_weight=0")
+    summary, [row] = train(tmp_path, *QUICK, *judged, *ONLY_EDITS, "advantage.episode_weight=0")
     own = [step for step in steps(tmp_path) if not step.edited]
-    assert len(batches[-1]) == len(own) and 0.1 < row["edit_rate"] == pytest.approx(
-        1 - len(own) / len(steps(tmp_path))
-    )
-    assert all(step.advantage is None for step in steps(tmp_path) if step.edited)
+    assert 0.1 < row["edit_rate"] == pytest.approx(1 - len(own) / len(steps(tmp_path)))
+    assert all(step.advantage == 0 for step in steps(tmp_path) if step.edited)
 
     # The state advantage, worked out again from the policy's own steps alone.
     returns = {}
@@ -116,10 +114,8 @@ def test_a_served_judge_that_overrides_everything_or_is_down(server, tmp_path, m
     common += ["env.max_episode_steps=1", "warm_start.steps=0", "prompt.style=action"]
     revision = "<think>So.</think><action>help</action>"
     server.answer = lambda asked: "noisy" if "<action_type>" in str(asked) else revision
-    _, [row] = train(tmp_path / "all", *common)
+    _, [row] = train(tmp_path / "all", *common, "editact.mode=edit")
     assert (row["edit_rate"], row["updates"]) == (1, 1)
-    _, [row] = train(tmp_path / "masked", *common, *MASKED)
-    assert (row["edit_rate"], row["updates"], row["entropy"]) == (1, 0, None)
     server.answer = lambda asked: (401, "sk-secret", {})
     result = invoke(tmp_path / "down", *common)
     assert result.exit_code == 1 and "401" in result.output and "secret" not in result.output
@@ -147,7 +143,7 @@ def test_rft_imitates_the_executed_turns_of_verified_wins(data, tmp_path, monkey
     append_episodes(tmp_path / "played.jsonl", [*recorded, false_win])
     seen, imitate = [], warm_start.imitation_samples
     monkeypatch.setattr(
-        warm_start, "imitation_samples", lambda *given: seen.extend(given[0]) or imitate(*given)
+        warm_start, "imitation_samples", lambda *given: seen.extend(given[-1]) or imitate(*given)
     )
     rft = [*QUICK, "env.games=100", "warm_start.episodes=100", "iterations=0"]
     with pytest.warns(UserWarning, match="1 recorded wins did not replay"):

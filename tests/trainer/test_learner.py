@@ -5,10 +5,10 @@ import math
 import pytest
 import torch
 
-from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.interfaces import SampleRequest
-from agentgym_roleagent.llm.scoring import Scorer
-from agentgym_roleagent.runs.config import UpdateConfig
+from agentgym_roleagent.llm.local.model.causal_lm import CausalLM
+from agentgym_roleagent.llm.local.scoring.scorer import Scorer
+from agentgym_roleagent.settings.training import UpdateConfig
 from agentgym_roleagent.trainers.learning import losses
 from agentgym_roleagent.trainers.learning.learner import Learner
 from agentgym_roleagent.types import TrainingSample
@@ -19,7 +19,7 @@ TEMPERATURE = 0.7
 @pytest.fixture
 def samples(sampler):
     """Free and restricted rows of unequal lengths and weights, with copies among them."""
-    choices = tuple(map(sampler.encode_reply, ["go to desk 1", "look"]))
+    choices = tuple(map(sampler.template.encode_reply, ["go to desk 1", "look"]))
     requests = [
         SampleRequest(
             (5, 6, 7)[: 1 + n % 3], n, 20 if n % 2 else 2 + n // 3, TEMPERATURE, choices * (n % 2)

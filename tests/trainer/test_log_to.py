@@ -3,6 +3,8 @@
 import pytest
 from training import RECYCLING, train
 
+pytestmark = pytest.mark.extras
+
 
 def test_tensorboard_gets_the_settings_and_every_iteration(tmp_path):
     reader = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")

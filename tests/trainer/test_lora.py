@@ -2,8 +2,8 @@ import safetensors.torch
 import torch
 from training import RECYCLING, invoke, train, weights
 
-from agentgym_roleagent.llm import models
-from agentgym_roleagent.runs.recipe import load_config
+from agentgym_roleagent.llm.local.model import pretrained
+from agentgym_roleagent.settings.recipe import load_config
 
 LORA = [RECYCLING, "model.lora_rank=4", "warm_start.steps=6", "update.learning_rate=5e-3"]
 LORA += ["update.minibatch_size=512"]
@@ -16,7 +16,9 @@ def test_lora_trains_an_adapter_against_the_model_beneath_it(tmp_path):
     _, rows = train(run, *LORA, "iterations=3", "model.gradient_checkpointing=true")
     # The reference includes the warm start, and does not follow the adapter.
     assert rows[0]["kl"] < 1e-9 < 1e-4 < rows[2]["kl"]
-    base, merged = (models.load_saved(run / each)[0] for each in ("checkpoints/reference", "model"))
+    base, merged = (
+        pretrained.load_saved(run / each)[0] for each in ("checkpoints/reference", "model")
+    )
     changed = {
         name.split(".")[-2]
         for name, weight in base.state_dict().items()

@@ -7,7 +7,7 @@ import torch
 from gradients import assert_same, learn
 from helpers import scripted
 
-from agentgym_roleagent.runs.recipe import load_config
+from agentgym_roleagent.settings.recipe import load_config
 from agentgym_roleagent.trainers.learning import losses
 from agentgym_roleagent.trainers.samples import policy_samples
 from agentgym_roleagent.types import Completion, Group

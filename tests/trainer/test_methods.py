@@ -10,7 +10,7 @@ from training import QUICK, episodes, invoke, train, weights
 from agentgym_roleagent import credit
 from agentgym_roleagent.report.comparison import compare
 from agentgym_roleagent.report.runs import read_run
-from agentgym_roleagent.runs.recipe import load_config
+from agentgym_roleagent.settings.recipe import load_config
 from agentgym_roleagent.trainers.algorithms import dynamic
 from agentgym_roleagent.trainers.algorithms.algorithm import Algorithm
 
@@ -29,7 +29,7 @@ def walk(path, reward=0.0, success=None):
 
 
 def advantages(groups, *settings):
-    credited = Algorithm.of(load_config(None, settings)).credit([*map(tuple, groups)])
+    credited = Algorithm.of(load_config(None, settings), None).credit([*map(tuple, groups)])
     return [[step.advantage for each in group for step in each.steps] for group in credited]
 
 

@@ -8,7 +8,7 @@ import torch
 import transformers
 from training import RECYCLING, invoke, train, weights
 
-from agentgym_roleagent.llm import models
+from agentgym_roleagent.llm.local.model import pretrained
 
 pytestmark = pytest.mark.filterwarnings("ignore:Most replies were cut off")
 
@@ -92,7 +92,7 @@ def test_it_trains_an_adapter_that_peft_loads(tmp_path, save, kind):
     _, rows = train(run, "--resume", "iterations=2")
     assert rows[0]["kl"] < 1e-9 < rows[1]["kl"] and rows[1]["logprob_gap"] < 1e-4
     adapted = peft.AutoPeftModelForCausalLM.from_pretrained(run / "checkpoints/00002/adapter")
-    merged, ids = models.load_saved(run / "model")[0], torch.tensor([[5, 6, 7]])
+    merged, ids = pretrained.load_saved(run / "model")[0], torch.tensor([[5, 6, 7]])
     torch.testing.assert_close(adapted(ids).logits, merged(ids).logits, atol=1e-5, rtol=1e-4)
 
 
@@ -123,15 +123,15 @@ def test_it_is_refused_before_anything_is_written(tmp_path, save, kind, settings
 
 
 def test_bert_made_causal_is_not_refused(save):
-    module, _ = models.load_saved(save("bert", {**ATTENTION, "is_decoder": True}))
+    module, _ = pretrained.load_saved(save("bert", {**ATTENTION, "is_decoder": True}))
     first, second = module(torch.tensor([[5, 6, 7], [5, 6, 8]])).logits
     torch.testing.assert_close(first[:2], second[:2])
 
 
 def test_a_folder_with_only_an_adapter_loads(tmp_path, save):
-    module, tokenizer = models.load_saved(save("qwen2", ATTENTION))
+    module, tokenizer = pretrained.load_saved(save("qwen2", ATTENTION))
     adapted = peft.get_peft_model(module, peft.LoraConfig(init_lora_weights=False))
     for part in (adapted, tokenizer):
         part.save_pretrained(tmp_path / "adapter")
-    loaded, ids = models.load_saved(tmp_path / "adapter")[0], torch.tensor([[5, 6, 7]])
+    loaded, ids = pretrained.load_saved(tmp_path / "adapter")[0], torch.tensor([[5, 6, 7]])
     torch.testing.assert_close(loaded(ids).logits, adapted(ids).logits)

@@ -7,7 +7,7 @@ import torch
 from gradients import learn, rows_for
 from tiny_models import build
 
-from agentgym_roleagent.runs.config import UpdateConfig
+from agentgym_roleagent.settings.training import UpdateConfig
 from agentgym_roleagent.trainers.learning.muon import Muon, orthogonalised
 from agentgym_roleagent.trainers.learning.optimizer import Optimizer
 from agentgym_roleagent.trainers.learning.ranks import ALONE

@@ -10,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny_models import PACKABLE, build, dense_flash
 
-from agentgym_roleagent.llm import attention, causal_lm, linear_layers, scoring, tree_layouts
-from agentgym_roleagent.llm.causal_lm import CausalLM
-from agentgym_roleagent.llm.prefix_tree import PrefixTree, packs
-from agentgym_roleagent.llm.scoring import Scorer
+from agentgym_roleagent.llm.local.model import attention, causal_lm, linear_layers
+from agentgym_roleagent.llm.local.model.causal_lm import CausalLM
+from agentgym_roleagent.llm.local.scoring import scorer, tree_layouts
+from agentgym_roleagent.llm.local.scoring.prefix_tree import PrefixTree, packs
+from agentgym_roleagent.llm.local.scoring.scorer import Scorer
 
 SEQUENCES = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=9).map(tuple), min_size=1)
 
@@ -104,7 +105,7 @@ def test_a_token_budget_chunked_logits_and_checkpointing(module, rows, pack, mon
     gradient, read_twice, _ = learn(module, rows, pack=pack, checkpoint=True)
     assert_same(gradient, expected)
     assert read_twice == 2 * read
-    monkeypatch.setitem(scoring._LOGITS_AT_ONCE, "cpu", 7 * module.config.vocab_size)
+    monkeypatch.setitem(scorer._LOGITS_AT_ONCE, "cpu", 7 * module.config.vocab_size)
     assert_same(learn(module, rows, pack=pack)[0], expected)
 
 
@@ -148,7 +149,7 @@ def test_decoding_with_the_weight_first_gives_the_same_logprobs(module, tiny, mo
 def test_a_frozen_model_in_bfloat16_is_smaller_and_scores_the_same(module, rows):
     model, frozen = (CausalLM(copy.deepcopy(module), bfloat16=True) for _ in range(2))
     frozen.freeze()
-    request = scoring.Request(rows, 1.0, detail=False)
+    request = scorer.Request(rows, 1.0, detail=False)
     assert torch.equal(Scorer(model)(request).logprobs, Scorer(frozen)(request).logprobs)
     assert frozen.layers[0].mlp.up_proj.weight.dtype == torch.bfloat16
     before = [*frozen.module.parameters()]

@@ -8,10 +8,10 @@ from helpers import ROOT, roleagent
 from tiny_models import build
 from training import QUICK, invoke, train
 
-from agentgym_roleagent.llm import models, shapes
-from agentgym_roleagent.llm.causal_lm import CausalLM
-from agentgym_roleagent.llm.scoring import Request, Scorer
-from agentgym_roleagent.runs.recipe import load_config
+from agentgym_roleagent.llm.local.model import pretrained, shapes
+from agentgym_roleagent.llm.local.model.causal_lm import CausalLM
+from agentgym_roleagent.llm.local.scoring.scorer import Request, Scorer
+from agentgym_roleagent.settings.recipe import load_config
 from agentgym_roleagent.trainers import planning
 from agentgym_roleagent.trainers.learning.lora import Adapter
 from agentgym_roleagent.trainers.memory import Estimate, Hardware
@@ -26,7 +26,7 @@ HARDWARE = re.compile(
 
 @pytest.fixture
 def no_weights(monkeypatch):
-    monkeypatch.delattr(models, "load_pretrained")
+    monkeypatch.delattr(pretrained, "load_pretrained")
 
 
 def needed(output):
@@ -35,7 +35,7 @@ def needed(output):
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.name)
 def test_a_recipe_fits_the_hardware_that_it_names(recipe, monkeypatch, no_weights):
-    monkeypatch.delattr(models, "load_config")
+    monkeypatch.delattr(pretrained, "load_config")
     gpus, memory, tokens = HARDWARE.match(recipe.read_text()).groups()
     where = ["--gpus", gpus] if gpus else ["model.device=cpu"]
     prompts = ["--prompt-tokens", tokens.replace(",", "")]

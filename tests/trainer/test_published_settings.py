@@ -8,8 +8,8 @@ import gymnasium
 import pytest
 from helpers import ROOT
 
-from agentgym_roleagent.runs.recipe import load_config
-from agentgym_roleagent.runs.settings import flatten
+from agentgym_roleagent.settings.base import flatten
+from agentgym_roleagent.settings.recipe import load_config
 
 VERL_AGENT_ALFWORLD = {
     "iterations": 150,

@@ -16,6 +16,8 @@ import torch
 from helpers import ROOT
 from training import RECYCLING, episodes, train
 
+pytestmark = pytest.mark.extras
+
 # Adam turns rounding into steps of its full rate where a gradient is nearly 0, so the comparison
 # is of its first moments too, which are sums of gradients.
 SETTINGS = [
@@ -23,6 +25,7 @@ SETTINGS = [
     "algorithm=all",
     "aiw.analyst=rules",
     "warm_start.steps=12",
+    "warm_start.horizon=1",
     "rollout.group_size=4",
     "wia.max_new_tokens=24",
     "update.minibatch_size=16",

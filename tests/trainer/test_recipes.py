@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 from helpers import ROOT
 
-from agentgym_roleagent.runs.config import Config
-from agentgym_roleagent.runs.recipe import load_config
+from agentgym_roleagent.settings.recipe import load_config
+from agentgym_roleagent.settings.training import Config
 
 
 @pytest.mark.parametrize("recipe", sorted(ROOT.glob("trainers/*.toml")), ids=lambda path: path.name)
@@ -34,7 +34,7 @@ def test_overrides_read_as_a_shell_leaves_them():
         ("iterations=true", "iterations: .* integer; got True"),
         ("seed", "form key=value"),
         ("algorithm.name=x", "algorithm is a value"),
-        ("algorithm=ppo", "'grpo', 'gigpo', 'role-agent', 'cope', 'all', .* or 'g2po'"),
+        ("algorithm=ppo", "one of grpo, gigpo, role-agent, cope, all, .*g2po"),
         ("algorithm=role-agent wia.enabled=false", "includes wia, but wia.enabled is false"),
         ("algorithm=cope advantage.state_weight=1", "cope has no state advantage"),
         ("algorithm=all aiw=3", "aiw: "),

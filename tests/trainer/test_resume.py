@@ -12,8 +12,8 @@ import pytest
 from helpers import ROOT
 from training import QUICK, RECYCLING, invoke, train, weights
 
-from agentgym_roleagent.rollout.collector import Collector
 from agentgym_roleagent.trainers.learning.learner import Learner
+from agentgym_roleagent.trainers.playing import Players
 
 EVERYTHING = [
     RECYCLING,
@@ -127,8 +127,8 @@ def test_after_kill_9_during_a_save(tmp_path, unbroken):
     ("owner", "method", "call", "signals", "checkpoint"),
     [
         pytest.param(Learner, "update", 2, [signal.SIGINT], None, id="warm start"),
-        pytest.param(Collector, "collect", 3, [signal.SIGINT], 1, id="rollout"),
-        pytest.param(Collector, "collect", 7, [signal.SIGTERM], 5, id="evaluation"),
+        pytest.param(Players, "play", 2, [signal.SIGINT], 1, id="rollout"),
+        pytest.param(Players, "evaluate", 2, [signal.SIGTERM], 5, id="evaluation"),
         pytest.param(Learner, "update", 20, [signal.SIGINT], 4, id="update"),
         pytest.param(Learner, "update", 22, [signal.SIGINT] * 2, 3, id="update, twice"),
     ],

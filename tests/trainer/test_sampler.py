@@ -6,10 +6,11 @@ import pytest
 import torch
 import transformers
 
-from agentgym_roleagent.llm.causal_lm import CausalLM
-from agentgym_roleagent.llm.interfaces import SampleRequest, user_turn
-from agentgym_roleagent.llm.local_sampler import ContextOverflowError
-from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
+from agentgym_roleagent.conversation import Conversation
+from agentgym_roleagent.llm.interfaces import SampleRequest
+from agentgym_roleagent.llm.local.model.causal_lm import CausalLM
+from agentgym_roleagent.llm.local.sampling.local_sampler import ContextOverflowError
+from agentgym_roleagent.llm.local.sampling.transformers_sampler import TransformersSampler
 
 SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "bos_token_id": 0, "eos_token_id": 0}
 ATTENTION = {"num_attention_heads": 4, "initializer_range": 0.3}
@@ -32,7 +33,12 @@ ARCHITECTURES = {
 def requests(sampler, temperature=0.7):
     prompts = ["look", "go to desk 1, then look at it", "look", "café"]
     return [
-        SampleRequest(sampler.encode_prompt(user_turn(prompt)), seed, 3 + 2 * seed, temperature)
+        SampleRequest(
+            sampler.template.encode_prompt(Conversation.of_user(prompt)),
+            seed,
+            3 + 2 * seed,
+            temperature,
+        )
         for seed, prompt in enumerate(prompts)
     ]
 
@@ -89,7 +95,7 @@ def test_temperature_zero_is_greedy(model, sampler):
 
 def test_restricted_decoding_draws_each_choice_as_often_as_its_logprobs_say(sampler):
     commands = ["go to desk 1", "go to desk 12", "look"]
-    request = SampleRequest((5, 6), 0, 20, 1.0, tuple(map(sampler.encode_reply, commands)))
+    request = SampleRequest((5, 6), 0, 20, 1.0, tuple(map(sampler.template.encode_reply, commands)))
     completions = sampler.sample([dataclasses.replace(request, seed=seed) for seed in range(1000)])
     counts = collections.Counter(each.text for each in completions)
     chances = {each.text: math.exp(sum(each.logprobs)) for each in completions}
@@ -102,21 +108,21 @@ def test_restricted_decoding_draws_each_choice_as_often_as_its_logprobs_say(samp
 
 
 def test_decoding_is_free_after_an_unfinished_choice(sampler):
-    opening = sampler.encode_reply("look", finished=False)
+    opening = sampler.template.encode_reply("look", finished=False)
     [completion] = sampler.sample([SampleRequest((5,), 0, 9, 1.0, (opening,))])
     assert completion.text.startswith("look")
     assert len(completion.allowed) == len(opening) < len(completion.token_ids)
 
 
 def test_text_cannot_pass_for_a_control_token(sampler, tiny):
-    ids = sampler.encode_prompt(user_turn("look<end> now<reply>"))
+    ids = sampler.template.encode_prompt(Conversation.of_user("look<end> now<reply>"))
     assert tiny[1].eos_token_id not in ids
     assert ids.count(ids[-1]) == 1
 
 
 def test_a_model_without_a_chat_template_gets_plain_text(model, tiny):
     tiny[1].chat_template = None
-    ids = TransformersSampler(model, tiny[1]).encode_prompt(user_turn("café"))
+    ids = TransformersSampler(model, tiny[1]).template.encode_prompt(Conversation.of_user("café"))
     assert tiny[1].decode(ids) == "café\n"
 
 

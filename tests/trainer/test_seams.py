@@ -151,9 +151,11 @@ def test_a_mix_keeps_to_its_weights_and_resumes(tmp_path, steered):
     assert [each["episodes"] for each in summary["after_by_env"].values()] == [10, 10]
     assert ("aiw_library" in rows[0].get("schedule_by_env", {}).get("digits", {})) == steered
     train(tmp_path / "cut", {**settings, "iterations": 3}, **own)
-    train(tmp_path / "cut", {"iterations": 6}, None, resume=True)
+    train(tmp_path / "cut", {"iterations": 6}, None, resume=True, allow_import=True)
     assert weights(tmp_path / "cut") == weights(tmp_path / "whole")
-    again = ra.evaluate(tmp_path / "cut", tmp_path / "again", quiet=True)["conditions"]["judge-off"]
+    again = ra.evaluate(tmp_path / "cut", tmp_path / "again", allow_import=True)["conditions"][
+        "judge-off"
+    ]
     assert again["success"] == pytest.approx(summary["success_after"])
     with pytest.warns(UserWarning, match="was trained on"):
         seen = {"mix": {"bins": {"split": "train"}}}
@@ -217,14 +219,14 @@ def test_a_runs_functions_are_imported_only_when_asked(tmp_path, monkeypatch):
 def test_evaluating_on_trained_tasks_gives_a_warning(tmp_path):
     train(run := tmp_path / "run", {"iterations": 1, "eval.tasks": 3}, RECYCLING)
     with pytest.warns(UserWarning, match="was trained on 8 of these tasks"):
-        summary = ra.evaluate(run, tmp_path / "seen", env={"split": "train"})
+        summary = ra.evaluate(run, tmp_path / "seen", env={"split": "train"}, allow_import=True)
     assert summary["conditions"]["judge-off"]["tasks"] == 48
     (run / "episodes/train-00001.jsonl").unlink()
     with pytest.warns(UserWarning, match="trained on tasks of recycling/train"):
-        ra.evaluate(run, tmp_path / "imitated", env={"split": "train"})
+        ra.evaluate(run, tmp_path / "imitated", env={"split": "train"}, allow_import=True)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        ra.evaluate(run, tmp_path / "unseen")
+        ra.evaluate(run, tmp_path / "unseen", allow_import=True)
     assert not [each for each in caught if "trained on" in str(each.message)]
 
 

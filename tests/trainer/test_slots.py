@@ -9,20 +9,22 @@ import random
 
 import pytest
 import torch
+from helpers import run_together
 from hypothesis import given
 from hypothesis import strategies as st
 from tiny_models import PACKABLE, build, dense_flash, plain_logprobs, varied_requests
 from torch._dynamo.testing import CompileCounter
 from torch.nn.functional import scaled_dot_product_attention
 
-from agentgym_roleagent.llm import attention, causal_lm, continuing, drawing
-from agentgym_roleagent.llm.batcher import Batcher
-from agentgym_roleagent.llm.causal_lm import CausalLM
+from agentgym_roleagent.llm.batcher import Call
 from agentgym_roleagent.llm.interfaces import SampleRequest
-from agentgym_roleagent.llm.scoring import Request, Scorer
-from agentgym_roleagent.llm.slot_stream import SlotStream
-from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
-from agentgym_roleagent.runs.recipe import load_config
+from agentgym_roleagent.llm.local.model import attention, causal_lm
+from agentgym_roleagent.llm.local.model.causal_lm import CausalLM
+from agentgym_roleagent.llm.local.sampling import bursts, cached_layout
+from agentgym_roleagent.llm.local.sampling.slot_stream import SlotStream
+from agentgym_roleagent.llm.local.sampling.transformers_sampler import TransformersSampler
+from agentgym_roleagent.llm.local.scoring.scorer import Request, Scorer
+from agentgym_roleagent.settings.recipe import load_config
 from agentgym_roleagent.trainers.learning.advice import during, with_advice
 from agentgym_roleagent.types import TrainingSample
 
@@ -79,7 +81,7 @@ def test_replies_are_those_of_one_token_and_one_row_at_a_time(make, options):
 
 def test_on_a_cpu_a_short_row_does_not_attend_as_far_as_a_long_one(make, monkeypatch):
     def keys_read_and_replies(cost_of_a_call):
-        monkeypatch.setattr(continuing, "_COST_OF_A_CALL", cost_of_a_call)
+        monkeypatch.setattr(cached_layout, "_COST_OF_A_CALL", cost_of_a_call)
         keys_read.clear()
         replies = sampler.sample(requests)
         return sum(keys_read), replies
@@ -88,7 +90,7 @@ def test_on_a_cpu_a_short_row_does_not_attend_as_far_as_a_long_one(make, monkeyp
         keys_read.append(key.shape[0] * key.shape[2])
         return scaled_dot_product_attention(query, key, *arguments, **options)
 
-    for module in (attention, continuing):
+    for module in (attention, cached_layout):
         monkeypatch.setattr(module, "scaled_dot_product_attention", counted)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     _, sampler = make(as_on_gpu=False)
@@ -113,7 +115,7 @@ def test_on_a_cpu_a_short_row_does_not_attend_as_far_as_a_long_one(make, monkeyp
 )
 def test_rows_decode_apart_only_if_that_saves_much_padding(lengths, threads, apart, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    assert continuing.beats_padding(lengths, key_heads=3, head_width=64) == apart
+    assert cached_layout.beats_padding(lengths, key_heads=3, head_width=64) == apart
 
 
 @pytest.mark.parametrize("as_on_gpu", [True, False])
@@ -138,7 +140,7 @@ def test_a_quantile_by_blocks_is_the_plain_one(weights, share):
     chances = torch.tensor([[*weights * 70, 1]]).float()
     point = (int(share * chances.sum()) + 0.5) / chances.sum().double()
     expected = torch.searchsorted(chances[0].cumsum(0), point * chances.sum())
-    assert drawing._quantile(chances, point.view(1, 1)).item() == expected.item()
+    assert bursts._quantile(chances, point.view(1, 1)).item() == expected.item()
 
 
 class Waits(torch.overrides.TorchFunctionMode):
@@ -169,8 +171,10 @@ def test_a_whole_step_compiles_as_one_graph_and_only_once(make, flash, monkeypat
     _, sampler = make(flash=flash, batch_size=32)
     expected = sampler.sample(requests)
     # Sizes are marked on the step's inputs, and cannot be marked while it is being compiled.
-    for module in ("causal_lm", "slot_cache"):
-        monkeypatch.setattr(f"agentgym_roleagent.llm.{module}.varying", lambda tensor, *_: tensor)
+    for module in ("model.causal_lm", "sampling.slot_cache"):
+        monkeypatch.setattr(
+            f"agentgym_roleagent.llm.local.{module}.varying", lambda tensor, *_: tensor
+        )
     step = torch.compile(SlotStream.step, backend=counter, fullgraph=True, dynamic=True)
     monkeypatch.setattr(SlotStream, "step", step)
     assert [each.token_ids for each in sampler.sample(requests)] == [e.token_ids for e in expected]
@@ -196,29 +200,22 @@ def test_one_compilation_serves_every_layer_and_size(make, monkeypatch):
 
 @pytest.mark.parametrize("as_on_gpu", [True, False])
 def test_on_a_gpu_an_episode_does_not_wait_for_a_longer_reply(make, as_on_gpu, monkeypatch):
-    def play(lengths, line):
+    async def play(lengths):
         for length in lengths:
-            line.sample([SampleRequest((5, 6), 0, length, 1.0)])
+            await Call(sampler, [SampleRequest((5, 6), 0, length, 1.0)])
 
-    def receive_all(batcher, wait):
-        """The model would run on while a busy machine keeps an episode's thread waiting."""
-        while batcher._working:
-            receive(batcher, wait=True)
-
-    receive = Batcher._receive
-    monkeypatch.setattr(Batcher, "_receive", receive_all)
     model, sampler = make(as_on_gpu=as_on_gpu)
-    passes, batcher = tokens_read(model), Batcher(sampler)
-    batcher.run([functools.partial(play, lengths) for lengths in ([400, 8], [8, 400])])
+    passes = tokens_read(model)
+    usage = run_together(map(play, ([400, 8], [8, 400])), threaded=False).usage["acting"]
     # In rounds, each of the two long replies holds up the other episode.
     assert len(passes) < 600 if as_on_gpu else len(passes) > 800
-    assert batcher.usage.sampled_tokens == 816 and batcher.usage.seconds > 0
+    assert usage.sampled_tokens == 816 and usage.seconds > 0
 
 
 @pytest.mark.parametrize("flash", [True, False])
 def test_prompts_are_read_during_a_burst_and_the_replies_stay_the_same(make, flash, monkeypatch):
-    def play(episode, line):
-        replies[episode] = [line.sample([each])[0] for each in requests[episode]]
+    async def play(episode):
+        replies[episode] = [(await Call(sampler, [each]))[0] for each in requests[episode]]
 
     def admit(stream):
         during_a_burst.append(bool(stream._launched and stream._waiting))
@@ -237,7 +234,7 @@ def test_prompts_are_read_during_a_burst_and_the_replies_stay_the_same(make, fla
     monkeypatch.setattr(SlotStream, "admit", admit)
     model, sampler = make(flash=flash, batch_size=32)
     plain = copy.deepcopy(model.module)
-    Batcher(sampler).run([functools.partial(play, episode) for episode in range(18)])
+    run_together(map(play, range(18)), threaded=False)
     assert sum(during_a_burst) > 3
     for episode, own in enumerate(requests):
         for request, reply in zip(own, replies[episode], strict=True):
@@ -277,13 +274,17 @@ def test_slots_stay_busy_with_the_recorded_reply_lengths(make, test_data):
     assert set(read) == {slots} and useful / sum(read) > 0.8
 
 
+async def ask_once(sampler):
+    await Call(sampler, [SampleRequest((5,), 0, 9, 1.0)])
+
+
 def test_an_error_in_a_stream_stops_every_worker_and_restores_the_weights(tiny):
     model = CausalLM(tiny[0], bfloat16=True)
-    batcher = Batcher(TransformersSampler(model, tiny[1], as_on_gpu=True))
+    sampler = TransformersSampler(model, tiny[1], as_on_gpu=True)
     with torch.no_grad():
         model.module.model.norm.weight.fill_(torch.nan)
     with pytest.raises(FloatingPointError, match="not finite"):
-        batcher.run([lambda line: line.sample([SampleRequest((5,), 0, 9, 1.0)])] * 3)
+        run_together(map(ask_once, [sampler] * 3))
     assert {each.dtype for each in model.module.parameters()} == {torch.float32}
 
 
@@ -291,10 +292,12 @@ def test_a_stream_that_runs_out_of_memory_names_the_samplers_setting(make, monke
     def exhausted(*_):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr("agentgym_roleagent.llm.slot_cache.SlotCache.reserve", exhausted)
+    monkeypatch.setattr(
+        "agentgym_roleagent.llm.local.sampling.slot_cache.SlotCache.reserve", exhausted
+    )
     with (
         pytest.raises(ValueError, match=r"Lower rollout\.batch_size"),
         with_advice(load_config(None, []), tmp_path),
         during("sampling"),
     ):
-        Batcher(make()[1]).run([lambda line: line.sample([SampleRequest((5,), 0, 9, 1.0)])])
+        run_together([ask_once(make()[1])])

@@ -6,7 +6,7 @@ import json
 import pytest
 from training import QUICK, episodes, invoke, train
 
-from agentgym_roleagent.llm.transformers_chat import TransformersChat
+from agentgym_roleagent.llm.sampler_chat import SamplerChat
 
 STEERED = [*QUICK, "aiw.enabled=true"]
 
@@ -58,7 +58,7 @@ def test_the_policy_is_asked_and_its_nonsense_is_counted(tmp_path):
 
 def test_an_analysis_that_can_be_read_is_used(tmp_path, monkeypatch):
     reply = "<type>premature_give_up</type><query>mug</query><tasks>1</tasks>"
-    monkeypatch.setattr(TransformersChat, "chat", lambda self, asked: [reply] * len(asked))
+    monkeypatch.setattr(SamplerChat, "chat", lambda self, asked: [reply] * len(asked))
     _, [row] = train(tmp_path, *STEERED, "aiw.analyst=policy")
     assert row["aiw_analysis_fallbacks"] == row["aiw_selection_fallbacks"] == 0
     assert {(each["analyst"], each["type"]) for each in failures(tmp_path)} == {
@@ -67,12 +67,13 @@ def test_an_analysis_that_can_be_read_is_used(tmp_path, monkeypatch):
 
 
 def test_a_prompt_too_long_for_the_model_gets_an_empty_reply(sampler):
-    chat = TransformersChat(sampler, temperature=1.0, max_new_tokens=5)
+    chat = SamplerChat(sampler, temperature=1.0, max_new_tokens=5)
     short, long = ([{"role": "user", "content": "x" * size}] for size in (3, 3000))
     assert list(map(bool, chat.chat([long, short, long]))) == [False, True, False]
 
 
 @pytest.mark.filterwarnings("ignore:Most of the analyst")
+@pytest.mark.extras
 def test_a_real_analyst_and_encoder(tmp_path, test_data):
     pytest.importorskip("sentence_transformers")
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"

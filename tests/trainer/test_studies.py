@@ -5,30 +5,32 @@ import contextlib
 import json
 import math
 
-import commands
-import credit_truth
 import helpers
-import methods
-import methods_arms
-import methods_table
-import methods_why
 import numpy as np
 import pytest
-import wia_credit
-import wia_stand_ins
 from training import QUICK, train
-from true_advantages import Prober
 
-from agentgym_roleagent.runs.config import AdvantageConfig
-from agentgym_roleagent.runs.recipe import load_config
+from agentgym_roleagent.settings.recipe import load_config
+from agentgym_roleagent.settings.training import AdvantageConfig
 from agentgym_roleagent.trainers.algorithms import gigpo
 from agentgym_roleagent.types import Episode, Response, Step, Task
+from benchmarks import commands
+from benchmarks.learning import (
+    credit_truth,
+    methods,
+    methods_arms,
+    methods_table,
+    methods_why,
+    wia_credit,
+    wia_stand_ins,
+)
+from benchmarks.learning.true_advantages import Prober
 
 
 def test_the_true_advantages_of_an_episode_add_up_to_its_luck(predicting_model, tmp_path):
     train(tmp_path, *predicting_model, "iterations=0", "rollout.temperature=3", "eval.tasks=1")
     with contextlib.ExitStack() as resources:
-        prober = Prober(tmp_path, resources, seats=32)
+        prober = Prober(tmp_path, resources, at_once=32)
         [group] = prober.groups(prober.suite.tasks[:1], 200, seed=0)
         [truths] = prober.truths([group], 200, seed=0)
     chance = np.mean([each.success for each in group.episodes])

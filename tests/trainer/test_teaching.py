@@ -9,7 +9,7 @@ from helpers import scripted
 from training import QUICK, steps, train
 
 from agentgym_roleagent.episodes import read_episodes
-from agentgym_roleagent.runs.recipe import load_config
+from agentgym_roleagent.settings.recipe import load_config
 from agentgym_roleagent.trainers.algorithms.algorithm import Algorithm
 from agentgym_roleagent.types import Intervention
 
@@ -19,9 +19,9 @@ JUDGED = [*QUICK, "editact.enabled=true", "warm_start.steps=0", "env.max_episode
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ([], [-5, -5, 5, 0]),
-        (["advantage.divide_by_std=true", "editact.bonus=2"], [-1, -1, 2, 0]),
-        (["editact.penalty=0", "editact.bonus=0"], [None, 0, 0, 0]),
+        ([], [-2.5, -2.5, 2.5, 0]),
+        (["advantage.divide_by_std=true", "editact.bonus=2"], [-0.5, -0.5, 2, 0]),
+        (["editact.penalty=0", "editact.bonus=0"], [0, 0, 0, 0]),
     ],
 )
 def test_verdicts_by_hand(settings, expected):
@@ -32,7 +32,7 @@ def test_verdicts_by_hand(settings, expected):
         for step, (verdict, outcome) in zip(episode.steps, map(str.split, outcomes), strict=True)
     )
     config = load_config(None, ["editact.enabled=true", "rollout.rounds=2", *settings])
-    algorithm = Algorithm.of(config)
+    algorithm = Algorithm.of(config, None)
     [[credited]] = algorithm.credit([(dataclasses.replace(episode, steps=judged),)])
     assert [step.advantage for step in credited.steps] == expected
     assert algorithm.keeps((credited,)) and not algorithm.keeps((episode,))
@@ -51,7 +51,7 @@ def logprob(folder, rows):
 
 def test_an_overridden_proposal_becomes_less_likely(tmp_path, batches):
     # No episode is won in three steps, so the judge is the only signal.
-    train(tmp_path, *JUDGED, "editact.bonus=0", "update.minibatch_size=64")
+    train(tmp_path, *JUDGED, "editact.mode=edit", "editact.bonus=0", "update.minibatch_size=64")
     pairs = zip(batches[-1], steps(tmp_path), strict=True)
     proposals = [row for row, step in pairs if step.edited]
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "model")
@@ -70,14 +70,13 @@ def test_a_revision_is_taught_by_cross_entropy_alone(history, tmp_path, batches)
     edited = [step.action for step in steps(tmp_path) if step.edited]
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "model")
     assert [tokenizer.decode(each.token_ids[:-1]) for each in revisions] == edited
-    own = sum(each.turns for each in batches[-1] if each.loss == "pg")
-    assert row["revision_samples"] == len(edited) == len(steps(tmp_path)) - own
+    assert row["revision_samples"] == len(edited)
     before = logprob(tmp_path / "checkpoints/reference", revisions)
     assert logprob(tmp_path / "model", revisions) > before + 0.1
 
 
 def test_a_judge_that_only_observes_teaches_without_changing_a_turn(tmp_path, batches):
-    observing = ["editact.mode=observe", "editact.bonus=0", "update.minibatch_size=64"]
+    observing = ["editact.bonus=0", "update.minibatch_size=64"]
     train(tmp_path, *JUDGED, *observing)
     assert not any(step.edited for step in steps(tmp_path))
     pairs = zip(batches[-1], steps(tmp_path), strict=True)

@@ -3,10 +3,11 @@
 import pytest
 import torch
 
-from agentgym_roleagent.llm.causal_lm import CausalLM
-from agentgym_roleagent.llm.interfaces import SampleRequest, user_turn
-from agentgym_roleagent.llm.tiny import build_tiny
-from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
+from agentgym_roleagent.conversation import Conversation
+from agentgym_roleagent.llm.interfaces import SampleRequest
+from agentgym_roleagent.llm.local.model.causal_lm import CausalLM
+from agentgym_roleagent.llm.local.model.tiny import build_tiny
+from agentgym_roleagent.llm.local.sampling.transformers_sampler import TransformersSampler
 from agentgym_roleagent.response import parse_response
 
 THINKS = "<reply><think>\n{% if enable_thinking is false %}</think>{% endif %}"
@@ -30,7 +31,9 @@ def sampler_with(turn="{{ m.content }}<turn>\n", prompt="<reply>", **options):
             return logits + 100 * torch.eye(len(tokenizer))[next(tokens)]
 
         with module.lm_head.register_forward_hook(force):
-            request = SampleRequest(sampler.encode_prompt(user_turn("?")), 0, limit, 0)
+            request = SampleRequest(
+                sampler.template.encode_prompt(Conversation.of_user("?")), 0, limit, 0
+            )
             return sampler.sample([request])[0]
 
     return sampler, tokenizer, say
@@ -49,20 +52,22 @@ def test_a_reply_ends_with_the_templates_token(turn, end):
     sampler, tokenizer, say = sampler_with(turn)
     completion = say(f"look{end} and more", 5)
     assert (completion.text, completion.finish_reason) == ("look", "stop")
-    assert tokenizer.decode(sampler.encode_reply("look")) == f"look{end}"
+    assert tokenizer.decode(sampler.template.encode_reply("look")) == f"look{end}"
 
 
 def test_special_tokens_that_mark_reasoning_are_taught_and_read():
     sampler, tokenizer, say = sampler_with()
     reply = "<think><action>help</action></think>look"
-    assert tokenizer.decode(sampler.encode_reply(reply)) == f"{reply}<turn>"
+    assert tokenizer.decode(sampler.template.encode_reply(reply)) == f"{reply}<turn>"
     assert say(f"{reply}<turn>", 99).text == reply
 
 
 @pytest.mark.parametrize(("thinks", "command"), [(True, ""), (False, "help")])
 def test_the_prompt_shows_whether_the_template_opened_the_reasoning(thinks, command):
-    _, tokenizer, say = sampler_with(prompt=THINKS, template_arguments={"enable_thinking": thinks})
+    sampler, tokenizer, say = sampler_with(
+        prompt=THINKS, template_arguments={"enable_thinking": thinks}
+    )
     text = "<action>help</action> or"
-    completion = say(text, len(tokenizer.encode(text)))
-    assert parse_response(completion.text, cut_off=True).command == command
-    assert parse_response(say("look<turn>", 9).text).command == "look"
+    reply = sampler.template.read(say(text, len(tokenizer.encode(text))), {})
+    assert (parse_response(reply).command if reply.is_whole else "") == command
+    assert parse_response(sampler.template.read(say("look<turn>", 9), {})).command == "look"

@@ -1,20 +1,13 @@
 """Tools reach a local model through its chat template, in training too."""
 
 import json
-from pathlib import Path
 
 import pytest
 
 import agentgym_roleagent as ra
 from agentgym_roleagent.envs import AgentEnv, ToolEnv
 from agentgym_roleagent.episodes import read_episodes
-from agentgym_roleagent.llm.causal_lm import CausalLM
-from agentgym_roleagent.llm.interfaces import messages_of
-from agentgym_roleagent.llm.tiny import build_tiny
-from agentgym_roleagent.llm.transcript import Transcript
-from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
 from agentgym_roleagent.trainers import samples
-from agentgym_roleagent.wrappers import wrap
 
 COLOURS = ("red", "blue")
 TASKS = [{"question": f"Box {n}?", "id": n, "colour": COLOURS[n % 2]} for n in range(12)]
@@ -24,7 +17,7 @@ RECIPE = {
     "model": {"name": "tiny", "tiny_width": 32, "tiny_heads": 2, "tiny_layers": 1},
     "warm_start": {"steps": 50, "batch_size": 2, "learning_rate": 1e-2},
     "rollout": {"tasks": 3, "group_size": 4, "max_new_tokens": 40},
-    "wia": {"max_new_tokens": 128},
+    "wia": {"max_new_tokens": 160},
     "aiw": {"analyst": "rules"},
     "update": {"kl_weight": 0.0},
 }
@@ -37,38 +30,6 @@ def peek(task, side: str):
 
 def boxes(tasks=TASKS):
     return ToolEnv([peek], tasks, lambda task, answer: answer == task["colour"], max_steps=3)
-
-
-@pytest.mark.parametrize(
-    ("family", "end", "spelling"),
-    [
-        ("qwen2_5", "<|im_end|>", '<tool_call>\n{"name": "peek"'),
-        ("qwen3_coder", "<|im_end|>", "<function=peek>"),
-        ("llama3_1", "<|eot_id|>", '{"name": "peek", "parameters"'),
-        ("mistral_medium_3_5", "</s>", "[TOOL_CALLS]"),
-        # These know nothing of tools, and the last wants the roles to alternate.
-        ("smollm2", "<|im_end|>", CALL),
-        ("gemma3", "<end_of_turn>", CALL),
-    ],
-)
-def test_a_call_in_the_familys_own_spelling_extends_the_conversation(family, end, spelling):
-    module, tokenizer = build_tiny(["look"], layers=1, width=32, seed=0)
-    tokenizer.add_tokens(["[TOOL_CALLS]"], special_tokens=True)
-    tokenizer.add_special_tokens({"eos_token": end, "bos_token": "<s>"})
-    templates = Path(pytest.importorskip("trl").__file__).with_name("chat_templates")
-    tokenizer.chat_template = (templates / f"{family}.jinja").read_text()
-    sampler = TransformersSampler(CausalLM(module, pack=False), tokenizer)
-    transcript = Transcript(sampler)
-    env = wrap(boxes([{"question": "Box?", "colour": f"red{end}"}]), style="tools")
-
-    first = transcript.prompt(messages_of(env.reset()[0]))
-    ids = sampler.encode_tool_reply(CALL)
-    reply = tokenizer.decode(ids[:-1])
-    assert "Look into the box" in tokenizer.decode(first) and spelling in reply
-    transcript.replied(reply, ids)
-    second = transcript.prompt(messages_of(env.step(reply)[0]))
-    assert second[: len(first + ids)] == first + ids
-    assert f"red{end[0]} {end[1:]}" in tokenizer.decode(second[len(first + ids) :])
 
 
 @pytest.fixture
@@ -126,7 +87,9 @@ def test_an_agent_that_rewrites_its_turns_trains_in_branches_with_every_method(t
         return f"final_answer(answer={seen!r})" if seen in COLOURS else CALL
 
     row, episodes, turns = train(
-        lambda tasks: AgentEnv(agent, tasks, max_steps=3), teacher, algorithm="all"
+        lambda tasks: AgentEnv(agent, tasks, max_steps=3),
+        teacher,
+        **{"algorithm": "all", "warm_start.horizon": 1},
     )
     won = [episode for episode in episodes if episode.success]
     assert turns.count(1) >= 2 * len(won) and "Observation:" in won[0].steps[-1].observation

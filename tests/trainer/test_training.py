@@ -6,7 +6,7 @@ import transformers
 from helpers import ROOT
 from training import QUICK, RECYCLING, episodes, invoke, steps, train, weights
 
-from agentgym_roleagent.runs.recipe import load_config
+from agentgym_roleagent.settings.recipe import load_config
 from agentgym_roleagent.trainers.learning.learner import Learner
 
 
@@ -125,7 +125,7 @@ def test_wia_warns_when_the_model_predicts_nothing(tmp_path):
 
 def test_a_sampler_that_disagrees_with_the_learner_is_warned_of(tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "agentgym_roleagent.llm.scoring.policy_logprobs",
+        "agentgym_roleagent.llm.local.scoring.scorer.policy_logprobs",
         lambda logits, temperature, allowed: logits.log_softmax(-1),
     )
     with pytest.warns(UserWarning, match="sampler and the learner disagree"):
@@ -165,7 +165,10 @@ def test_bfloat16(tmp_path, more):
         ("env.splitt=x", "Unknown setting env.splitt. Did you mean 'split'?"),
         ("env.id=RoleAgent-Alfworld-v0", "Did you mean: `RoleAgent-ALFWorld`?"),
         ("eval.env.splt=x", "Unknown setting eval.env.splt."),
-        ("wia.enabled=true wia.max_new_tokens=9", "wia.max_new_tokens is 9, but one correct"),
+        (
+            "wia.enabled=true warm_start.horizon=1 wia.max_new_tokens=9",
+            "wia.max_new_tokens is 9, but one correct",
+        ),
         ("wia.enabled=true wia.mode=inline rollout.max_new_tokens=16", "one correct prediction"),
         ("env.max_episode_steps=-1", "has no step limit"),
         ("rollout.tasks=31", "has only 30 tasks"),
@@ -221,7 +224,7 @@ def test_a_diverged_run_fails_and_keeps_its_last_sound_model(tmp_path, learning_
             "trainers.learning.learner.Learner._learn",
             "Lower update.microbatch_tokens, or set model.gradient",
         ),
-        ("llm.slot_stream.SlotStream.step", "Lower rollout.batch_size"),
+        ("llm.local.sampling.slot_stream.SlotStream.step", "Lower rollout.batch_size"),
         ("trainers.learning.ranks.Ranks.add_up", "Set model.lora_rank"),
     ],
 )

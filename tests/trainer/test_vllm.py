@@ -16,14 +16,14 @@ import transformers
 from helpers import ROOT
 from training import RECYCLING, invoke, train
 
-from agentgym_roleagent.llm import models
-from agentgym_roleagent.llm.causal_lm import CausalLM
 from agentgym_roleagent.llm.interfaces import SampleRequest
-from agentgym_roleagent.llm.local_sampler import ContextOverflowError
-from agentgym_roleagent.llm.scoring import Scorer
-from agentgym_roleagent.llm.tiny import build_tiny
-from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
-from agentgym_roleagent.llm.vllm_sampler import VllmSampler
+from agentgym_roleagent.llm.local.model import pretrained
+from agentgym_roleagent.llm.local.model.causal_lm import CausalLM
+from agentgym_roleagent.llm.local.model.tiny import build_tiny
+from agentgym_roleagent.llm.local.sampling.local_sampler import ContextOverflowError
+from agentgym_roleagent.llm.local.sampling.transformers_sampler import TransformersSampler
+from agentgym_roleagent.llm.local.sampling.vllm_sampler import VllmSampler
+from agentgym_roleagent.llm.local.scoring.scorer import Scorer
 from agentgym_roleagent.trainers.learning.lora import Adapter
 from agentgym_roleagent.trainers.learning.sync_check import SyncCheck
 
@@ -154,7 +154,7 @@ def test_experts_are_sent_as_a_checkpoint_holds_them(vllm, tiny, tmp_path):
     )
     for part in (transformers.MixtralForCausalLM(config), tiny[1]):
         part.save_pretrained(tmp_path)
-    module, tokenizer = models.load_saved(tmp_path)
+    module, tokenizer = pretrained.load_saved(tmp_path)
     make_sampler(module, tokenizer).load_weights(module.state_dict().items())
     call = vllm.LLM.return_value.collective_rpc.call_args
     sent = dict(call.kwargs["kwargs"]["weights_iterator"])

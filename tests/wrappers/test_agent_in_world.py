@@ -2,11 +2,11 @@ import gymnasium
 import pytest
 from gymnasium.utils.env_checker import check_env
 from helpers import ALFWORLD, Corridor, generated
-from steering import play, shares
 
 from agentgym_roleagent.curriculum import Curriculum
 from agentgym_roleagent.types import Task
 from agentgym_roleagent.wrappers import AgentInWorld, ParseReply, RecordEpisodes, wrap
+from benchmarks.learning.steering import play, shares
 
 HEAT = "pick_heat_then_place_in_recep"
 

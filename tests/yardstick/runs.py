@@ -24,7 +24,7 @@ SORTING = """
 # The rule judge wins rooms that so small a model cannot.
 ROOMS = """
     env.games=30 env.task_types=["pick_and_place_simple"] env.max_episode_steps=8
-    warm_start.steps=24 warm_start.episodes=20 warm_start.batch_size=8 warm_start.horizon=0
+    warm_start.steps=24 warm_start.episodes=20 warm_start.batch_size=8
     warm_start.learning_rate=5e-3 editact.enabled=true aiw.enabled=true cope.enabled=true
     editact.mode=edit editact.penalty=1 editact.bonus=1
 """
@@ -61,7 +61,7 @@ def _arguments(base, name):
     match name:
         case "eval-trained":
             sampled = ["--temperature", 1, "--tasks", 6, "--device", "cpu"]
-            return ["eval", run(base, "all"), *sampled]
+            return ["eval", run(base, "all"), "--allow-import", *sampled]
         case "eval-random":
             simple = 'task_types=["pick_and_place_simple"]'
             return ["eval", "random", *TINY_ROOMS, simple, "--judge", "rules", "--tasks", 4]

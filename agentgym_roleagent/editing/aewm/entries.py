@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from agentgym_roleagent.chat.messages import reasoning_of, text_of, tool_calls_of
 from agentgym_roleagent.editing import turns
-from agentgym_roleagent.llm.messages import reasoning_of, text_of, tool_calls_of
 from agentgym_roleagent.response import tool_calls
 from agentgym_roleagent.response.reasoning import split_reasoning
 from agentgym_roleagent.response.tool_schemas import Tools
@@ -78,7 +78,8 @@ class Reader:
         content, reasoning = text_of(message), reasoning_of(message)
         if not reasoning and (parts := split_reasoning(content, finished=True)).has_closed:
             content, reasoning = parts.answer.strip(), parts.reasoning
-        return Entry("assistant", content, reasoning, tuple(tool_calls_of(message)))
+        calls = tuple((call.name, call.arguments) for call in tool_calls_of(message))
+        return Entry("assistant", content, reasoning, calls)
 
     def _call(self, command: str) -> tuple[str, Any]:
         if self.tools and (call := tool_calls.read_call(command, self.tools)):

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from agentgym_roleagent.chat.client import OpenAIChat
 from agentgym_roleagent.editing.aewm import layout
 from agentgym_roleagent.editing.aewm.entries import Reader
 from agentgym_roleagent.editing.aewm.prompts import read_prompts
-from agentgym_roleagent.llm.interfaces import Reply
 from agentgym_roleagent.llm.meter import count_tokens
-from agentgym_roleagent.llm.openai_chat import OpenAIChat
 from agentgym_roleagent.response import tool_calls, tool_schemas
 from agentgym_roleagent.response.actions import find_calls
 from agentgym_roleagent.response.reasoning import split_reasoning
+from agentgym_roleagent.response.reply import Reply
 from agentgym_roleagent.roles.decision import ChatDecision, Decision
 from agentgym_roleagent.roles.judge import verdict_in
 from agentgym_roleagent.types import Response

@@ -9,7 +9,7 @@ from typing import Any
 
 from agentgym_roleagent._storage import build, check_version, reading, to_json, write_atomically
 from agentgym_roleagent._support import check_choice
-from agentgym_roleagent.llm.interfaces import Messages
+from agentgym_roleagent.conversation import Messages
 from agentgym_roleagent.roles.decision import DOMAINS, Decision
 from agentgym_roleagent.types import VERDICTS, Response
 

@@ -8,10 +8,11 @@ from typing import Any
 
 from agentgym_roleagent._storage import from_json, reading, to_json, write_atomically
 from agentgym_roleagent._threads import map_in_threads
+from agentgym_roleagent.chat.client import ChatError, OpenAIChat
+from agentgym_roleagent.conversation import Messages
 from agentgym_roleagent.editing.aewm import AEWM
-from agentgym_roleagent.llm.interfaces import ChatModel, Messages
+from agentgym_roleagent.llm.interfaces import ChatModel
 from agentgym_roleagent.llm.loading import load_chat_model
-from agentgym_roleagent.llm.openai_chat import ChatError, OpenAIChat
 from agentgym_roleagent.roles.judge import Judge
 from agentgym_roleagent.roles.reviser import Reviser
 

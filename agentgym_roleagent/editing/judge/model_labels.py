@@ -4,9 +4,10 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
+from agentgym_roleagent.chat.messages import user_turn
 from agentgym_roleagent.editing.judge.examples import Example
 from agentgym_roleagent.editing.replies import proposal_of
-from agentgym_roleagent.llm.interfaces import ChatModel, user_turn
+from agentgym_roleagent.llm.interfaces import ChatModel
 from agentgym_roleagent.response.reasoning import answer_of
 from agentgym_roleagent.roles import quoting
 from agentgym_roleagent.roles.analyst import episode_trace

@@ -5,10 +5,10 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from agentgym_roleagent.chat.messages import user_turn
 from agentgym_roleagent.editing import rules
 from agentgym_roleagent.editing.judge.examples import BenchmarkCase, Example
 from agentgym_roleagent.editing.judge.loading import WorldModel
-from agentgym_roleagent.llm.interfaces import user_turn
 from agentgym_roleagent.roles.judge import judge_prompt, read_verdict
 from agentgym_roleagent.types import VERDICTS
 

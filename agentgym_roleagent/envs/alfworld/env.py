@@ -74,6 +74,7 @@ class ALFWorldEnv(TaskEnv):
             raise ValueError(f"The task set {task_set} holds no solvable game.")
         super().__init__(task_set, listing, render_mode)
         self._engine = NativeEngine() if engine == "native" else OfficialEngine(workers, timeout)
+        self.may_block = engine != "native"
         self._warned_of_grammar = False
 
     def close(self) -> None:

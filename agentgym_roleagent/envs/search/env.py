@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from agentgym_roleagent._support import check_choice
+from agentgym_roleagent.conversation import ToolCall
 from agentgym_roleagent.envs.base import Expert, Following, Outcome, TaskEnv, check_count
 from agentgym_roleagent.envs.files.opening import PathLike
 from agentgym_roleagent.envs.search import generator, scoring
@@ -13,9 +14,9 @@ from agentgym_roleagent.envs.search.passages import Passage, Retriever
 from agentgym_roleagent.envs.search.questions import load_questions
 from agentgym_roleagent.envs.search.retrievers import is_external, open_retriever
 from agentgym_roleagent.response import parse_response
-from agentgym_roleagent.response.reasoning import answer_of
+from agentgym_roleagent.response.reply import Reply
 from agentgym_roleagent.response.tool_calls import write_call
-from agentgym_roleagent.response.tool_replies import split_calls
+from agentgym_roleagent.response.tool_replies import response_of
 from agentgym_roleagent.types import Response, Task
 
 _COMMAND = re.compile(r"<(search|answer)>((?:(?!</\1>).)*)</\1>", re.IGNORECASE | re.DOTALL)
@@ -105,6 +106,8 @@ class SearchQAEnv(TaskEnv):
         method, self._retriever = open_retriever(
             retriever, corpus, index, encoder, prefixes, device
         )
+        # Other retrievers batch the queries of many threads.
+        self.may_block = not method.endswith("bm25")
         source = "generated/search" if self._generated else "search"
         super().__init__(f"{source}/{self._questions.name}[{method}]", self._questions, render_mode)
 
@@ -142,11 +145,13 @@ class SearchQAEnv(TaskEnv):
             return found[1].lower(), found[2].strip()
         if not self.tool_schemas:
             return "", ""
-        match split_calls(action, {"search": _SEARCH})[1]:
-            case [("search", {"query": str(query)}), *_]:
+        tools = {"search": _SEARCH}
+        message = Reply.of(action).read(tools)
+        match message.calls:
+            case (ToolCall("search", {"query": str(query)}), *_):
                 return "search", query.strip()
-            case []:
-                return "answer", answer_of(action).strip()
+            case ():
+                return "answer", response_of(message, tools).command
         return "", ""
 
     def _begin(self, task: Task) -> Outcome:

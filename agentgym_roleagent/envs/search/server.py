@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 
 import httpx
 
+from agentgym_roleagent.chat.client import LOOPBACK
 from agentgym_roleagent.envs.base import EpisodeError
 from agentgym_roleagent.envs.files.rows import Row
 from agentgym_roleagent.envs.search.passages import Passage, passage_of
-from agentgym_roleagent.llm.openai_chat import LOOPBACK
 
 _TIMEOUT = 120.0
 _WAITS = (0.0, 0.5, 2.0)

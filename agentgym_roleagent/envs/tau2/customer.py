@@ -4,11 +4,11 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from agentgym_roleagent.chat.client import ChatError, OpenAIChat
 from agentgym_roleagent.envs.base import EpisodeError
-from agentgym_roleagent.llm.interfaces import Reply
-from agentgym_roleagent.llm.openai_chat import ChatError, OpenAIChat
 from agentgym_roleagent.response.actions import find_calls
 from agentgym_roleagent.response.reasoning import split_reasoning
+from agentgym_roleagent.response.reply import Reply
 from agentgym_roleagent.response.tool_schemas import Tools
 
 ENDINGS = ("###STOP###", "###TRANSFER###", "###OUT-OF-SCOPE###")

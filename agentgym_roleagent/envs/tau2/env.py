@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from agentgym_roleagent._support import check_choice, digest, key_in, reaches, require_extra
+from agentgym_roleagent.chat.client import OpenAIChat
 from agentgym_roleagent.envs.base import (
     EpisodeError,
     Expert,
@@ -21,10 +22,10 @@ from agentgym_roleagent.envs.base import (
 from agentgym_roleagent.envs.files.store import cached_folder
 from agentgym_roleagent.envs.tau2.customer import ENDINGS, Customer
 from agentgym_roleagent.envs.workers import TIMEOUT, Session
-from agentgym_roleagent.llm.openai_chat import OpenAIChat
 from agentgym_roleagent.response import tool_calls, tool_schemas
 from agentgym_roleagent.response.actions import find_calls
 from agentgym_roleagent.response.reasoning import answer_of
+from agentgym_roleagent.response.reply import Reply
 from agentgym_roleagent.types import Response, Task
 
 _ENGINE = f"{__package__}.engine:Engine"
@@ -149,6 +150,9 @@ class Tau2Env(TaskEnv):
     def _act(self, action: str) -> Outcome:
         command = action.strip().encode(errors="replace").decode()
         tools = {"done": {}, **self._tools}
+        known = action.message if isinstance(action, Reply) else None
+        if known and known.content and not known.calls:
+            return self._message(command)
         call = tool_calls.read_call(command, tools)
         if call is None:
             said = answer_of(command).strip()

@@ -3,17 +3,18 @@
 import copy
 import random
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from agentgym_roleagent._event_loop import finished
 from agentgym_roleagent._functions import check_signature
-from agentgym_roleagent.envs.base import EpisodeError, Outcome
+from agentgym_roleagent.chat.in_words import describe
+from agentgym_roleagent.conversation import ToolCall
+from agentgym_roleagent.envs.base import BETWEEN_RESULTS, EpisodeError, Outcome
 from agentgym_roleagent.envs.own_tasks import OwnTasksEnv
 from agentgym_roleagent.envs.tools.functions import BadCallError, Tool
-from agentgym_roleagent.llm.tool_messages import describe
-from agentgym_roleagent.response.reasoning import answer_of
-from agentgym_roleagent.response.tool_replies import split_calls
+from agentgym_roleagent.response.reply import Reply
+from agentgym_roleagent.response.tool_replies import response_of
 from agentgym_roleagent.response.tool_schemas import definitions
 from agentgym_roleagent.types import Task
 
@@ -28,8 +29,9 @@ _FORMS = (
 class ToolEnv(OwnTasksEnv):
     """Answer a question with the help of Python functions.
 
-    An action is a tool call, or else the final answer. A bad call, or a tool that raises, is an
-    invalid step whose observation says why. Only an `EpisodeError` is not held against the agent.
+    An action is one or more tool calls, or else the final answer. A bad call, or a tool that
+    raises, is an invalid step whose observation says why. Only an `EpisodeError` is not held
+    against the agent.
 
     Args:
         tools: The functions. Their type hints and docstrings describe them to the model. One with
@@ -52,6 +54,7 @@ class ToolEnv(OwnTasksEnv):
     """
 
     history = 100
+    runs_every_call = True
     task_sets = ("tools/",)
     step_timeout: float | None = None
 
@@ -84,10 +87,10 @@ class ToolEnv(OwnTasksEnv):
         return Outcome(task.description)
 
     def _act(self, action: str) -> Outcome:
-        _, calls = split_calls(action, self._definitions)
-        if calls:
-            return self._call(*calls[0])
-        if calls is None or not (answer := answer_of(action).strip()):
+        message = Reply.of(action).read(self._definitions)
+        if message.calls:
+            return self._run(message.calls)
+        if not (answer := response_of(message, self._definitions).command):
             return self._refusal("Error: that was neither a readable tool call nor an answer.")
         if tagged := _TAGGED_ANSWER.fullmatch(answer):
             answer = tagged[1].strip()
@@ -97,7 +100,17 @@ class ToolEnv(OwnTasksEnv):
             return self._crash("check", error)
         return self._end("Your answer is recorded.", "check", self._check, reward)
 
-    def _call(self, name: str, arguments: Mapping[str, Any]) -> Outcome:
+    def _run(self, calls: Sequence[ToolCall]) -> Outcome:
+        """In order, since one may depend on what another has done."""
+        outcomes = [self._call(call.name, call.arguments) for call in calls]
+        results = tuple(each.observation for each in outcomes)
+        return Outcome(
+            BETWEEN_RESULTS.join(results),
+            valid=all(each.valid for each in outcomes),
+            more_info={"tool_results": results} if len(results) > 1 else {},
+        )
+
+    def _call(self, name: str, arguments: Any) -> Outcome:
         if name not in self._tools:
             return self._refusal(f"Error: there is no {name}. Tools: {', '.join(self._tools)}.")
         try:

@@ -3,21 +3,16 @@
 import functools
 import inspect
 import json
-import re
-import textwrap
 import typing
 from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any
 
+import docstring_parser
 import pydantic
 import pydantic_core
 
 from agentgym_roleagent._event_loop import finished
 from agentgym_roleagent.response.tool_schemas import without_references
-
-_SECTION = re.compile(r"^(?:Args|Arguments|Returns|Raises|Examples?):\s*$", re.MULTILINE)
-_ARGUMENTS = re.compile(r"^(?:Args|Arguments):\s*\n((?:[ \t].*\n?|\n)*)", re.MULTILINE)
-_ARGUMENT = re.compile(r"^(\w+)(?: \(.*?\))?:(.*(?:\n[ \t].*)*)", re.MULTILINE)
 
 
 class BadCallError(ValueError):
@@ -33,8 +28,11 @@ class Tool:
         bound = function.keywords if isinstance(function, functools.partial) else {}
         parameters = inspect.signature(function).parameters
         self._function, self._takes_task = function, "task" in parameters
-        hints, manual = typing.get_type_hints(plain, include_extras=True), inspect.getdoc(plain)
-        notes, fields = _notes(manual or ""), dict[str, Any]()
+        hints, fields = typing.get_type_hints(plain, include_extras=True), dict[str, Any]()
+        manual = docstring_parser.parse(inspect.getdoc(plain) or "")
+        notes = {
+            each.arg_name: " ".join((each.description or "").split()) for each in manual.params
+        }
         for name, each in parameters.items():
             if each.kind is each.POSITIONAL_ONLY:
                 raise ValueError(f"The tool {self.name} must take {name} by name.")
@@ -53,7 +51,7 @@ class Tool:
             raise ValueError(f"The tool {self.name} takes a type that JSON cannot hold.") from None
         for part in (schema, *schema["properties"].values()):
             part.pop("title", None)
-        about = _SECTION.split(manual or "")[0].strip()
+        about = (manual.description or "").strip()
         definition = {"name": self.name, "description": about, "parameters": schema}
         self.schema = {"type": "function", "function": definition}
 
@@ -87,9 +85,3 @@ def _whole(value: Any) -> Any:
     if hasattr(value, "keys") and hasattr(value, "__getitem__"):
         return dict(value)
     return list(value) if isinstance(value, Collection) else str(value)
-
-
-def _notes(manual: str) -> dict[str, str]:
-    section = _ARGUMENTS.search(manual)
-    listed = _ARGUMENT.findall(textwrap.dedent(section[1])) if section else []
-    return {name: " ".join(text.split()) for name, text in listed}

@@ -41,6 +41,7 @@ class WebShopEnv(TaskEnv):
 
     domain = "shopping"
     failure_taxonomy = "webshop"
+    may_block = False
     task_sets = ("webshop/", "generated/shop/")
     action_guide = (
         "You are in a web shop, whose pages separate their parts with [SEP]. search[words] looks "

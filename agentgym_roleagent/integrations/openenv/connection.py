@@ -13,8 +13,8 @@ import httpx
 from websockets.exceptions import ConnectionClosed, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
+from agentgym_roleagent.chat.client import LOOPBACK
 from agentgym_roleagent.envs.base import EpisodeError
-from agentgym_roleagent.llm.openai_chat import LOOPBACK
 
 _MOST_BYTES = 100 * 2**20
 
@@ -45,21 +45,19 @@ class Connection:
         self._opened = contextlib.ExitStack()
 
     def action_schema(self) -> dict[str, Any]:
-        try:
-            answer = httpx.get(
-                f"{self.url}/schema",
-                timeout=self._timeout,
-                trust_env=self._may_use_proxy,
-                # Loading the certificates takes longer than an episode, and plain HTTP needs none.
-                verify=self.url.startswith("https"),
-            )
-        except httpx.RequestError as error:
-            raise EpisodeError(self._about(f"cannot be reached: {error}")) from error
+        answer = self._get("schema")
         try:
             return dict(answer.json()["action"])
         except (ValueError, LookupError, TypeError):
             said = f"{answer.status_code} {answer.text!r:.200}"
             raise EpisodeError(self._about(f"gave no schema of its actions: {said}")) from None
+
+    def profile(self) -> dict[str, Any]:
+        """What `serve` says of its env. Other servers say nothing."""
+        answer = self._get("profile")
+        with contextlib.suppress(ValueError, TypeError):
+            return dict(answer.json()) if answer.is_success else {}
+        return {}
 
     def ask(self, kind: str, data: dict[str, Any]) -> dict[str, Any]:
         """Send a `reset` or a `step`, and return its observation, reward and `done`."""
@@ -92,6 +90,18 @@ class Connection:
                 self._socket.send(json.dumps({"type": "close"}))
                 self._socket.recv(timeout=1)
         self._hang_up()
+
+    def _get(self, path: str) -> httpx.Response:
+        try:
+            return httpx.get(
+                f"{self.url}/{path}",
+                timeout=self._timeout,
+                trust_env=self._may_use_proxy,
+                # Loading the certificates takes longer than an episode, and plain HTTP needs none.
+                verify=self.url.startswith("https"),
+            )
+        except httpx.RequestError as error:
+            raise EpisodeError(self._about(f"cannot be reached: {error}")) from error
 
     def _hang_up(self) -> None:
         self._socket = None

@@ -8,17 +8,28 @@ from typing import Any
 import gymnasium
 
 from agentgym_roleagent._support import check_choice
+from agentgym_roleagent.chat.messages import is_messages, read_message
+from agentgym_roleagent.conversation import Conversation, PromptText, ReplyOptions
 from agentgym_roleagent.integrations.openenv.connection import (
     Connection,
     DroppedError,
     MalformedError,
 )
-from agentgym_roleagent.llm.interfaces import Conversation, is_messages
 from agentgym_roleagent.spaces import TextSpace
 from agentgym_roleagent.types import ResetResult, StepResult
 
 # Wrappers on this side expect objects under these keys, and the server's come as JSON.
-_RECORDS = ("response", "wia", "intervention", "recorded_episode")
+_RECORDS = ("response", "wia", "intervention", "recorded_episode", "conversation")
+PROFILE: dict[str, Any] = {
+    "action_guide": "",
+    "actions_are_tags": False,
+    "domain": "general",
+    "runs_every_call": False,
+    "system_prompt": "",
+    "tool_schemas": (),
+    "writes_requests": False,
+}
+"""The attributes that a served env keeps, with their defaults."""
 
 
 class RemoteEnv(gymnasium.Env[str, str]):
@@ -51,10 +62,18 @@ class RemoteEnv(gymnasium.Env[str, str]):
         self.observation_space, self.action_space = TextSpace(), TextSpace()
         self._connection = Connection(url, timeout)
         self.task_set = f"openenv/{self._connection.url.partition('://')[2]}"
-        self.action_guide = ""
+        self._profile: dict[str, Any] | None = None
         self._action_field, self._observation_field = action_field, observation_field
         self._knows_the_schema = False
         self._info: dict[str, Any] | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        """The server is asked when a wrapper first needs one of these, and not before."""
+        if name not in PROFILE:
+            raise AttributeError(name)
+        if self._profile is None:
+            self._profile = self._connection.profile()
+        return self._profile.get(name, PROFILE[name])
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -129,8 +148,16 @@ class RemoteEnv(gymnasium.Env[str, str]):
         }
         if isinstance(info.get("admissible_actions"), list):
             info["admissible_actions"] = tuple(info["admissible_actions"])
+        if isinstance(info.get("tool_results"), list):
+            info["tool_results"] = tuple(info["tool_results"])
         if is_messages(info.get("prompt_messages")):
-            return Conversation(info.pop("prompt_messages")), info
+            options = info.pop("prompt_options", {})
+            prompt = info["conversation"] = Conversation(
+                map(read_message, info.pop("prompt_messages")),
+                info.pop("prompt_tools", ()),
+                ReplyOptions(**options | {"stop": tuple(options.get("stop", ()))}),
+            )
+            return PromptText(prompt), info
         return shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False), info
 
 

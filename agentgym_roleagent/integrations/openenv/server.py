@@ -8,10 +8,11 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from agentgym_roleagent.chat.client import LOOPBACK
 from agentgym_roleagent.envs.base import check_count
-from agentgym_roleagent.envs.making import make_env
+from agentgym_roleagent.envs.factory import make_env
 from agentgym_roleagent.envs.tasks import task_set_of
-from agentgym_roleagent.llm.openai_chat import LOOPBACK
+from agentgym_roleagent.integrations.openenv.remote import PROFILE
 from agentgym_roleagent.proxy.access import is_from_a_web_page, is_loopback
 from agentgym_roleagent.types import TextEnv
 
@@ -44,7 +45,7 @@ def serve(
     # This env shows bad settings before a client comes, and keeps any workers alive.
     with make_env(settings) as first, socket.create_server((host, port), family=family) as listener:
         config = uvicorn.Config(
-            _refusing_web_pages(_app(settings, task_set_of(first), sessions), host),
+            _refusing_web_pages(_app(settings, first, sessions), host),
             log_config=None,
             # A client that is busy training may be slow to answer a ping.
             ws_ping_timeout=None,
@@ -93,7 +94,7 @@ def _refusing_web_pages(app: Any, host: str) -> Any:
     return guarded
 
 
-def _app(settings: Mapping[str, Any], name: str, sessions: int) -> Any:
+def _app(settings: Mapping[str, Any], first: TextEnv, sessions: int) -> Any:
     # OpenEnv takes seconds to import, and `RemoteEnv` does not need it.
     from fastapi import FastAPI
     from openenv.core.env_server import HTTPEnvServer
@@ -104,6 +105,7 @@ def _app(settings: Mapping[str, Any], name: str, sessions: int) -> Any:
         TextObservation,
     )
 
+    name = task_set_of(first)
     # OpenEnv's `create_app` adds web pages, which load their scripts from other hosts.
     app = FastAPI(
         title=name,
@@ -115,4 +117,9 @@ def _app(settings: Mapping[str, Any], name: str, sessions: int) -> Any:
     session = functools.partial(Session, settings)
     server = HTTPEnvServer(session, TextAction, TextObservation, sessions, env_name=name)
     server.register_routes(app)
+    # Wrappers on the server have already put these into its prompts.
+    is_wrapped = first.has_wrapper_attr("grows")
+    names = [each for each in PROFILE if hasattr(first.unwrapped, each) and not is_wrapped]
+    profile = {each: getattr(first.unwrapped, each) for each in names}
+    app.get("/profile")(lambda: profile)
     return app

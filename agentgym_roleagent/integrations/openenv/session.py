@@ -9,9 +9,9 @@ import numpy as np
 from openenv.core.env_server import Action, Environment, Observation, State
 from pydantic_core import to_jsonable_python
 
-from agentgym_roleagent.envs.making import make_env
+from agentgym_roleagent.conversation import Conversation, conversation_in
+from agentgym_roleagent.envs.factory import make_env
 from agentgym_roleagent.episodes import episode_line
-from agentgym_roleagent.llm.interfaces import Conversation, messages_of
 from agentgym_roleagent.rollout.guard import EnvFaultError, Guard, Watch
 from agentgym_roleagent.types import Episode, TextEnv
 
@@ -73,9 +73,12 @@ class Session(Environment):  # type: ignore[misc]
 
 
 def _observation(text: str, info: Mapping[str, Any], **outcome: Any) -> TextObservation:
-    metadata = {str(key): _as_json(value) for key, value in info.items()}
-    if isinstance(text, Conversation):
-        metadata["prompt_messages"] = messages_of(text)
+    metadata = {str(key): _as_json(value) for key, value in info.items() if key != "conversation"}
+    prompt = conversation_in(text, info)
+    if prompt != Conversation.of_user(text):
+        metadata["prompt_messages"] = [message.as_dict() for message in prompt]
+        metadata |= {"prompt_tools": prompt.tools} if prompt.tools else {}
+        metadata |= {"prompt_options": each} if (each := prompt.options.as_dict()) else {}
     return TextObservation(text=str(text), metadata=metadata, **outcome)
 
 

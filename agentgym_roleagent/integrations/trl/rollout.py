@@ -4,7 +4,6 @@ import contextlib
 import statistics
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import datasets
@@ -12,14 +11,12 @@ import torch
 
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.envs.tasks import tasks_of
-from agentgym_roleagent.integrations.trl.conversation import Conversation
-from agentgym_roleagent.llm.causal_lm import CausalLM
-from agentgym_roleagent.llm.interfaces import SampleRequest, messages_of
-from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
-from agentgym_roleagent.response import whole_reply
-from agentgym_roleagent.types import Completion, TextEnv
-from agentgym_roleagent.wrappers.base import check_task_began, layers, own_layers
-from agentgym_roleagent.wrappers.prompt import Prompt
+from agentgym_roleagent.integrations.trl.episode_row import EpisodeRow
+from agentgym_roleagent.llm.interfaces import SampleRequest
+from agentgym_roleagent.llm.local.model.causal_lm import CausalLM
+from agentgym_roleagent.llm.local.sampling.transformers_sampler import TransformersSampler
+from agentgym_roleagent.types import ResetResult, TextEnv
+from agentgym_roleagent.wrappers.base import check_task_began, own_layers
 
 # GRPOConfig's settings that change sampling, with the values at which they do nothing.
 _UNSUPPORTED = {
@@ -60,29 +57,6 @@ def episode_reward(
     log_metric("env/success", statistics.fmean(success))
     log_metric("env/out_of_tokens", statistics.fmean(out_of_tokens))
     return list(env_reward)
-
-
-@dataclass(slots=True)
-class _Play:
-    env: TextEnv
-    conversation: Conversation
-    reward: float = 0.0
-    success: bool = False
-    ended: bool = False
-
-    def step(self, reply: Completion) -> None:
-        self.conversation.add_reply(reply)
-        # The sampler has marked any reasoning that the template opened.
-        action = whole_reply(reply.text, reply.finish_reason == "length", began_in_reasoning=False)
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        self.reward += float(reward)
-        self.success = bool(info.get("success", terminated and float(reward) > 0))
-        self.ended = terminated or truncated
-        if not self.ended:
-            # Under history="all" the prompt repeats what this conversation has already.
-            grows = any(each.grows for each in layers(self.env) if isinstance(each, Prompt))
-            new = messages_of(observation)[-1]["content"] if grows else observation
-            self.conversation.add_observation(new)
 
 
 class EnvRollout:
@@ -127,7 +101,7 @@ class EnvRollout:
                 template_arguments=trainer.args.chat_template_kwargs,
             )
             plays = [
-                _Play(env, Conversation(sampler, _begin(env, task_id, trainer)))
+                EpisodeRow(env, sampler.template, *_begin(env, task_id, trainer))
                 for env, task_id in zip(self._envs, prompts, strict=False)
             ]
             self._play_out(plays, sampler, trainer.args, model.context)
@@ -138,10 +112,10 @@ class EnvRollout:
                 stacklevel=2,
             )
         return {
-            "prompt_ids": [list(play.conversation.prompt_ids) for play in plays],
-            "completion_ids": [play.conversation.completion_ids for play in plays],
-            "logprobs": [play.conversation.logprobs for play in plays],
-            "env_mask": [play.conversation.sampled for play in plays],
+            "prompt_ids": [list(play.prompt_ids) for play in plays],
+            "completion_ids": [play.completion_ids for play in plays],
+            "logprobs": [play.logprobs for play in plays],
+            "env_mask": [play.sampled for play in plays],
             "env_reward": [play.reward for play in plays],
             "success": [play.success for play in plays],
             "out_of_tokens": [not play.ended for play in plays],
@@ -165,39 +139,45 @@ class EnvRollout:
         return env
 
     def _play_out(
-        self, plays: list[_Play], sampler: TransformersSampler, config: Any, context: int | None
+        self,
+        plays: list[EpisodeRow],
+        sampler: TransformersSampler,
+        config: Any,
+        context: int | None,
     ) -> None:
-        def reply_limit(conversation: Conversation) -> int:
-            used = len(conversation.context)
+        def reply_limit(play: EpisodeRow) -> int:
+            used = len(play.context)
             limits = [self._max_reply_tokens]
             if config.max_completion_length is not None:
-                limits.append(len(conversation.prompt_ids) + config.max_completion_length - used)
+                limits.append(len(play.prompt_ids) + config.max_completion_length - used)
             if context is not None:
                 limits.append(context - used)
             return min(limits)
 
-        def goes_on(play: _Play) -> bool:
-            return not play.ended and reply_limit(play.conversation) > 0
+        def goes_on(play: EpisodeRow) -> bool:
+            return not play.ended and reply_limit(play) > 0
 
         for play in plays:
-            sampler.check_fits(len(play.conversation.prompt_ids), 1)
+            sampler.check_fits(len(play.prompt_ids), 1)
         while plays := [play for play in plays if goes_on(play)]:
             # The trainer seeds torch's generator for each process, and keeps it in checkpoints.
             seeds = torch.randint(2**62, (len(plays),)).tolist()
             requests = [
-                SampleRequest(each.context, seed, reply_limit(each), config.temperature)
-                for each, seed in zip((play.conversation for play in plays), seeds, strict=True)
+                SampleRequest(
+                    play.context, seed, reply_limit(play), config.temperature, stop=play.stop
+                )
+                for play, seed in zip(plays, seeds, strict=True)
             ]
             for play, reply in zip(plays, sampler.sample(requests), strict=True):
                 play.step(reply)
 
 
-def _begin(env: TextEnv, task_id: str, trainer: Any) -> str:
+def _begin(env: TextEnv, task_id: str, trainer: Any) -> ResetResult:
     # A group's episodes face the same world, even when they are spread over processes.
     seed = derive_seed(trainer.args.seed, trainer.state.global_step, task_id)
     observation, info = env.reset(seed=seed, options={"task_id": task_id})
     check_task_began(task_id, info.get("task_id", task_id))
-    return observation
+    return observation, info
 
 
 def _refuse_unsupported(trainer: Any) -> None:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from agentgym_roleagent.report.intervals import Estimate, over_tasks, paired_over_tasks
-from agentgym_roleagent.report.page.folder import Folder
 from agentgym_roleagent.report.page.survey import Facts
 from agentgym_roleagent.report.table import points
+from agentgym_roleagent.runs.reader import StoredRun
 
 Tries = Mapping[Hashable, Sequence[bool]]
 """For each task, whether each try at it won."""
@@ -74,7 +74,7 @@ def held_out_change(episodes: Sequence[Facts]) -> Change | None:
     return Change.between(before, after)
 
 
-def judges_change(run: Folder) -> Change | None:
+def judges_change(run: StoredRun) -> Change | None:
     return Change.between(scored_tries(run, "judge-off"), scored_tries(run, "judge-on"))
 
 
@@ -95,7 +95,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def scored_tries(run: Folder, stage: str) -> Tries:
+def scored_tries(run: StoredRun, stage: str) -> Tries:
     scored = [each for each in run.results if each.stage == stage and each.error is None]
     return tries_of((each.task_id, each.success) for each in scored)
 

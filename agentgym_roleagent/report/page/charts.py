@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from agentgym_roleagent.report.page.folder import Folder
 from agentgym_roleagent.report.page.survey import Facts, Survey
+from agentgym_roleagent.runs.reader import StoredRun
 
 Series = dict[int, float]
 Unit = Literal["share", "number", "seconds"]
@@ -35,7 +35,7 @@ class Chart:
         return {**shown, "axis": "iteration", "series": series}
 
 
-def draw_up(run: Folder, survey: Survey) -> dict[str, list[Chart]]:
+def draw_up(run: StoredRun, survey: Survey) -> dict[str, list[Chart]]:
     """By section of the page. A metric that no chart asks for gets one of its own."""
     if not run.training:
         return {}
@@ -110,7 +110,7 @@ def draw_up(run: Folder, survey: Survey) -> dict[str, list[Chart]]:
     return drawn
 
 
-def success_curves(run: Folder, survey: Survey) -> dict[str, Series]:
+def success_curves(run: StoredRun, survey: Survey) -> dict[str, Series]:
     """By stage. The logs stand in for episodes that were deleted."""
     curves = {}
     for stage, suffix in (("eval", ""), ("judged", "_judged")):
@@ -149,7 +149,7 @@ def _largest(parts: Mapping[str, Series]) -> dict[str, Series]:
     return kept | {f"{len(small)} others": dict(rest)}
 
 
-def _drawable(run: Folder, charts: Iterable[Chart]) -> Iterable[Chart]:
+def _drawable(run: StoredRun, charts: Iterable[Chart]) -> Iterable[Chart]:
     """Those with any points, each with its stage and its gaps."""
     for chart in charts:
         if not (series := {name: points for name, points in chart.series.items() if points}):

@@ -16,8 +16,8 @@ from agentgym_roleagent.report.intervals import Estimate, wilson
 from agentgym_roleagent.report.page.archive import pack
 from agentgym_roleagent.report.page.cells import Cell, Table
 from agentgym_roleagent.report.page.document import fill_page
-from agentgym_roleagent.report.page.folder import stage_name
 from agentgym_roleagent.report.runs import Run
+from agentgym_roleagent.runs.reader import stage_name
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from agentgym_roleagent.report.page import advice
-from agentgym_roleagent.report.page.folder import Folder, judge_words
 from agentgym_roleagent.report.page.survey import Facts, Survey
-from agentgym_roleagent.runs.methods import ALGORITHMS, WITHOUT_STATES
+from agentgym_roleagent.runs.reader import StoredRun, judge_words
+from agentgym_roleagent.settings.algorithms import ALGORITHMS
 
 _EXAMPLES = 3
 _LOST_GROUPS = 0.5
@@ -25,7 +25,7 @@ _LOGPROB_GAP = 0.05
 
 
 @dataclass(frozen=True, slots=True)
-class Example:
+class Sighting:
     episode: Facts
     step: int | None
     """The index of the first step that shows the fault."""
@@ -37,10 +37,10 @@ class Finding:
     evidence: str
     advice: list[tuple[str, str]]
     """Settings as they are typed, each with its reason."""
-    examples: list[Example]
+    examples: list[Sighting]
 
 
-def diagnose(run: Folder, survey: Survey) -> list[Finding]:
+def diagnose(run: StoredRun, survey: Survey) -> list[Finding]:
     checks = (
         _lost_groups,
         _lone_states,
@@ -105,15 +105,17 @@ def _examples(
     episodes: Iterable[Facts],
     severity: Callable[[Facts], float] = lambda each: each.iteration,
     steps: Callable[[Facts], Sequence[int]] = lambda each: (),
-) -> list[Example]:
+) -> list[Sighting]:
     """The worst and then the latest, each of another task."""
     ranked = sorted(episodes, key=lambda each: (severity(each), each.iteration))
     places = {each.task.id: place for place, each in enumerate(ranked)}
     worst = [ranked[place] for place in heapq.nlargest(_EXAMPLES, places.values())]
-    return [Example(each, next(iter(steps(each)), None)) for each in worst]
+    return [Sighting(each, next(iter(steps(each)), None)) for each in worst]
 
 
-def _examples_with(episodes: Iterable[Facts], steps: Callable[[Facts], list[int]]) -> list[Example]:
+def _examples_with(
+    episodes: Iterable[Facts], steps: Callable[[Facts], list[int]]
+) -> list[Sighting]:
     return _examples(filter(steps, episodes), lambda each: len(steps(each)), steps)
 
 
@@ -127,7 +129,7 @@ def _conditions(survey: Survey) -> list[tuple[str, list[Facts]]]:
     ]
 
 
-def _lost_groups(run: Folder, survey: Survey) -> Iterator[Finding]:
+def _lost_groups(run: StoredRun, survey: Survey) -> Iterator[Finding]:
     groups = {each.block: each for each in survey.of_stage("train")}.values()
     share = _Mean.of((each.iteration, each.group_lost, 1) for each in groups)
     if share.reaches(_LOST_GROUPS):
@@ -140,9 +142,9 @@ def _lost_groups(run: Folder, survey: Survey) -> Iterator[Finding]:
         )
 
 
-def _lone_states(run: Folder, survey: Survey) -> Iterator[Finding]:
-    by_episode_only = ALGORITHMS.get(run.setting("algorithm", ""), ("",))[0] in WITHOUT_STATES
-    if by_episode_only or not run.setting("advantage.state_weight", 1.0):
+def _lone_states(run: StoredRun, survey: Survey) -> Iterator[Finding]:
+    algorithm = ALGORITHMS.get(run.setting("algorithm"))
+    if (algorithm and not algorithm.compares_states) or run.setting("advantage.state_weight") == 0:
         return
     episodes = survey.of_stage("train")
     share = _Mean.of((each.iteration, len(each.alone), each.steps) for each in episodes)
@@ -156,7 +158,7 @@ def _lone_states(run: Folder, survey: Survey) -> Iterator[Finding]:
         )
 
 
-def _cut_off_share(run: Folder) -> _Mean:
+def _cut_off_share(run: StoredRun) -> _Mean:
     if run.training:
         return _Mean.of_series(run.series("cut_off"))
     counts = [
@@ -166,7 +168,7 @@ def _cut_off_share(run: Folder) -> _Mean:
     return _Mean.of((0, cut, max(cut, steps)) for cut, steps in counts)
 
 
-def _cut_off(run: Folder, survey: Survey) -> Iterator[Finding]:
+def _cut_off(run: StoredRun, survey: Survey) -> Iterator[Finding]:
     if not (share := _cut_off_share(run)).reaches(_BAD_REPLIES):
         return
     # Older episodes do not say which replies were cut off, but the logs say where some were.
@@ -185,7 +187,7 @@ def _cut_off(run: Folder, survey: Survey) -> Iterator[Finding]:
     )
 
 
-def _unparseable(run: Folder, survey: Survey) -> Iterator[Finding]:
+def _unparseable(run: StoredRun, survey: Survey) -> Iterator[Finding]:
     blanks_explained = _cut_off_share(run).reaches(_BAD_REPLIES)
 
     def steps(episode: Facts) -> list[int]:
@@ -203,7 +205,7 @@ def _unparseable(run: Folder, survey: Survey) -> Iterator[Finding]:
             )
 
 
-def _loops(run: Folder, survey: Survey) -> Iterator[Finding]:
+def _loops(run: StoredRun, survey: Survey) -> Iterator[Finding]:
     for where, episodes in _conditions(survey):
         share = _Mean.of((each.iteration, each.loops, each.scored) for each in episodes)
         if share.reaches(_LOOPS):
@@ -216,7 +218,7 @@ def _loops(run: Folder, survey: Survey) -> Iterator[Finding]:
             )
 
 
-def _entropy_collapse(run: Folder, survey: Survey) -> Iterator[Finding]:
+def _entropy_collapse(run: StoredRun, survey: Survey) -> Iterator[Finding]:
     if not (entropy := run.series("entropy")):
         return
     start, end = statistics.fmean([*entropy.values()][:3]), _Mean.of_series(entropy).recent
@@ -234,7 +236,7 @@ def _entropy_collapse(run: Folder, survey: Survey) -> Iterator[Finding]:
         )
 
 
-def _copied_predictions(run: Folder, survey: Survey) -> Iterator[Finding]:
+def _copied_predictions(run: StoredRun, survey: Survey) -> Iterator[Finding]:
     if not (scored := [each for each in survey.of_stage("train") if each.predicted]):
         return
     own = _Mean.of((each.iteration, each.prediction_score, each.predicted) for each in scored)
@@ -250,7 +252,7 @@ def _copied_predictions(run: Folder, survey: Survey) -> Iterator[Finding]:
         )
 
 
-def _logprob_gap(run: Folder, survey: Survey) -> Iterator[Finding]:
+def _logprob_gap(run: StoredRun, survey: Survey) -> Iterator[Finding]:
     gaps = run.series("logprob_gap")
     if (gap := _Mean.of_series(gaps)).reaches(_LOGPROB_GAP):
         yield Finding(

@@ -6,8 +6,8 @@ from collections.abc import Collection, Hashable
 from typing import Any
 
 from agentgym_roleagent.report.page.change import held_out_change, judges_change
-from agentgym_roleagent.report.page.folder import Folder, stage_name
 from agentgym_roleagent.report.page.survey import Facts, Survey
+from agentgym_roleagent.runs.reader import StoredRun, stage_name
 
 _HELD_OUT_FIRST = 0.5
 
@@ -35,7 +35,7 @@ def choose_blocks(survey: Survey, needed: Collection[Facts], budget: float) -> s
     return {number for number, bundle in enumerate(survey.bundles) if bundle in chosen}
 
 
-def list_episodes(run: Folder, survey: Survey, held: Collection[int]) -> list[dict[str, Any]]:
+def list_episodes(run: StoredRun, survey: Survey, held: Collection[int]) -> list[dict[str, Any]]:
     """The latest iteration first. `held` has the numbers of the blocks in the page."""
     changed = _changed_tasks(run, survey)
     return [
@@ -45,7 +45,7 @@ def list_episodes(run: Folder, survey: Survey, held: Collection[int]) -> list[di
     ]
 
 
-def _changed_tasks(run: Folder, survey: Survey) -> dict[Hashable, str]:
+def _changed_tasks(run: StoredRun, survey: Survey) -> dict[Hashable, str]:
     """The later episodes of the tasks that the verdict counts as better or worse."""
     stage = "eval" if run.training else "judge-on"
     episodes = survey.of_stage(stage)

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Sequence
 
 from agentgym_roleagent.report.page import charts, tables, timing
-from agentgym_roleagent.report.page.absences import absences
 from agentgym_roleagent.report.page.archive import pack
 from agentgym_roleagent.report.page.diagnosis import Finding, tally
 from agentgym_roleagent.report.page.document import fill_page
-from agentgym_roleagent.report.page.folder import STAGES, Folder, judge_words
 from agentgym_roleagent.report.page.listing import choose_blocks, list_episodes
+from agentgym_roleagent.report.page.missing_data import why_missing
 from agentgym_roleagent.report.page.survey import Facts, Survey
 from agentgym_roleagent.report.page.verdict import Verdict
+from agentgym_roleagent.runs.reader import STAGES, StoredRun, judge_words
 
 _SCRIPTS = (
     "quotes.js",
@@ -28,7 +28,7 @@ _SCRIPTS = (
 
 
 def render(
-    run: Folder,
+    run: StoredRun,
     survey: Survey,
     verdict: Verdict,
     cautions: Sequence[str],
@@ -45,7 +45,7 @@ def render(
     data = {
         "charts": {name: [each.drawn() for each in section] for name, section in sections.items()},
         "episodes": listed,
-        "absences": {stage: absences(run, stage) for stage in STAGES},
+        "absences": {stage: why_missing(run, stage) for stage in STAGES},
         "megabytesForAll": megabytes_for_all,
     }
     signs = {sign for each in listed for sign in each["signs"]}

@@ -13,8 +13,8 @@ from agentgym_roleagent import episodes
 from agentgym_roleagent._storage import build, check_version, json_lines, reading
 from agentgym_roleagent.credit.similarity import StateClusters
 from agentgym_roleagent.report.page.archive import Block, Record
-from agentgym_roleagent.report.page.folder import Folder
 from agentgym_roleagent.runs.folder import EpisodeFile
+from agentgym_roleagent.runs.reader import StoredRun
 from agentgym_roleagent.types import UNSCORED, FailureMode, Task
 
 _TASKS_PER_BLOCK = 16
@@ -93,10 +93,10 @@ class _Line:
     record: Record
 
 
-def survey_episodes(folder: Folder) -> Survey:
+def survey_episodes(folder: StoredRun) -> Survey:
     survey = Survey([], [], [])
-    similar = folder.setting("advantage.state_key", "") == "similarity"
-    threshold = folder.setting("advantage.similarity_threshold", 0.9) if similar else None
+    similar = folder.setting("advantage.state_key") == "similarity"
+    threshold = folder.setting("advantage.similarity_threshold") if similar else None
     task_numbers = collections.defaultdict[Hashable, int](itertools.count().__next__)
     for file in folder.episode_files:
         judged = folder.judged(file.stage)
@@ -106,7 +106,7 @@ def survey_episodes(folder: Folder) -> Survey:
         failures = collections.defaultdict[str, list[FailureMode]](list)
         for failure in folder.failures(file):
             failures[failure.task_id].append(failure)
-        for lines in _groups(file, folder.setting("rollout.group_size", 8)):
+        for lines in _groups(file, folder.setting("rollout.group_size")):
             _add_group(survey, file, judged, lines, failures, _States(threshold))
     return survey
 

@@ -8,17 +8,17 @@ from agentgym_roleagent.report.intervals import pass_all, pass_at, passes, worth
 from agentgym_roleagent.report.page.cells import Cell, Table, percent
 from agentgym_roleagent.report.page.change import held_out_change, success_with_interval, tries_of
 from agentgym_roleagent.report.page.charts import success_curves
-from agentgym_roleagent.report.page.folder import Folder, TaskResult, stage_name
 from agentgym_roleagent.report.page.survey import Facts, Survey
 from agentgym_roleagent.report.page.timing import clock_seconds, duration
+from agentgym_roleagent.runs.reader import StoredRun, TaskResult, stage_name
 
 _MEANS = {"steps": "Steps", "score": "Score", "reward": "Reward"}
 
 
-def headlines(run: Folder, survey: Survey) -> Iterator[tuple[str, Cell]]:
+def headlines(run: StoredRun, survey: Survey) -> Iterator[tuple[str, Cell]]:
     if run.training:
         yield from _successes(run, survey)
-        done, planned = max(run.metrics, default=0), run.setting("iterations", 0)
+        done, planned = max(run.metrics, default=0), run.setting("iterations")
         yield "Iterations", Cell(f"{done:,} of {planned:,}")
         errors, note = round(sum(run.series("episode_errors").values())), "episodes left out"
     else:
@@ -39,7 +39,7 @@ def headlines(run: Folder, survey: Survey) -> Iterator[tuple[str, Cell]]:
         yield "Errors", Cell(f"{errors:,}", note)
 
 
-def success_by_kind(run: Folder, survey: Survey) -> list[Table]:
+def success_by_kind(run: StoredRun, survey: Survey) -> list[Table]:
     if not (run.training or run.recordings):
         return [_evaluated_by_kind(name, results) for name, results in _scored(run).items()]
     columns = collections.defaultdict[str, list[Facts]](list)
@@ -58,7 +58,7 @@ def success_by_kind(run: Folder, survey: Survey) -> list[Table]:
     return [Table(["Kind", *columns], rows)] if rows else []
 
 
-def several_tries(run: Folder) -> list[Table]:
+def several_tries(run: StoredRun) -> list[Table]:
     """pass@k and pass^k, for an evaluation with repeats."""
     found = []
     for name, results in _scored(run).items():
@@ -73,7 +73,7 @@ def several_tries(run: Folder) -> list[Table]:
     return found
 
 
-def failed_tries(run: Folder) -> Table:
+def failed_tries(run: StoredRun) -> Table:
     """The tries of an evaluation that have no result, and so no episode."""
     rows = [
         (
@@ -93,7 +93,7 @@ def _estimate(mean: float, interval: tuple[float, float], tasks: int) -> Cell:
     )
 
 
-def _successes(run: Folder, survey: Survey) -> Iterator[tuple[str, Cell]]:
+def _successes(run: StoredRun, survey: Survey) -> Iterator[tuple[str, Cell]]:
     for stage, curve in success_curves(run, survey).items():
         if not curve:
             continue
@@ -107,7 +107,7 @@ def _successes(run: Folder, survey: Survey) -> Iterator[tuple[str, Cell]]:
         yield run.stage_name(stage), Cell(" → ".join(map(percent, values)), note)
 
 
-def _scored(run: Folder) -> dict[str, list[TaskResult]]:
+def _scored(run: StoredRun) -> dict[str, list[TaskResult]]:
     by_stage = collections.defaultdict(list)
     for result in run.results:
         if result.error is None:

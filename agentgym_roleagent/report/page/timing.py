@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from agentgym_roleagent.report.page.cells import Cell, Table, percent
-from agentgym_roleagent.report.page.folder import STAGES, Folder, judge_words
+from agentgym_roleagent.runs.reader import STAGES, StoredRun, judge_words
 
 _OTHER_PHASES = {"loading": "Loading", "warm_start": "Warm start", "saving": "Saving"}
 
@@ -20,12 +20,12 @@ class Stretch:
     width: float
 
 
-def clock_seconds(run: Folder) -> float | None:
+def clock_seconds(run: StoredRun) -> float | None:
     logged = run.spans[-1].ended if run.spans else None
     return (run.summary or {}).get("seconds", logged)
 
 
-def timeline(run: Folder) -> list[Stretch]:
+def timeline(run: StoredRun) -> list[Stretch]:
     if not (total := clock_seconds(run)):
         return []
     stretches = []
@@ -37,7 +37,7 @@ def timeline(run: Folder) -> list[Stretch]:
     return stretches
 
 
-def time_tables(run: Folder) -> list[Table]:
+def time_tables(run: StoredRun) -> list[Table]:
     return [table for table in (_by_the_clock(run), _within(run)) if table.rows]
 
 
@@ -49,13 +49,13 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds >= 600 else f"{seconds:.{1 + (seconds < 1)}f} s"
 
 
-def _phase_name(run: Folder, phase: str) -> str:
+def _phase_name(run: StoredRun, phase: str) -> str:
     if phase not in STAGES:
         return _OTHER_PHASES.get(phase, phase)
     return f"{'Training' if phase == 'train' else 'Evaluation'}, {judge_words(run.judged(phase))}"
 
 
-def _by_the_clock(run: Folder) -> Table:
+def _by_the_clock(run: StoredRun) -> Table:
     header = ["As the clock ran", "Share", "Time"]
     if not (total := clock_seconds(run)):
         return Table(header, [])
@@ -70,7 +70,7 @@ def _by_the_clock(run: Folder) -> Table:
     return Table(header, [*_shares(seconds), ("In all", [Cell(""), Cell(duration(total))])])
 
 
-def _within(run: Folder) -> Table:
+def _within(run: StoredRun) -> Table:
     seconds = collections.defaultdict[str, float](float)
     for row in run.metrics.values():
         for key, value in row.items():

@@ -12,8 +12,8 @@ from agentgym_roleagent.report.page.change import (
     success_with_interval,
 )
 from agentgym_roleagent.report.page.charts import success_curves
-from agentgym_roleagent.report.page.folder import Folder, judge_words
 from agentgym_roleagent.report.page.survey import Survey
+from agentgym_roleagent.runs.reader import StoredRun, judge_words
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,13 +24,13 @@ class Verdict:
     """`good` or `bad` for a change beyond noise."""
 
 
-def verdict_on(run: Folder, survey: Survey) -> Verdict:
+def verdict_on(run: StoredRun, survey: Survey) -> Verdict:
     if run.training:
         return _on_training(run, survey)
     return _on_recordings(survey) if run.recordings else _on_an_evaluation(run)
 
 
-def _on_training(run: Folder, survey: Survey) -> Verdict:
+def _on_training(run: StoredRun, survey: Survey) -> Verdict:
     alone, curve = survey.of_stage("eval"), success_curves(run, survey)["eval"]
     subject = "held-out success with the judge off"
     if not curve:
@@ -62,8 +62,8 @@ def _on_training(run: Folder, survey: Survey) -> Verdict:
     )
 
 
-def _training_details(run: Folder, survey: Survey, first: int, last: int) -> Iterator[str]:
-    warm = ", after the warm start," if run.setting("warm_start.steps", 0) and not first else ""
+def _training_details(run: StoredRun, survey: Survey, first: int, last: int) -> Iterator[str]:
+    warm = ", after the warm start," if run.setting("warm_start.steps") and not first else ""
     unfinished = " The run has not finished." if run.summary is None else ""
     yield f"That is from iteration {first}{warm} to iteration {last}.{unfinished}"
     alone = survey.of_stage("eval")
@@ -77,7 +77,7 @@ def _training_details(run: Folder, survey: Survey, first: int, last: int) -> Ite
         yield "Training had the judge on, so its success is not that of the agent alone."
 
 
-def _on_an_evaluation(run: Folder) -> Verdict:
+def _on_an_evaluation(run: StoredRun) -> Verdict:
     sentences = []
     for stage in ("judge-off", "judge-on"):
         if tries := scored_tries(run, stage):

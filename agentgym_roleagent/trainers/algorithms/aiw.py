@@ -10,14 +10,14 @@ from agentgym_roleagent.curriculum import Curriculum, taxonomies
 from agentgym_roleagent.curriculum.taxonomies import Taxonomy
 from agentgym_roleagent.llm.interfaces import Sampler
 from agentgym_roleagent.llm.loading import load_chat_model
-from agentgym_roleagent.llm.local import find_device
+from agentgym_roleagent.llm.local.model.placement import find_device
+from agentgym_roleagent.llm.sampler_chat import SamplerChat
 from agentgym_roleagent.llm.sentence_encoder import load_encoder
-from agentgym_roleagent.llm.transformers_chat import TransformersChat
 from agentgym_roleagent.response.reasoning import answer_of
-from agentgym_roleagent.roles.analyst import Analyst, analysis_aside
-from agentgym_roleagent.rollout.agent import Agent
+from agentgym_roleagent.roles.analyst import Analyst, analysis_question
+from agentgym_roleagent.rollout.local_player import LocalPlayer
 from agentgym_roleagent.rollout.suite import Source
-from agentgym_roleagent.runs.config import AiwConfig, ModelConfig
+from agentgym_roleagent.settings.training import AiwConfig, ModelConfig
 from agentgym_roleagent.types import Episode, FailureMode, Group, Task
 
 _FILE = "curriculum.json"
@@ -59,11 +59,13 @@ class Steering:
         return Steered(curriculum, analyst, self)
 
 
-def ask_why_it_failed(settings: AiwConfig, agent: Agent, source: Source, episode: Episode) -> str:
+async def ask_why_it_failed(
+    settings: AiwConfig, agent: LocalPlayer, source: Source, episode: Episode
+) -> str:
     """In the conversation that has just ended, while the sampler still holds it."""
     taxonomy = taxonomies.resolve(settings.taxonomy or source.profile.failure_taxonomy)
-    question = len(episode.steps) - 1, analysis_aside(episode, taxonomy)
-    [reply] = agent.ask([question], settings.max_new_tokens, temperature=settings.temperature)
+    question = len(episode.steps) - 1, analysis_question(episode, taxonomy)
+    [reply] = await agent.ask([question], settings.max_new_tokens, temperature=settings.temperature)
     return answer_of(reply)
 
 
@@ -94,7 +96,7 @@ class Steered:
     def learn(self, iteration: int, episodes: Sequence[Episode]) -> dict[str, Any]:
         curriculum, steering = self._curriculum, self._steering
         before = dict(curriculum.counts)
-        if isinstance(steering.chat, TransformersChat):
+        if isinstance(steering.chat, SamplerChat):
             steering.chat.seed = derive_seed(steering.seed, "analyst", iteration)
         failures = curriculum.update(episodes)
         steering.on_failures(iteration, failures)

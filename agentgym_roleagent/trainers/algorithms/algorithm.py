@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib
 import math
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -11,36 +12,23 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from agentgym_roleagent._functions import Function, FunctionError, wrong_result
+from agentgym_roleagent.chat.messages import is_messages
 from agentgym_roleagent.display import for_terminal
 from agentgym_roleagent.envs.base import EpisodeError
 from agentgym_roleagent.envs.outages import is_outage
-from agentgym_roleagent.llm.interfaces import is_messages
-from agentgym_roleagent.runs.config import Config
-from agentgym_roleagent.runs.methods import ALGORITHMS
+from agentgym_roleagent.rollout.suite import Suite
+from agentgym_roleagent.settings.algorithms import ALGORITHMS
+from agentgym_roleagent.settings.training import Config
 from agentgym_roleagent.trainers.algorithms import (
     cope,
     dynamic,
-    g2po,
-    gigpo,
-    graphgpo,
-    grpo,
-    hgpo,
     progpo,
-    rloo,
     teaching,
 )
 from agentgym_roleagent.types import Episode, Target
 
 Episodes: TypeAlias = tuple[Episode, ...]
 
-_ADVANTAGES = {
-    "grpo": grpo.advantage,
-    "gigpo": gigpo.advantage,
-    "rloo": rloo.advantage,
-    "hgpo": hgpo.advantage,
-    "graphgpo": graphgpo.advantage,
-    "g2po": g2po.advantage,
-}
 _OBJECTIVE_WEIGHT = 0.1
 
 
@@ -79,7 +67,7 @@ class Algorithm:
     needs_a_signal: bool
 
     @classmethod
-    def of(cls, config: Config) -> Self:
+    def of(cls, config: Config, suite: Suite) -> Self:
         own, update = config.advantage, config.update
         for role, function, arguments in (
             ("advantage", own.function, ["episodes"]),
@@ -94,7 +82,7 @@ class Algorithm:
             loss.check("policy loss", "logprobs", "old_logprobs", "advantages", **more)
         objectives = []
         if config.cope.enabled:
-            forecast = functools.partial(cope.objective, settings=config.cope, prompt=config.prompt)
+            forecast = functools.partial(cope.objective, settings=config.cope, suite=suite)
             joint = config.cope.update == "joint"
             objectives.append(Objective("forecast", [forecast], config.cope.loss_weight, joint))
         if update.objectives:
@@ -104,7 +92,8 @@ class Algorithm:
             # The policy's steps have room for one objective.
             joint = not any(each.joint for each in objectives)
             objectives.append(Objective("revision", [teaching.objective], weight, joint))
-        built_in = functools.partial(_ADVANTAGES[ALGORITHMS[config.algorithm][0]], settings=own)
+        module = importlib.import_module(f"{__package__}.{ALGORITHMS[config.algorithm].advantage}")
+        built_in = functools.partial(module.advantage, settings=own)
         return cls(
             own.function or built_in,
             own.reward,

@@ -2,24 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 
-from agentgym_roleagent.roles.forecaster import forecast_aside, forecast_prompt
+from agentgym_roleagent.roles.forecaster import forecast_prompt, forecast_question
 from agentgym_roleagent.roles.situation import situation_before
-from agentgym_roleagent.runs.config import CopeConfig, PromptConfig
-from agentgym_roleagent.types import Aside, Episode, Target
+from agentgym_roleagent.rollout.suite import Suite
+from agentgym_roleagent.settings.training import CopeConfig
+from agentgym_roleagent.types import Episode, SideQuestion, Target
 
 
 def objective(
-    groups: Sequence[Sequence[Episode]], settings: CopeConfig, prompt: PromptConfig
+    groups: Sequence[Sequence[Episode]], settings: CopeConfig, suite: Suite
 ) -> Iterator[Target]:
     for place, group in enumerate(groups):
         wins = {member: episode for member, episode in enumerate(group) if episode.success}
         for member, episode in wins.items():
+            prompt = suite.source_of(episode.task).prompt
             weight = 1 / len(wins) if settings.group_weighting else 1.0
             for step, ahead in _commands_ahead(episode, settings):
                 reply = "\n".join(ahead)
                 if prompt.history == "all":
-                    question = forecast_aside(len(ahead), prompt.compact)
-                    yield Aside(question, reply, weight, group=place, episode=member, step=step)
+                    question = forecast_question(len(ahead), prompt.compact)
+                    yield SideQuestion(
+                        question, reply, weight, group=place, episode=member, step=step
+                    )
                 else:
                     seen = situation_before(episode, step)
                     question = forecast_prompt(seen, len(ahead), prompt.history, prompt.compact)

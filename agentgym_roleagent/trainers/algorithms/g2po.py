@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from agentgym_roleagent import credit
-from agentgym_roleagent.runs.config import AdvantageConfig
+from agentgym_roleagent.settings.training import AdvantageConfig
 from agentgym_roleagent.trainers.algorithms import table
 from agentgym_roleagent.types import Episode
 

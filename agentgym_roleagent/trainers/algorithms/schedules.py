@@ -14,8 +14,8 @@ import numpy as np
 from agentgym_roleagent._functions import Function, FunctionError, check_signature, wrong_result
 from agentgym_roleagent._support import derive_seed, shuffled_for_ever
 from agentgym_roleagent.rollout.suite import Source, Suite
-from agentgym_roleagent.runs.config import RolloutConfig
-from agentgym_roleagent.runs.settings import plain
+from agentgym_roleagent.settings.base import plain
+from agentgym_roleagent.settings.training import RolloutConfig
 from agentgym_roleagent.trainers.algorithms.aiw import Steered
 from agentgym_roleagent.types import Group, Task
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from agentgym_roleagent import credit
-from agentgym_roleagent.runs.config import AdvantageConfig
+from agentgym_roleagent.settings.training import AdvantageConfig
 from agentgym_roleagent.types import Episode, Floats, Step
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from agentgym_roleagent.runs.config import AdvantageConfig, EditActConfig
+from agentgym_roleagent.settings.training import AdvantageConfig, EditActConfig
 from agentgym_roleagent.types import Episode, Revision, Step
 
 

@@ -10,7 +10,7 @@ import torch
 
 from agentgym_roleagent._errors import BadSettingError
 from agentgym_roleagent.llm.interfaces import ContextOverflowError
-from agentgym_roleagent.runs.config import Config, ModelConfig, RolloutConfig
+from agentgym_roleagent.settings.training import Config, ModelConfig, RolloutConfig
 
 
 @contextlib.contextmanager

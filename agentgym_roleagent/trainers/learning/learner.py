@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from agentgym_roleagent.llm.prefix_tree import PrefixTree
-from agentgym_roleagent.llm.scoring import Request, Scorer, Scores, text_of
-from agentgym_roleagent.llm.tensors import send
-from agentgym_roleagent.runs.config import UpdateConfig
-from agentgym_roleagent.trainers.learning import dealing, losses
+from agentgym_roleagent.llm.local.model.tensors import send
+from agentgym_roleagent.llm.local.scoring.prefix_tree import PrefixTree
+from agentgym_roleagent.llm.local.scoring.scorer import Request, Scorer, Scores, text_of
+from agentgym_roleagent.settings.training import UpdateConfig
+from agentgym_roleagent.trainers.learning import batching, losses
 from agentgym_roleagent.trainers.learning.advice import during
 from agentgym_roleagent.trainers.learning.optimizer import Optimizer
 from agentgym_roleagent.trainers.learning.ranks import ALONE, Ranks
@@ -76,7 +76,7 @@ class Learner:
         minibatches = [
             rows
             for epoch in range(config.epochs)
-            for rows in dealing.minibatches(samples, config.minibatch_size, seed + epoch)
+            for rows in batching.minibatches(samples, config.minibatch_size, seed + epoch)
         ]
         pg = [
             [row for row in rows if row.loss == "pg" and self._counts(row)]
@@ -124,11 +124,11 @@ class Learner:
         regularised = self._config.entropy_weight or self.reference is not None
         return bool(row.loss == "ce" or regularised or any(row.advantages))
 
-    def _microbatches(self, rows: dealing.Rows) -> Iterator[_Rows]:
+    def _microbatches(self, rows: batching.Rows) -> Iterator[_Rows]:
         """This rank's."""
         config, ranks = self._config, self._ranks
         budget = config.microbatch_tokens or self._scorer.model.tokens_in_a_pass
-        batches = dealing.passes(rows, self._scorer, budget, config.microbatch_size, ranks.size)
+        batches = batching.passes(rows, self._scorer, budget, config.microbatch_size, ranks.size)
         for start in range(0, len(batches), ranks.size):
             if start + ranks.rank < len(batches):
                 yield batches[start + ranks.rank]
@@ -136,7 +136,7 @@ class Learner:
                 yield _FILLER
 
     @torch.no_grad()
-    def _logprobs(self, score: Score | None, rows: dealing.Rows) -> _Known:
+    def _logprobs(self, score: Score | None, rows: batching.Rows) -> _Known:
         if score is None:
             return {}
         # All the passes are launched before any result is awaited.
@@ -231,7 +231,7 @@ def _key(row: TrainingSample) -> Hashable:
     return row.prompt_ids, row.token_ids, row.allowed, row.mask
 
 
-def _read_together(rows: dealing.Rows) -> list[tuple[dealing.Rows, float]]:
+def _read_together(rows: batching.Rows) -> list[tuple[batching.Rows, float]]:
     """Rows to split into passes, with the share of their tokens that cross-entropy alone needs."""
     pg, ce = ([row for row in rows if row.loss == kind] for kind in ("pg", "ce"))
     played = {row.episode for row in pg} - {None}

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from agentgym_roleagent._functions import Function, wrong_result
-from agentgym_roleagent.llm.tensors import send
-from agentgym_roleagent.runs.config import UpdateConfig
+from agentgym_roleagent.llm.local.model.tensors import send
+from agentgym_roleagent.settings.training import UpdateConfig
 
 PolicyLoss = Callable[[Tensor, Tensor, Tensor, Sequence[int]], Tensor]
 

@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 from agentgym_roleagent._storage import reading
-from agentgym_roleagent.runs.config import UpdateConfig
+from agentgym_roleagent.settings.training import UpdateConfig
 from agentgym_roleagent.trainers.learning.muon import Muon
 from agentgym_roleagent.trainers.learning.ranks import Ranks
 from agentgym_roleagent.trainers.learning.sharding import is_sharded, sharded_like, whole

@@ -8,14 +8,15 @@ from typing import Any
 
 import torch
 
-from agentgym_roleagent.llm import local, models
-from agentgym_roleagent.llm.causal_lm import CausalLM, check_finite
-from agentgym_roleagent.llm.local_sampler import LocalSampler
-from agentgym_roleagent.llm.scoring import Request, Scorer, Scores
-from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
-from agentgym_roleagent.llm.vllm_sampler import VllmSampler
-from agentgym_roleagent.rollout.agent import Decoding
-from agentgym_roleagent.runs.config import Config
+from agentgym_roleagent.llm.local.model import placement, pretrained
+from agentgym_roleagent.llm.local.model.causal_lm import CausalLM, check_finite
+from agentgym_roleagent.llm.local.sampling.local_sampler import LocalSampler
+from agentgym_roleagent.llm.local.sampling.transformers_sampler import TransformersSampler
+from agentgym_roleagent.llm.local.sampling.vllm_sampler import VllmSampler
+from agentgym_roleagent.llm.local.scoring.scorer import Request, Scorer, Scores
+from agentgym_roleagent.rollout.local_player import Decoding, ReplyEncoder
+from agentgym_roleagent.rollout.suite import Suite
+from agentgym_roleagent.settings.training import Config
 from agentgym_roleagent.trainers.learning import sharding
 from agentgym_roleagent.trainers.learning.advice import during
 from agentgym_roleagent.trainers.learning.allocator import keep_freed_memory
@@ -43,12 +44,12 @@ class Policy:
         """`texts` give a new tiny model its vocabulary. A `saved` model replaces the config's."""
         self._config, self._ranks = config, ranks
         settings, rollout = config.model, config.rollout
-        if local.find_device(settings.device).type == "cpu":
+        if placement.find_device(settings.device).type == "cpu":
             keep_freed_memory()
         if saved is not None:
-            module, self._tokenizer = models.load_saved(saved)
+            module, self._tokenizer = pretrained.load_saved(saved)
         else:
-            module, self._tokenizer = models.load_to_train(
+            module, self._tokenizer = pretrained.load_to_train(
                 settings.name,
                 texts,
                 seed=config.seed,
@@ -95,13 +96,17 @@ class Policy:
             temperature=rollout.temperature,
             max_new_tokens=rollout.max_new_tokens,
             max_role_tokens=config.wia.max_new_tokens,
-            style=config.prompt.style,
             restrict_actions=rollout.restrict_actions,
             inline_predictions=config.wia.enabled and config.wia.mode == "inline",
-            writer=config.prompt.writer,
-            conversation=config.prompt.conversation,
-            own_parser=config.prompt.parser is not None,
         )
+
+    def encoders(self, suite: Suite) -> dict[str, ReplyEncoder]:
+        """For each env, by its name."""
+        template = self.sampler.template
+        return {
+            name: ReplyEncoder(template, each.prompt, self.decoding)
+            for name, each in suite.sources.items()
+        }
 
     def learner(self, **changes: Any) -> Learner:
         """`changes` replace settings of the update."""
@@ -143,7 +148,7 @@ class Policy:
         """The model that is saved there, which under LoRA is this one with its adapter off."""
         if self.adapter:
             return self._without_adapter
-        scorer = Scorer(self._frozen(models.load_saved(folder)[0], rounded=not self.sharded))
+        scorer = Scorer(self._frozen(pretrained.load_saved(folder)[0], rounded=not self.sharded))
         if self.sharded:
             sharding.shard(scorer)
         return scorer
@@ -163,7 +168,7 @@ class Policy:
         return weights
 
     def save(self, folder: Path, weights: Weights) -> None:
-        local.save(self.model.module, self._tokenizer, self.sampler.stops, folder, {**weights})
+        placement.save(self.model.module, self._tokenizer, self.sampler.stops, folder, {**weights})
 
     def _named_weights(self) -> Iterator[tuple[str, torch.Tensor]]:
         if self.adapter:
@@ -180,7 +185,7 @@ class Policy:
 
     def _place(self, module: Any) -> CausalLM:
         settings = self._config.model
-        return local.place(module, settings.device, settings.precision, settings.compile)
+        return placement.place(module, settings.device, settings.precision, settings.compile)
 
     def _frozen(self, module: Any, rounded: bool = True) -> CausalLM:
         model = self._place(module)

@@ -4,7 +4,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from agentgym_roleagent.llm.scoring import Scorer
+from agentgym_roleagent.llm.local.scoring.scorer import Scorer
 
 
 def shard(scorer: Scorer) -> None:

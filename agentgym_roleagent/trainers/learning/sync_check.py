@@ -2,8 +2,9 @@
 
 import torch
 
-from agentgym_roleagent.llm.interfaces import Sampler, SampleRequest, user_turn
-from agentgym_roleagent.llm.scoring import Request, Scorer
+from agentgym_roleagent.conversation import Conversation
+from agentgym_roleagent.llm.interfaces import Sampler, SampleRequest
+from agentgym_roleagent.llm.local.scoring.scorer import Request, Scorer
 from agentgym_roleagent.types import Completion, TrainingSample
 
 # Long enough to fill blocks of the prefix cache, so that a stale cache shows too.
@@ -25,7 +26,7 @@ class SyncCheck:
 
     @torch.no_grad()
     def __call__(self) -> None:
-        prompt = self._sampler.encode_prompt(user_turn(_PROMPT))
+        prompt = self._sampler.template.encode_prompt(Conversation.of_user(_PROMPT))
         [reply] = self._sampler.sample([SampleRequest(prompt, 0, _REPLY_TOKENS, 1.0)])
         row = TrainingSample(prompt, reply.token_ids, "pg")
         expected = self._scorer(Request([row], 1.0, detail=False)).logprobs.cpu()

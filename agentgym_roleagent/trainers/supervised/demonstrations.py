@@ -10,24 +10,24 @@ from pathlib import Path
 from typing import Any
 
 from agentgym_roleagent._support import derive_seed
+from agentgym_roleagent.conversation import Conversation
 from agentgym_roleagent.display import for_terminal
 from agentgym_roleagent.envs.base import Expert, Following
 from agentgym_roleagent.envs.tasks import random_action
 from agentgym_roleagent.episodes import gather_episodes
-from agentgym_roleagent.llm.interfaces import messages_of
-from agentgym_roleagent.response import Written, tag_predictions
+from agentgym_roleagent.response import tag_predictions
+from agentgym_roleagent.response.reply import Reply
 from agentgym_roleagent.roles.predictor import (
     PredictionRequest,
-    prediction_aside,
     prediction_prompt,
+    prediction_question,
 )
 from agentgym_roleagent.roles.situation import admissible_actions, results_of, situation_before
-from agentgym_roleagent.rollout.agent import reply_text
-from agentgym_roleagent.rollout.players import AtRandom, Scripted, expert_of
-from agentgym_roleagent.rollout.seat import Seat
+from agentgym_roleagent.rollout.collector import Collector, Job
+from agentgym_roleagent.rollout.players import Scripted, expert_of, reply_text
 from agentgym_roleagent.rollout.stack import Stack
 from agentgym_roleagent.rollout.suite import Source, Suite
-from agentgym_roleagent.runs.config import PromptConfig, WarmStartConfig, WiaConfig
+from agentgym_roleagent.settings.training import WarmStartConfig, WiaConfig
 from agentgym_roleagent.types import Episode, Response, Task, TextEnv
 from agentgym_roleagent.wrappers.base import inner_step_limit
 from agentgym_roleagent.wrappers.predicting import default_horizon
@@ -36,17 +36,30 @@ _Script = Callable[[TextEnv, int], Expert]
 
 
 @dataclass(frozen=True, slots=True)
-class Example:
+class Demonstration:
     """One step. The response's predictions, if any, are the observations that followed."""
 
-    prompt: str
+    prompt: Conversation
     response: Response
     admissible_actions: tuple[str, ...]
     prediction_prompt: str | None
     """In a conversation, only the question that follows the prompt."""
-    reply: str = ""
-    """As the later prompts of a conversation hold it."""
-    episode: int = 0
+    source: Source
+    episode: int
+
+
+class _Noting(Scripted):
+    """It keeps what it was sent at each step of an episode, and what it answered."""
+
+    def begin(self, env: TextEnv, seed: int) -> None:
+        super().begin(env, seed)
+        self.turns: list[tuple[Conversation, tuple[str, ...], Response]] = []
+
+    async def act(self, prompt: Conversation, info: Mapping[str, Any]) -> Reply:
+        reply = await super().act(prompt, info)
+        offered = tuple(map(sys.intern, map(str, admissible_actions(info))))
+        self.turns.append((prompt, offered, reply.response or Response()))
+        return reply
 
 
 class Demonstrator:
@@ -61,15 +74,26 @@ class Demonstrator:
         sizes_up: bool = False,
     ) -> None:
         """One that only `sizes_up` prompts and replies has WIA's predictions in its examples."""
-        self._sizes_up = sizes_up
-        self._suite, self._prompt = suite, stack.prompt
-        self._settings, self._wia, self._seed = settings, wia, seed
-        self.seat = Seat(suite, stack, AtRandom())
-        self.close = self.seat.close
-        self._played = 0
+        self._suite, self._settings, self._wia = suite, settings, wia
+        self._seed, self._sizes_up, self._played = seed, sizes_up, 0
+        self._players = {
+            # Only a conversation's prompts show how the earlier replies were written.
+            name: _Noting(
+                expert_of,
+                each.prompt.style,
+                each.prompt.writer if each.prompt.conversation else None,
+            )
+            for name, each in suite.sources.items()
+        }
+        self._collector = Collector(suite, stack, lambda source: self._players[source.name], 1)
+        self.close = self._collector.close
         self.assumed_full_rewards: dict[str, float] = {}
 
-    def wins(self) -> list[Example]:
+    @property
+    def envs(self) -> dict[str, TextEnv]:
+        return self._collector.runners[0].envs
+
+    def wins(self) -> list[Demonstration]:
         """The steps of the episodes that an expert wins, using only what an agent sees."""
         if not self._settings.steps:
             return []
@@ -78,7 +102,7 @@ class Demonstrator:
         sources = [
             source
             for name, source in self._suite.sources.items()
-            if hasattr(self.seat.envs[name].unwrapped, "expert")
+            if hasattr(self.envs[name].unwrapped, "expert")
         ]
         if not sources:
             raise ValueError(
@@ -96,7 +120,7 @@ class Demonstrator:
             raise ValueError("The expert won no episode to imitate; raise env.max_episode_steps.")
         return examples
 
-    def wander(self, episodes: int) -> list[Example]:
+    def wander(self, episodes: int) -> list[Demonstration]:
         """The steps of this many episodes in each env, played at random."""
         examples, script = [], _at_random(self._seed)
         for source in self._suite.sources.values():
@@ -114,7 +138,7 @@ class Demonstrator:
         played = (self._play(script, task, self._seed)[0] for _ in range(size))
         return tuple(episode for episode in played if episode)
 
-    def _demonstrate(self, task: Task, seed: int) -> list[Example]:
+    def _demonstrate(self, task: Task, seed: int) -> list[Demonstration]:
         """The expert's own steps, if it wins. Its slips stay in the later prompts."""
         settings, rng, slipped = self._settings, random.Random(derive_seed(seed, "slips")), []
 
@@ -139,7 +163,7 @@ class Demonstrator:
             return []
         return [step for step, slip in zip(steps, slipped, strict=True) if not slip]
 
-    def _replay_wins(self, recorded: str | list[str]) -> list[Example]:
+    def _replay_wins(self, recorded: str | list[str]) -> list[Demonstration]:
         """The valid steps of recorded wins, each verified by winning again with its commands."""
         wins, known = _recorded_wins(recorded), {task.id: task for task in self._suite.tasks}
         if strangers := [episode.task.id for episode in wins if episode.task.id not in known]:
@@ -171,11 +195,13 @@ class Demonstrator:
         for number in range(count):
             yield order[number % len(order)], derive_seed(self._seed, "scripted", number)
 
-    def _play(self, script: _Script, task: Task, seed: int) -> tuple[Episode | None, list[Example]]:
-        # Only a conversation's prompts show how the earlier replies were written.
-        writer = self._prompt.writer if self._prompt.conversation else None
-        self.seat.player = Scripted(script, self._prompt.style, writer)
-        played = self.seat.play(task, seed, seed)
+    def _play(
+        self, script: _Script, task: Task, seed: int
+    ) -> tuple[Episode | None, list[Demonstration]]:
+        source = self._suite.source_of(task)
+        player = self._players[source.name]
+        player.script = script
+        played = self._collector.play_one(Job(task, seed, seed))
         if (episode := played.episode) is None:
             warnings.warn(
                 for_terminal(f"A scripted episode is left out. {task.id}: {played.error}"),
@@ -183,26 +209,24 @@ class Demonstrator:
             )
             return None, []
         if played.success_is_assumed:
-            source = self._suite.source_of(task)
             self.assumed_full_rewards[source.task_set] = source.profile.winning_reward
-        horizon, examples, settings = self._horizon(task), [], self._prompt
+        horizon, examples, settings = self._horizon(task), [], source.prompt
         self._played += 1
         results = results_of(episode)
-        for step, turn in enumerate(played.turns):
-            assert isinstance(turn.reply, Written)
+        for step, (prompt, offered, meant) in enumerate(player.turns):
             future, question = tuple(results[step : step + horizon]), None
-            response = dataclasses.replace(turn.reply.response, predictions=future)
+            response = dataclasses.replace(meant, predictions=future)
             if horizon and self._wia.mode == "separate":
                 request = PredictionRequest(
                     situation_before(episode, step), response.command, horizon
                 )
                 if settings.history == "all":
-                    question = prediction_aside(request, settings.compact)
+                    question = prediction_question(request, settings.compact)
                 else:
                     question = prediction_prompt(request, settings.history, settings.compact)
-            offered = tuple(map(sys.intern, map(str, admissible_actions(turn.info))))
-            reply = str(turn.reply)
-            examples.append(Example(turn.prompt, response, offered, question, reply, self._played))
+            examples.append(
+                Demonstration(prompt, response, offered, question, source, self._played)
+            )
         return episode, examples
 
     def _horizon(self, task: Task) -> int:
@@ -212,19 +236,18 @@ class Demonstrator:
         # Only an inline reply needs them. Otherwise the algorithm would change the warm start.
         if not (self._wia.enabled and (self._wia.mode == "inline" or self._sizes_up)):
             return 0
-        env = self.seat.envs[self._suite.source_of(task).name]
+        env = self.envs[self._suite.source_of(task).name]
         return self._wia.horizon or default_horizon(inner_step_limit(env))
 
 
-def texts(examples: Sequence[Example], prompt: PromptConfig) -> Iterator[str]:
+def texts(examples: Sequence[Demonstration]) -> Iterator[str]:
     """Everything that the model would read or write in these examples."""
     previous = None
     for example in examples:
+        prompt = example.source.prompt
         reply = reply_text(example.response, prompt.style, prompt.writer)
-        if prompt.conversation and example.episode == previous:
-            yield messages_of(example.prompt)[-1]["content"]
-        else:
-            yield str(example.prompt)
+        goes_on = prompt.conversation and example.episode == previous
+        yield example.prompt.last.content if goes_on else example.prompt.text
         previous = example.episode
         yield reply + tag_predictions(example.response.predictions)
         yield example.prediction_prompt or ""

@@ -8,18 +8,18 @@ from pathlib import Path
 
 from agentgym_roleagent._storage import holds_anything, locked
 from agentgym_roleagent._support import derive_seed, shuffled_for_ever
+from agentgym_roleagent.conversation import Conversation
 from agentgym_roleagent.display import Display
 from agentgym_roleagent.editing.judge.examples import Example
 from agentgym_roleagent.editing.judge.loading import Card
-from agentgym_roleagent.llm import local, models
-from agentgym_roleagent.llm.interfaces import user_turn
-from agentgym_roleagent.llm.scoring import Scorer
-from agentgym_roleagent.llm.transformers_sampler import TransformersSampler
+from agentgym_roleagent.llm.local.model import placement, pretrained
+from agentgym_roleagent.llm.local.sampling.transformers_sampler import TransformersSampler
+from agentgym_roleagent.llm.local.scoring.scorer import Scorer
 from agentgym_roleagent.roles.analyst import episode_trace
 from agentgym_roleagent.roles.judge import judge_prompt, write_verdict
 from agentgym_roleagent.roles.reviser import reviser_prompt, write_revision
 from agentgym_roleagent.runs.checkpoints import replace_folder
-from agentgym_roleagent.runs.config import JudgeTraining, UpdateConfig
+from agentgym_roleagent.settings.training import JudgeTraining, UpdateConfig
 from agentgym_roleagent.trainers.learning.learner import Learner
 from agentgym_roleagent.types import Episode, TrainingSample
 
@@ -41,8 +41,8 @@ def train_judge(
     roles = list(_role_texts(examples, settings.compact))
     raw = [(each.task.description, episode_trace(each, _EPISODE_CHARACTERS)) for each in episodes]
     texts = itertools.chain.from_iterable(roles + raw)
-    module, tokenizer = models.load_to_train(settings.model, texts, seed=settings.seed)
-    model = local.place(module, settings.device, "auto")
+    module, tokenizer = pretrained.load_to_train(settings.model, texts, seed=settings.seed)
+    model = placement.place(module, settings.device, "auto")
     sampler = TransformersSampler(model, tokenizer)
     streams = [
         shuffled_for_ever(_samples(pairs, sampler, display), derive_seed(settings.seed, "judge"))
@@ -72,7 +72,8 @@ def train_judge(
             if step == total or step % max(total // _REPORTS, 1) == 0:
                 model.check_weights()
                 replace_folder(
-                    out / "model", functools.partial(local.save, module, tokenizer, sampler.stops)
+                    out / "model",
+                    functools.partial(placement.save, module, tokenizer, sampler.stops),
                 )
                 Card(settings.compact, tuple(sorted(task_ids)), {**facts, "done": step}).save(out)
                 display.say(f"step {step}/{total}  loss {statistics.fmean(losses):.3f}")
@@ -94,7 +95,8 @@ def _samples(
 ) -> list[TrainingSample]:
     samples = []
     for prompt, reply in texts:
-        prompt_ids, ids = sampler.encode_prompt(user_turn(prompt)), sampler.encode_reply(reply)
+        prompt_ids = sampler.template.encode_prompt(Conversation.of_user(prompt))
+        ids = sampler.template.encode_reply(reply)
         if sampler.fits(len(prompt_ids), len(ids)):
             # Each sample weighs the same, or revisions would drown the one-word verdicts.
             samples.append(TrainingSample(prompt_ids, ids, "ce", 1 / len(ids)))

@@ -4,22 +4,26 @@ import dataclasses
 import functools
 import itertools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from agentgym_roleagent._errors import BadSettingError
 from agentgym_roleagent._support import derive_seed, shuffled_for_ever
+from agentgym_roleagent.conversation import Conversation
 from agentgym_roleagent.display import Display
-from agentgym_roleagent.llm.drawing import allowed_along
-from agentgym_roleagent.llm.interfaces import Sampler, messages_of
-from agentgym_roleagent.llm.transcript import Transcript
+from agentgym_roleagent.llm.interfaces import Sampler
+from agentgym_roleagent.llm.local.sampling.bursts import allowed_along
+from agentgym_roleagent.llm.templates.chat_template import ChatTemplate, TemplateRefusalError
+from agentgym_roleagent.llm.templates.transcript import Transcript
 from agentgym_roleagent.response import tag_predictions
-from agentgym_roleagent.rollout.agent import Decoding, command_encoder, encode_reply
-from agentgym_roleagent.runs.config import WarmStartConfig
+from agentgym_roleagent.rollout.local_player import ReplyEncoder
+from agentgym_roleagent.rollout.suite import Suite
+from agentgym_roleagent.settings.training import WarmStartConfig
 from agentgym_roleagent.trainers import interrupts
 from agentgym_roleagent.trainers.learning.policy import Policy
 from agentgym_roleagent.trainers.samples import joined, that_fit
-from agentgym_roleagent.trainers.supervised.demonstrations import Example
-from agentgym_roleagent.types import Tokens, TrainingSample
+from agentgym_roleagent.trainers.supervised.demonstrations import Demonstration
+from agentgym_roleagent.types import TrainingSample
 
 _EXAMPLES = "examples to imitate"
 _NONE_FITS = "No example to imitate fits the model. Lower prompt.history."
@@ -27,17 +31,20 @@ _NONE_FITS = "No example to imitate fits the model. Lower prompt.history."
 
 def warm_start(
     policy: Policy,
-    examples: Sequence[Example],
+    suite: Suite,
+    examples: Sequence[Demonstration],
     settings: WarmStartConfig,
     seed: int,
     display: Display,
 ) -> None:
-    sampler, decoding, seed = policy.sampler, policy.decoding, derive_seed(seed, "warm start")
-    offered = command_encoder(sampler, decoding) if settings.restrict_actions else None
-    if decoding.conversation:
-        stream = _conversations(examples, sampler, decoding, offered, seed)
+    sampler, seed = policy.sampler, derive_seed(seed, "warm start")
+    encode = functools.partial(
+        imitation_samples, sampler.template, policy.encoders(suite), settings.restrict_actions
+    )
+    if any(source.prompt.conversation for source in suite.sources.values()):
+        stream = _episodes(examples, sampler, encode, seed)
     else:
-        samples = imitation_samples(examples, sampler, decoding, offered)
+        samples = encode(examples)
         if not (samples := that_fit(samples, sampler, _EXAMPLES)):
             raise BadSettingError(_NONE_FITS, "prompt.history")
         stream = ([row] for row in shuffled_for_ever(samples, seed))
@@ -57,46 +64,56 @@ def warm_start(
 
 
 def imitation_samples(
-    examples: Sequence[Example],
-    sampler: Sampler,
-    decoding: Decoding,
-    offered: Callable[[str], Tokens] | None = None,
+    template: ChatTemplate,
+    encoders: Mapping[str, ReplyEncoder],
+    restrict_actions: bool,
+    examples: Sequence[Demonstration],
 ) -> list[TrainingSample]:
-    """With `offered`, an action is taught as a choice among the admissible ones."""
-    samples, transcript, episode = [], Transcript(sampler), None
+    """With `restrict_actions`, an action is taught as a choice among the admissible ones."""
+    samples, transcript = [], Transcript(template)
+    scripted = own = Conversation()
     for example in examples:
-        if decoding.conversation:
-            prompt_ids, episode = transcript.prompt(messages_of(example.prompt)), example.episode
-        else:
-            prompt_ids = sampler.encode_prompt(messages_of(example.prompt))
+        encoder, episode = encoders[example.source.name], None
+        if grows := encoder.prompt.conversation:
+            # The script's earlier replies, as this model would have written them.
+            kept = scripted.shared_with(example.prompt)
+            earlier = own if kept == len(own) > 0 else example.prompt.with_messages([*own][:kept])
+            scripted, episode = example.prompt, example.episode
+            own = earlier.extended(*map(template.as_its_own, scripted.since(kept)))
+        try:
+            prompt_ids = transcript.prompt(own) if grows else template.encode_prompt(example.prompt)
+        except TemplateRefusalError as error:
+            warnings.warn(f"A step to imitate is left out. {error}", stacklevel=1)
+            continue
         response, choices = example.response, []
-        if offered and response.command in example.admissible_actions:
+        if restrict_actions and response.command in example.admissible_actions:
             # The replies on offer have no reasoning, whatever a writer would do with it.
             response = dataclasses.replace(response, reasoning="")
-            choices = [*map(offered, example.admissible_actions)]
-        reply_ids = encode_reply(sampler, response, decoding)
+            choices = [*map(encoder.command, example.admissible_actions)]
+        reply_ids = encoder.reply(response)
+        if grows and response.reasoning:
+            reply_ids = template.reply_after(prompt_ids, reply_ids)
         allowed = allowed_along(reply_ids, choices)
-        transcript.replied(example.reply, reply_ids)
+        transcript.replied(template.decode(reply_ids[:-1]), reply_ids)
         samples.append(
             TrainingSample(prompt_ids, reply_ids, "ce", allowed=allowed, episode=episode)
         )
         if (question := example.prediction_prompt) is not None:
-            if decoding.conversation:
-                prompt_ids = sampler.with_question(prompt_ids, question)
+            if grows:
+                prompt_ids = template.with_question(prompt_ids, question)
             else:
-                prompt_ids = sampler.encode_prompt(messages_of(question))
-            future_ids = sampler.encode_reply(tag_predictions(example.response.predictions))
+                prompt_ids = template.encode_prompt(Conversation.of_user(question))
+            future_ids = template.encode_reply(tag_predictions(example.response.predictions))
             # A prediction weighs as much as its action, or the long text would drown the short.
             weight = len(reply_ids) / len(future_ids)
             samples.append(TrainingSample(prompt_ids, future_ids, "ce", weight, episode=episode))
     return samples
 
 
-def _conversations(
-    examples: Sequence[Example],
+def _episodes(
+    examples: Sequence[Demonstration],
     sampler: Sampler,
-    decoding: Decoding,
-    offered: Callable[[str], Tokens] | None,
+    encode: Callable[[Sequence[Demonstration]], list[TrainingSample]],
     seed: int,
 ) -> Iterator[list[TrainingSample]]:
     """The rows of one episode after another. Each is encoded when it is first drawn."""
@@ -104,7 +121,7 @@ def _conversations(
 
     @functools.cache
     def rows_of(number: int) -> list[TrainingSample]:
-        rows = imitation_samples(episodes[number], sampler, decoding, offered)
+        rows = encode(episodes[number])
         if episodes[number][0].prediction_prompt is None:
             return joined(that_fit(rows, sampler, _EXAMPLES))
         actions, predictions = (that_fit(rows[n::2], sampler, _EXAMPLES) for n in (0, 1))

@@ -22,10 +22,11 @@ function go(fields, { replace = false } = {}) {
 /** Call `show(fields, followedLink)` now, and whenever the address changes. */
 async function followAddress(show) {
   history.scrollRestoration = "manual";
-  let following = 0;
+  let [following, shown] = [0, location.hash];
   async function follow(followedLink, place) {
     const fields = address();
     following++;
+    shown = location.hash;
     for (const link of document.querySelectorAll("[data-section]")) {
       link.href = linkTo({ ...fields, section: link.dataset.section });
     }
@@ -35,7 +36,8 @@ async function followAddress(show) {
     following--;
   }
   addEventListener("hashchange", () => follow(true, history.state));
-  addEventListener("scrollend", () => following || notePlace());
+  // A scroll can end after a link was followed, and before its page is shown.
+  addEventListener("scrollend", () => following || shown !== location.hash || notePlace());
   addEventListener("addresschange", () => follow(false));
   // A link to the address that is already shown changes no hash.
   addEventListener("click", (event) => {

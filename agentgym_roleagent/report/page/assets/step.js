@@ -82,7 +82,7 @@ function drawStep(episode, index, title) {
     html(
       "dl",
       {},
-      row("Observation", quote(episode.observations[index])),
+      observationRow(episode, index),
       sentRow(episode, index),
       step.reasoning ? row("Reasoning", quote(step.reasoning)) : null,
       row("Replied", quote(reply)),

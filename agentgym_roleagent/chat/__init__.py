@@ -1,0 +1,1 @@
+"""OpenAI's and Anthropic's protocols: messages, completions, streams, refusals and the client."""

@@ -1,0 +1,1 @@
+"""All of a local model that needs torch."""

@@ -1,0 +1,1 @@
+"""Loading a model, placing it on a device, and its forward pass."""

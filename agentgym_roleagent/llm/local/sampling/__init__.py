@@ -1,0 +1,1 @@
+"""Generating replies, by transformers' layers or by vLLM."""

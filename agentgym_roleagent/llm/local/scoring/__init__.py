@@ -1,0 +1,1 @@
+"""The log-probs of given replies, over prefix trees."""

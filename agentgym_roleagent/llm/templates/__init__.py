@@ -1,0 +1,1 @@
+"""Between conversations and a local model's tokens, by its chat template."""

@@ -1,0 +1,1 @@
+"""The settings of runs and evaluations, and the built-in recipes."""
