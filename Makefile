@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-all lint
 
 demo: .venv/.train
-	$(BIN)/roleagent train
+	$(BIN)/roleagent train rooms-zero
 
 test: .venv/.test
 	$(BIN)/pytest --numprocesses 2 -m "not extras"

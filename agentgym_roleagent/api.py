@@ -47,6 +47,7 @@ def train(
     policy_loss: Own = None,
     objectives: Sequence[Own] | Own = None,
     schedule: Own = None,
+    achieved: Own = None,
     on_iteration: Own = None,
     allow_import: bool = False,
     trust: bool = False,
@@ -75,6 +76,7 @@ def train(
         policy_loss: Maps tensors of (log-probs, old log-probs, advantages) to each token's loss.
         objectives: Each maps an iteration's groups to `types.Target`s, to teach as well.
         schedule: Maps the list of tasks to an object with `draw(iteration, count)`.
+        achieved: Maps a lost episode to a task that it did complete, for `aiw.hindsight`.
         on_iteration: Called with each iteration's line of `metrics.jsonl`.
         allow_import: When resuming, import the modules that the run's settings name.
         trust: Also contact the addresses, and read the environment variables, that they name.
@@ -90,6 +92,7 @@ def train(
         "update.policy_loss": policy_loss,
         "update.objectives": objectives or None,
         "rollout.schedule": schedule,
+        "aiw.achieved": achieved,
         "env": _env_settings(env) or None,
         "eval.env": _env_settings(eval_env) or None,
     }

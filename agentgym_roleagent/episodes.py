@@ -26,6 +26,8 @@ _LEFT_OUT_IF_UNSET = {
     "details",
     "name",
     "errors",
+    "hindsight",
+    "imitation_weights",
 }
 
 

@@ -52,6 +52,11 @@ class Task:
     kind: str
 
 
+def with_task(text: str, old: Task, new: Task) -> str:
+    """The text as it would be for another task."""
+    return text.replace(old.description, new.description) if old.description else text
+
+
 @dataclass(frozen=True, slots=True)
 class Response:
     """An agent's reply, taken apart.
@@ -190,6 +195,18 @@ class Exchange:
 
 
 @dataclass(frozen=True, slots=True)
+class Relabelling:
+    """Another task that a lost episode did complete, with its first so many `steps`."""
+
+    task: Task
+    steps: int
+    exchanges: tuple[Exchange, ...] = ()
+    """The prompts that this task would have had."""
+    first_step: int = 0
+    """Those before it had no part in this task."""
+
+
+@dataclass(frozen=True, slots=True)
 class Episode:
     """The record of one attempt at a task, from its reset to its end.
 
@@ -207,6 +224,8 @@ class Episode:
             wrappers do not.
         name: What the proxy's client called it, if anything.
         errors: The requests that the proxy's upstream failed, each in a sentence.
+        hindsight: What `relabelled` reads; from `wrappers.Hindsight`.
+        imitation_weights: From that wrapper too: how much each step is worth imitating.
     """
 
     task: Task
@@ -221,6 +240,12 @@ class Episode:
     exchanges: tuple[Exchange, ...] = ()
     name: str = ""
     errors: tuple[str, ...] = ()
+    hindsight: tuple[Relabelling, ...] = ()
+    imitation_weights: tuple[float, ...] = ()
+
+    def relabelled(self) -> list["Episode"]:
+        """Its start, as a win of each other task that it completed. Such a win pays 1."""
+        return [self._as_a_win_of(each) for each in self.hindsight]
 
     def prompts(self) -> list[list[dict[str, str]]]:
         """What the agent was sent at each step, as roles and texts; empty if not recorded."""
@@ -236,6 +261,31 @@ class Episode:
             tools = json.loads(sent[0].content) if has_tools else ()
             conversations.append(Conversation(sent[has_tools:], tools))
         return conversations
+
+    def _as_a_win_of(self, other: Relabelling) -> "Episode":
+        seen = [*(step.observation for step in self.steps), self.final_observation]
+        *seen, last = (with_task(text, self.task, other.task) for text in seen[: other.steps + 1])
+        steps = [
+            Step(text, step.action, step.response, float(number == other.steps), step.valid)
+            for number, (text, step) in enumerate(zip(seen, self.steps, strict=False), start=1)
+        ]
+        # The step that completes the task counts, even if it showed nothing new.
+        *on_the_way, final = self.imitation_weights[other.first_step : other.steps]
+        return Episode(
+            other.task,
+            self.task_set,
+            tuple(steps),
+            last,
+            True,
+            1.0,
+            False,
+            exchanges=other.exchanges,
+            imitation_weights=(
+                *[0.0] * other.first_step,
+                *on_the_way,
+                final or float(steps[-1].valid),
+            ),
+        )
 
     def _sent(self) -> Iterator[list[Message]]:
         messages: list[Message] = []
@@ -419,6 +469,7 @@ class Info(TypedDict):
         tool_results: The result of each call, after a turn with several.
         intervention: What `EditAct` made of the last action.
         recorded_episode: The whole episode; from `RecordEpisodes`, at the last step.
+        hindsight: A lost episode as wins of other tasks; from `Hindsight`, at the last step.
     """
 
     task_id: str
@@ -436,6 +487,7 @@ class Info(TypedDict):
     tool_results: NotRequired[tuple[str, ...]]
     intervention: NotRequired[Intervention]
     recorded_episode: NotRequired[Episode]
+    hindsight: NotRequired[tuple[Episode, ...]]
 
 
 ResetResult: TypeAlias = tuple[str, dict[str, Any]]

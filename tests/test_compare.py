@@ -42,7 +42,8 @@ def run(tmp_path):
             "seconds": 5,
             "seconds_forecast": algorithm == "cope",
         }
-        (out / "metrics.jsonl").write_text(f"{json.dumps(row)}\n" * (len(curve) - 1))
+        rows = [json.dumps(row | {"iteration": n}) + "\n" for n in range(1, len(curve))]
+        (out / "metrics.jsonl").write_text("".join(rows))
         return out
 
     return write

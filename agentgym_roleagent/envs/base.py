@@ -169,7 +169,7 @@ class TaskEnv(gymnasium.Env[str, str]):
 
     @classmethod
     def simulator(cls, task_set: str, tasks: Sequence[Task], data_dir: Path | None) -> "TaskEnv":
-        """An env that has these recorded tasks, and a `hindsight()` that labels their steps."""
+        """An env that has these recorded tasks, and a `labeller()` that labels their steps."""
         raise ValueError(f"The env of {task_set} has no simulator to label it; use --model.")
 
     def _begin(self, task: Task) -> Outcome:

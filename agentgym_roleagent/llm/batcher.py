@@ -56,6 +56,10 @@ class _Worker:
     """For one that has a thread. None on it ends the thread's work."""
 
 
+_Calls: TypeAlias = list[tuple[_Worker, Call]]
+_Tickets: TypeAlias = dict[Hashable, tuple[_Worker, Call, int]]
+
+
 class _CancelledError(BaseException):
     """Unwinds a thread after the model or another episode has failed. Nothing may catch it."""
 
@@ -76,7 +80,7 @@ def wait_for(coroutine: Coroutine[Call, Any, _T]) -> _T:
 
 
 class Batcher:
-    """If a model's session has a stream, each call joins it as soon as it is made.
+    """On a GPU, each call joins the model's stream as soon as it is made.
 
     Otherwise the model runs in rounds, once every episode waits, on their calls in their order.
     Then no batch depends on timing. But `entangled` episodes may wait for each other, as agents
@@ -93,8 +97,10 @@ class Batcher:
         self._busy_threads = 0
         self._sessions = contextlib.ExitStack()
         self._streams: dict[Sampler, Stream | None] = {}
-        self._held: list[tuple[_Worker, Call]] = []
-        self._tickets: dict[Hashable, tuple[_Worker, Call, int]] = {}
+        self._held: _Calls = []
+        self._tickets: _Tickets = {}
+        self._under_way: _Tickets = {}
+        """The tickets of streams that run in rounds."""
         self._unbilled_seconds = 0.0
 
     def start(
@@ -139,14 +145,14 @@ class Batcher:
                     worker.answers.put(None)
 
     def _serve(self, watch: Callable[[], None]) -> None:
-        answered = self._collect()
+        answered = self._collect(self._open_streams(), self._tickets) if self._tickets else []
         watch()
         self._receive()
         stalled = False
         if not (answered or self._tickets or self._finished or self._ready):
             stalled = self._wait_for_threads(watch)
         with self._timed():
-            for stream in filter(None, self._streams.values()):
+            for stream in self._open_streams():
                 stream.launch()
         others_can_go_on = answered or self._tickets or self._finished or self._ready
         if stalled or not (others_can_go_on or self._busy_threads):
@@ -190,7 +196,7 @@ class Batcher:
             self._receive(_SECONDS_BETWEEN_WATCHES)
             watch()
             if (
-                self._held
+                (self._held or self._under_way)
                 and self._busy_threads == busy
                 and time.monotonic() - began > self._patience
             ):
@@ -218,7 +224,7 @@ class Batcher:
 
         Launching that pass takes the host about as long as a burst takes the GPU.
         """
-        streams = [*filter(None, self._streams.values())]
+        streams = self._open_streams()
         while self._tickets and any(stream.running for stream in streams):
             with self._timed():
                 if not self._busy_threads:
@@ -232,45 +238,73 @@ class Batcher:
         if sampler not in self._streams:
             with self._timed():
                 self._streams[sampler] = self._sessions.enter_context(sampler.session())
-        if (stream := self._streams[sampler]) is None:
+        if (stream := self._streams[sampler]) is None or stream.in_rounds:
             self._held.append((worker, call))
-            return
-        for number, request in enumerate(call.requests):
-            sampler.check_fits(len(request.prompt_ids), request.max_new_tokens)
-            ticket = object()
-            self._tickets[ticket] = worker, call, number
-            stream.add(ticket, request, deferred=call.purpose == "side question")
+        else:
+            self._add(stream, [(worker, call)], self._tickets)
 
-    def _collect(self) -> list[tuple[_Worker, Call]]:
+    def _open_streams(self, *, in_rounds: bool = False) -> list[Stream]:
+        return [each for each in self._streams.values() if each and each.in_rounds == in_rounds]
+
+    def _add(self, stream: Stream, calls: _Calls, tickets: _Tickets) -> None:
+        asked = [
+            (request, (worker, call, number))
+            for worker, call in calls
+            for number, request in enumerate(call.requests)
+        ]
+        # Prompts that share a prefix go together. Those with leases keep their order.
+        asked.sort(key=lambda pair: () if pair[0].lease else pair[0].prompt_ids)
+        for request, owner in asked:
+            owner[1].sampler.check_fits(len(request.prompt_ids), request.max_new_tokens)
+            tickets[ticket := object()] = owner
+            stream.add(ticket, request, deferred=owner[1].purpose == "side question")
+
+    def _collect(self, streams: Sequence[Stream], tickets: _Tickets) -> _Calls:
         """The calls whose last reply the streams have now finished."""
         answered = []
         with self._timed():
-            for stream in filter(None, self._streams.values()):
+            for stream in streams:
                 for ticket, completion in stream.collect():
-                    worker, call, number = self._tickets.pop(ticket)
+                    worker, call, number = tickets.pop(ticket)
                     call.done[number] = completion
                     if len(call.done) == len(call.requests):
                         answered.append((worker, call))
         self._bill([call for _, call in answered])
         return answered
 
-    def _round(self) -> list[tuple[_Worker, Call]]:
+    def _round(self) -> _Calls:
         """Run the calls that are held, but side questions only if no other kind is left."""
         held = sorted(self._held, key=lambda pair: pair[0].number)
         urgent = [pair for pair in held if pair[1].purpose != "side question"]
-        self._held = [pair for pair in held if urgent and pair[1].purpose == "side question"]
-        batches = collections.defaultdict(list)
-        for _, call in urgent or held:
-            batches[call.sampler, call.purpose].append(call)
-        for (sampler, _), calls in batches.items():
+        if urgent or any(c.purpose != "side question" for _, c, _ in self._under_way.values()):
+            self._held, held = [pair for pair in held if pair[1].purpose == "side question"], urgent
+        else:
+            self._held = []
+        batches, answered = collections.defaultdict(list), []
+        for pair in held:
+            batches[pair[1].sampler, pair[1].purpose].append(pair)
+        for (sampler, _), pairs in batches.items():
+            if stream := self._streams[sampler]:
+                with self._timed():
+                    self._add(stream, pairs, self._under_way)
+            else:
+                self._sample(sampler, [call for _, call in pairs])
+                answered += pairs
+        # Longer replies go on in the next round's passes, which would be made anyway.
+        streams, left = self._open_streams(in_rounds=True), len(self._under_way) // 2
+        while len(self._under_way) > left:
             with self._timed():
-                completions = iter(
-                    sampler.sample([each for call in calls for each in call.requests])
-                )
-            for call in calls:
-                call.done.update(enumerate(itertools.islice(completions, len(call.requests))))
-            self._bill(calls)
-        return urgent or held
+                for stream in streams:
+                    stream.launch()
+            answered += self._collect(streams, self._under_way)
+        return answered
+
+    def _sample(self, sampler: Sampler, calls: Sequence[Call]) -> None:
+        with self._timed():
+            completions = iter(sampler.sample([each for call in calls for each in call.requests]))
+        for call in calls:
+            call.done.update(enumerate(itertools.islice(completions, len(call.requests))))
+        self._bill(calls)
 
     @contextlib.contextmanager
     def _timed(self) -> Iterator[None]:

@@ -48,6 +48,9 @@ class SampleRequest:
 class Stream(Protocol):
     """Requests in progress. Its user calls `launch` and `collect` in turn, from one thread."""
 
+    in_rounds: bool
+    """Whether it should be launched only while every episode waits, so that a run repeats."""
+
     @property
     def busy(self) -> bool:
         """Whether any request has yet to be collected."""

@@ -1,23 +1,16 @@
-"""Reads what a comparison needs from a run's folder, finished or not."""
+"""What a comparison needs of a run, finished or not."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from agentgym_roleagent._storage import reading
 from agentgym_roleagent.episodes import read_episodes
+from agentgym_roleagent.runs.reader import read_stored_run
 from agentgym_roleagent.runs.run_folder import RunFolder
 from agentgym_roleagent.settings.algorithms import ALGORITHMS
-from agentgym_roleagent.settings.base import flatten
 
 _METHOD_PHASES = ("prediction", "curriculum", "forecast", "objective", "editing", "revision")
-
-
-class _Row(NamedTuple):
-    task_set: str
-    episodes: int
-    seconds: float
-    method_seconds: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,10 +39,10 @@ class Run:
 
 
 def read_run(path: Path) -> Run:
-    folder = RunFolder(path)
-    if not folder.exists():
+    if not (folder := RunFolder(path)).exists():
         raise FileNotFoundError(f"{path} is not a run's folder: it has no config.toml.")
-    settings = flatten(folder.stored_settings())
+    stored = read_stored_run(path)
+    settings, rows = stored.settings, [*stored.metrics.values()]
     with reading(folder.settings_file, "a run's config"):
         seed, planned = int(settings["seed"]), int(settings["iterations"])
         size = int(settings["rollout.tasks"]) * int(settings["rollout.group_size"])
@@ -57,7 +50,7 @@ def read_run(path: Path) -> Run:
             raise ValueError(f"there is no algorithm {settings['algorithm']!r}")
 
     outcomes, descriptions, eval_set = {}, {}, ""
-    for file in folder.episode_files():
+    for file in stored.episode_files:
         if file.stage == "eval" and (episodes := list(read_episodes(file.path))):
             outcomes[file.iteration * size] = {each.task.id: each.success for each in episodes}
             descriptions.update({each.task.id: each.task.description for each in episodes})
@@ -65,9 +58,9 @@ def read_run(path: Path) -> Run:
     if not outcomes:
         raise ValueError(f"{path} has no evaluation yet, so there is nothing to compare.")
 
-    rows = folder.metrics(_row)
     played = {
-        point: point + sum(max(row.episodes - size, 0) for row in rows[: point // size])
+        point: point
+        + sum(max(int(row.get("episodes", 0)) - size, 0) for row in rows[: point // size])
         for point in outcomes
     }
     return Run(
@@ -76,17 +69,13 @@ def read_run(path: Path) -> Run:
         settings,
         finished=max(outcomes) >= planned * size,
         episodes_an_iteration=size,
-        train_set=rows[-1].task_set if rows else None,
+        train_set=stored.train_set,
         eval_set=eval_set,
         outcomes=outcomes,
         descriptions=descriptions,
         played=played,
-        seconds=sum(row.seconds for row in rows),
-        method_seconds=sum(row.method_seconds for row in rows),
+        seconds=sum(stored.series("seconds").values()),
+        method_seconds=sum(
+            sum(stored.series(f"seconds_{each}").values()) for each in _METHOD_PHASES
+        ),
     )
-
-
-def _row(row: dict[str, Any]) -> _Row:
-    method_seconds = sum(row.get(f"seconds_{phase}", 0.0) for phase in _METHOD_PHASES)
-    episodes = int(row.get("episodes", 0))
-    return _Row(str(row["task_set"]), episodes, float(row["seconds"]), method_seconds)

@@ -64,6 +64,17 @@ class Analyst:
             for each in shortlists
         ]
 
+    def achieved(self, episode: Episode) -> tuple[str, int] | None:
+        """A task that the lost `episode` did complete and the steps that took, for `Hindsight`."""
+        [reply] = self._ask([_hindsight_prompt(episode, self._max_characters)])
+        task, number = (
+            _element("task", reply, _MAX_TASK),
+            re.search(r"\d{1,9}", _element("last", reply)),
+        )
+        steps = int(number[0]) if number else 0
+        is_named = _plain(task) not in ("", "none")
+        return (task, steps) if is_named and 0 < steps <= len(episode.steps) else None
+
     def _analyses(self, episodes: Sequence[Episode], taxonomy: Taxonomy) -> list[str]:
         limit = self._max_characters
         return self._ask([_analysis_prompt(each, taxonomy, limit) for each in episodes])
@@ -85,6 +96,17 @@ def _analysis_prompt(episode: Episode, taxonomy: Taxonomy, max_characters: int) 
         "An agent failed a task in a text environment. Find the main cause.\n\n"
         f"Task: {quoting.line(episode.task.description, _MAX_TASK)}\n\n"
         f"{episode_trace(episode, max_characters)}\n\n{_request(episode, taxonomy)}"
+    )
+
+
+def _hindsight_prompt(episode: Episode, max_characters: int) -> str:
+    return (
+        "An agent failed a task in a text environment, but may have done something else.\n\n"
+        f"Task: {quoting.line(episode.task.description, _MAX_TASK)}\n\n"
+        f"{episode_trace(episode, max_characters)}\n\n"
+        "Word a task in the same way, which these steps did complete, and put it inside "
+        "<task></task>. Put the number of the step that completed it inside <last></last>. If "
+        "they completed nothing, write none for the task."
     )
 
 

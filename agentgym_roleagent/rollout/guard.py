@@ -14,6 +14,7 @@ from agentgym_roleagent.envs.base import EpisodeError
 from agentgym_roleagent.types import ResetResult, StepResult, TextEnv
 
 MAX_OBSERVATION_CHARACTERS = 10_000_000
+_LISTS = (tuple, type(None), Iterable)
 
 
 class EnvFaultError(EpisodeError):
@@ -91,7 +92,7 @@ class Guard(gymnasium.Wrapper[str, str, str, str]):
             if info.get(key) is not None and not _is_finite(info[key]):
                 raise self._gave(method, f"the {key} {info[key]!r:.80}")
         listed = info.get("admissible_actions")
-        if listed is not None and (isinstance(listed, str) or not isinstance(listed, Iterable)):
+        if isinstance(listed, str) or not isinstance(listed, _LISTS):
             raise self._gave(method, f"admissible_actions that are no list, {listed!r:.80}")
         return result
 

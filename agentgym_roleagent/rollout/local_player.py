@@ -44,7 +44,7 @@ class ReplyEncoder:
 
     def __init__(self, template: ChatTemplate, prompt: PromptConfig, decoding: Decoding) -> None:
         self.prompt, self.decoding, self._template = prompt, decoding, template
-        self.command = functools.lru_cache(maxsize=16384)(self._command)
+        self.command = functools.lru_cache(maxsize=65536)(self._command)
         """What restricted decoding offers for a command."""
 
     def reply(self, response: Response) -> Tokens:

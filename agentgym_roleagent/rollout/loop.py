@@ -25,6 +25,7 @@ from agentgym_roleagent.wrappers.record_episodes import recorder_of
 from agentgym_roleagent.wrappers.recorder import stated_success
 
 _MOST_STEPS_WITHOUT_A_LIMIT = 1000
+_KNOWN_KEYS = frozenset(Info.__annotations__)
 
 
 class Player:
@@ -119,7 +120,5 @@ def _own_numbers(info: Mapping[str, Any]) -> dict[str, float]:
     return {
         str(key): float(value)
         for key, value in info.items()
-        if key not in Info.__annotations__
-        and isinstance(value, Real | np.bool_)
-        and math.isfinite(value)
+        if key not in _KNOWN_KEYS and isinstance(value, Real | np.bool_) and math.isfinite(value)
     }

@@ -37,13 +37,17 @@ class Stack:
     """If set, a player in a conversation is its own judge there, in replies of this length."""
     analyse: Callable[[LocalPlayer, Source, Episode], Awaitable[str]] | None = None
     """Asks a player in a conversation about the episode that it has just lost."""
+    hindsight: Callable[[Player], Mapping[str, Any]] | None = None
+    """Gives the arguments of `Hindsight`."""
+    hindsight_asks_a_model: bool = False
 
     @property
     def may_block(self) -> bool:
         """Whether a wrapper waits for a model, in the middle of a step."""
         asks_again = self.editact.get("mode") in ("resample", "hint", "best")
         by_a_model = self.judge is not None and (self.judge.roles() or asks_again)
-        return bool(by_a_model or (self.wia is not None and self.asks_for_predictions))
+        predicts = self.wia is not None and self.asks_for_predictions
+        return bool(by_a_model or predicts or self.hindsight_asks_a_model)
 
     def around(
         self, env: TextEnv, source: Source, player: Player, watched: Callable[[Role], Role]
@@ -68,6 +72,7 @@ class Stack:
             state_key=self.state_key,
             wia=wia,
             editact=editact,
+            hindsight=self.hindsight(player) if self.hindsight else None,
         )
 
     def _predictor(self, source: Source, player: Player) -> Predict | None:

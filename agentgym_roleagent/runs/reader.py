@@ -60,12 +60,13 @@ class StoredRun:
     """A training run has none."""
     episode_files: list[EpisodeFile]
     spans: list[Span]
+    train_set: str | None = None
     recordings: bool = False
     """Whether it is only episodes, with no settings or logs."""
 
     def judged(self, stage: str) -> bool:
         if stage == "train":
-            return self.setting("editact.enabled")
+            return bool(self.setting("editact.enabled"))
         return stage in ("judged", "judge-on")
 
     def stage_name(self, stage: str) -> str:
@@ -99,15 +100,17 @@ def read_stored_run(path: Path) -> StoredRun:
         return _read_recordings(path)
     stored = run if run.exists() else evaluation
     settings, summary = flatten(stored.stored_settings()), stored.summary()
+    rows = run.metrics(_row)
     return StoredRun(
         path,
         training=run.exists(),
         settings=settings,
         summary=None if summary is None else _numbers(summary),
-        metrics=dict(sorted(dict(run.metrics(_row)).items())),
+        metrics=dict(sorted({iteration: numbers for iteration, numbers, _ in rows}.items())),
         results=read_log(evaluation.results_file, "a result", _result),
         episode_files=stored.episode_files(),
         spans=read_spans(path),
+        train_set=rows[-1][2] if rows else None,
     )
 
 
@@ -133,8 +136,9 @@ def _read_recordings(path: Path) -> StoredRun:
     )
 
 
-def _row(record: dict[str, Any]) -> tuple[int, dict[str, float]]:
-    return build(int, record.pop("iteration"), "iteration"), _numbers(record)
+def _row(record: dict[str, Any]) -> tuple[int, dict[str, float], str]:
+    iteration = build(int, record.pop("iteration"), "iteration")
+    return iteration, _numbers(record), str(record.get("task_set"))
 
 
 def _result(record: dict[str, Any]) -> TaskResult:

@@ -44,6 +44,7 @@ class ModelConfig(Section):
     tiny_heads: Count = 8
     tiny_key_heads: Count | None = None
     tiny_phrases: Name | None = None
+    tiny_shared_words: bool = False
 
     @model_validator(mode="after")
     def _check_the_heads(self) -> Self:
@@ -158,6 +159,7 @@ class RolloutConfig(Section):
     engine: Literal["transformers", "vllm"] = "transformers"
     vllm_memory: Annotated[float, Field(gt=0, lt=1)] = 0.4
     schedule: OwnFunction | None = None
+    record_every: Count = 1
 
 
 class AdvantageConfig(Section):
@@ -200,6 +202,8 @@ class AiwConfig(Section):
     max_share: Fraction | None = None
     shortlist: Count = 32
     capacity: Count = 10_000
+    hindsight: NonNegative = 0.0
+    achieved: Literal["analyst"] | OwnFunction | None = None
     template_arguments: dict[str, Any] | None = None
 
 
@@ -348,6 +352,12 @@ class Config(Section):
                 "With warm_start.restrict_actions the model never learns which actions are "
                 "admissible, so it needs rollout.restrict_actions too."
             )
+        if self.aiw.achieved and not self.aiw.hindsight:
+            raise ValueError("aiw.achieved does nothing without a weight in aiw.hindsight.")
+        if self.aiw.achieved == "analyst" and self.aiw.analyst == "rules":
+            raise ValueError("aiw.achieved='analyst' needs a model in aiw.analyst.")
+        if self.model.tiny_shared_words and (self.model.lora_rank or self.parallel != "ddp"):
+            raise ValueError("model.tiny_shared_words needs all weights on each rank, and no LoRA.")
         algorithms.refuse_contradictions(self)
         if self.rollout.restrict_actions and self.prompt.style == "think":
             raise ValueError(

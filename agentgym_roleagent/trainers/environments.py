@@ -13,7 +13,7 @@ from agentgym_roleagent.rollout.stack import Stack
 from agentgym_roleagent.rollout.suite import Source, Suite
 from agentgym_roleagent.runs.run_folder import RunFolder
 from agentgym_roleagent.settings.training import Config, EditActConfig
-from agentgym_roleagent.trainers.algorithms import aiw, schedules
+from agentgym_roleagent.trainers.algorithms import aiw, hindsight, schedules
 
 
 def with_suited_prompt(config: Config) -> Config:
@@ -47,7 +47,7 @@ def open_suites(config: Config, resources: contextlib.ExitStack) -> tuple[Suite,
 
 
 def stack_for(config: Config, *, learning: bool, judge: WorldModel | None = None) -> Stack:
-    """Separate predictions are asked for only in episodes that are learnt from."""
+    """Only episodes that are learnt from get separate predictions, and hindsight."""
     separate, wia = config.wia.mode == "separate", None
     if config.wia.enabled and (learning or not separate):
         wia = config.wia.model_dump(include={"horizon", "similarity", "rescale", "audit_rate"})
@@ -65,6 +65,8 @@ def stack_for(config: Config, *, learning: bool, judge: WorldModel | None = None
         {"domain": editact.domain, "mode": editact.mode if learning else "edit"},
         own_judge_tokens=editact.max_new_tokens if own_judge else None,
         analyse=functools.partial(aiw.ask_why_it_failed, config.aiw) if analyses else None,
+        hindsight=hindsight.arguments(config) if learning and config.aiw.hindsight else None,
+        hindsight_asks_a_model=learning and config.aiw.achieved == "analyst",
     )
 
 

@@ -6,7 +6,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from agentgym_roleagent._support import derive_seed
@@ -15,16 +15,16 @@ from agentgym_roleagent.rollout.suite import Suite
 from agentgym_roleagent.runs.run_folder import RunFolder
 from agentgym_roleagent.settings.training import Config
 from agentgym_roleagent.trainers import metrics
-from agentgym_roleagent.trainers.algorithms import dynamic
-from agentgym_roleagent.trainers.algorithms.algorithm import Algorithm
+from agentgym_roleagent.trainers.algorithms import dynamic, hindsight
+from agentgym_roleagent.trainers.algorithms.algorithm import Algorithm, Objective
 from agentgym_roleagent.trainers.algorithms.schedules import Schedules
 from agentgym_roleagent.trainers.learning.advice import during
 from agentgym_roleagent.trainers.learning.learner import Learner
 from agentgym_roleagent.trainers.learning.policy import Policy
 from agentgym_roleagent.trainers.learning.ranks import Ranks
 from agentgym_roleagent.trainers.playing import NothingPlayedError, Players
-from agentgym_roleagent.trainers.samples import policy_samples, target_samples
-from agentgym_roleagent.types import Episode, Group
+from agentgym_roleagent.trainers.samples import policy_samples, target_samples, that_fit
+from agentgym_roleagent.types import Episode, Group, TrainingSample
 
 _OF_AN_OBJECTIVE = ("cross_entropy", "accuracy", "seconds_cross_entropy")
 
@@ -53,6 +53,7 @@ class Iterations:
     folder: RunFolder
     display: Display
     ranks: Ranks
+    replay: hindsight.Replay = field(default_factory=hindsight.Replay)
 
     def play(self, iteration: int) -> Rollout:
         """This leaves the weights and the schedules alone, so it may be cut short."""
@@ -78,7 +79,7 @@ class Iterations:
                 kept += [group] if keep else []
             costs.update({**cost, "seconds_credit": time.perf_counter() - started})
         started = time.perf_counter()
-        if self.ranks.first:
+        if self.ranks.first and (iteration - 1) % settings.record_every == 0:
             self.folder.record("train", iteration, _episodes(groups))
         costs.update({"seconds_credit": time.perf_counter() - started})
         return Rollout(iteration, tried, groups, kept, {**costs})
@@ -89,7 +90,7 @@ class Iterations:
         started, episodes = time.perf_counter(), _episodes(groups)
         self.policy.rest_sampler()
         self.learner.optimizer.set_rate(iteration, config.iterations)
-        learned = self._update(rollout.kept, derive_seed(config.seed, iteration))
+        learned = self._update(rollout, derive_seed(config.seed, iteration))
         learned["seconds_log_probs"] = learned.pop("log_prob_seconds")
         updated = time.perf_counter()
         syncing = self.policy.sync()
@@ -111,6 +112,8 @@ class Iterations:
         row["seconds"] = _seconds(row)
         if config.cope.enabled:
             row["forecast_time_share"] = row["seconds_forecast"] / row["seconds"]
+        if config.aiw.hindsight:
+            row["hindsight_episodes"] = sum(len(episode.hindsight) for episode in episodes)
         if self.algorithm.filters:
             row["groups_dropped"] = len(groups) - len(rollout.kept)
         if self.suite.is_mix:
@@ -146,9 +149,9 @@ class Iterations:
     def _steer(self, iteration: int, groups: Sequence[Group]) -> dict[str, Any] | None:
         return self.schedules.learn(iteration, groups) if self.schedules else None
 
-    def _update(self, groups: Sequence[Group], seed: int) -> dict[str, Any]:
+    def _update(self, rollout: Rollout, seed: int) -> dict[str, Any]:
         """The policy's steps, with any joint objective, and then each separate one's."""
-        learner, objectives = self.learner, self.algorithm.objectives
+        learner, objectives, groups = self.learner, [*self.algorithm.objectives], rollout.kept
         settings, by_env = self.config.update, self.policy.encoders(self.suite)
         encoders = [by_env[self.suite.source_of(group.task).name] for group in groups]
         samples = [
@@ -165,6 +168,16 @@ class Iterations:
             targets = self.ranks.from_first(find)
             rows[objective.name] = target_samples(targets, self.policy.sampler, groups, encoders)
             seconds[objective.name] = time.perf_counter() - started
+        if self.config.aiw.hindsight:
+            started, weight = (
+                time.perf_counter(),
+                hindsight.weight_at(self.config, rollout.iteration),
+            )
+            rows["hindsight"] = self._in_hindsight(rollout.groups, seed)
+            seconds["hindsight"] = time.perf_counter() - started
+            # The policy's steps have room for one objective.
+            has_room = not any(each.joint for each in objectives)
+            objectives.append(Objective("hindsight", (), weight, has_room))
 
         joint = next((each for each in objectives if each.joint), None)
         total = settings.epochs * (len(samples) + sum(map(len, rows.values())))
@@ -188,6 +201,15 @@ class Iterations:
                 learned[f"{name}_accuracy"] = own.get("accuracy")
                 learned[f"seconds_{name}"] = seconds[name] + own.get("seconds_cross_entropy", 0.0)
         return learned
+
+    def _in_hindsight(self, groups: Sequence[Group], seed: int) -> list[TrainingSample]:
+        sampler, encoders = self.policy.sampler, self.policy.encoders(self.suite)
+        for group in groups:
+            self.replay.add(
+                group, sampler.template, encoders[self.suite.source_of(group.task).name]
+            )
+        drawn = self.replay.draw(len(_episodes(groups)), seed)
+        return that_fit(drawn, sampler, "relabelled episodes")
 
     def _warn_of_unequal_starts(self, groups: Sequence[Group]) -> None:
         for group in groups:

@@ -134,6 +134,8 @@ def progress_line(row: Mapping[str, Any], total: int) -> str:
         parts.append(f"edited {row['edit_rate']:3.0%}")
     if "aiw_steered" in row:
         parts.append(f"steered {row['aiw_steered']:3.0%}")
+    if "hindsight_episodes" in row:
+        parts.append(f"relabelled {row['hindsight_episodes']}")
     if row.get("forecast_accuracy") is not None:
         parts.append(f"forecast {row['forecast_accuracy']:3.0%}")
     return "  ".join([*parts, f"{row['seconds']:.1f} s"])

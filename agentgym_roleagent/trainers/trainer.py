@@ -18,6 +18,7 @@ from agentgym_roleagent._storage import holds_anything, locked, naming_a_full_di
 from agentgym_roleagent._threads import taking_long_turns
 from agentgym_roleagent.display import Display
 from agentgym_roleagent.editing.judge.loading import WorldModel
+from agentgym_roleagent.llm.interfaces import TINY_MODEL
 from agentgym_roleagent.rollout import held_out
 from agentgym_roleagent.rollout.stack import STEP_TIMEOUT
 from agentgym_roleagent.rollout.suite import Suite
@@ -51,7 +52,7 @@ from agentgym_roleagent.trainers.trackers import check_trackers, open_trackers
 
 OnIteration = Callable[[dict[str, Any]], object]
 
-_PROBE_EPISODES = 16
+_PROBE_EPISODES, _VOCABULARY_EPISODES = 16, 500
 _PATIENCE = 3
 _OPTIMIZER, _ADAPTER = "optimizer.safetensors", "adapter"
 
@@ -143,7 +144,8 @@ class _Trainer:
             display.say(f"Training {config.model.name} on {self._training.name}.")
             fitting.warn_if_it_cannot_predict(config)
             self._examples, seen, unseen = ranks.from_first(self._rehearse)
-            self._policy = Policy(config, texts(seen), ranks=ranks)
+            words = texts(seen, self._training if self._learns_words_from_chance else None)
+            self._policy = Policy(config, words, ranks=ranks)
             fitting.check_fits(self._policy, self._training, seen + unseen, config)
         # Whether the weights, the optimiser and the schedules are all as of `_progress`.
         self._between_iterations = False
@@ -242,6 +244,13 @@ class _Trainer:
         self._folder.summarise(summary)
         return self._folder.summary()
 
+    @property
+    def _learns_words_from_chance(self) -> bool:
+        """A new model's phrases must be whole tokens, and no expert shows them."""
+        model = self._config.model
+        is_new = model.name == TINY_MODEL and model.tiny_phrases is not None
+        return is_new and not self._config.warm_start.steps
+
     def _rehearse(self) -> tuple[list[Demonstration], list[Demonstration], list[Demonstration]]:
         """Return the steps to imitate, those with random ones added, and random held-out ones."""
         config, stack = self._config, environments.stack_for(self._config, learning=False)
@@ -259,7 +268,9 @@ class _Trainer:
 
         with demonstrator(self._training) as training, demonstrator(self._held_out) as unseen:
             wins = training.wins()
-            seen = wins + training.wander(_PROBE_EPISODES)
+            seen = wins + training.wander(
+                _VOCABULARY_EPISODES if self._learns_words_from_chance else _PROBE_EPISODES
+            )
             preflight.try_functions(config, self._training, training, seen)
             for task_set, full in training.assumed_full_rewards.items():
                 self._display.say(f"{task_set} gives no success, so a reward of {full:g} is a win.")
@@ -294,6 +305,8 @@ class _Trainer:
         self._learner.optimizer.load(checkpoint / _OPTIMIZER)
         if self._schedules:
             self._schedules.load(checkpoint)
+        if self._config.aiw.hindsight:
+            self._iterations.replay.load(checkpoint)
 
     def _start(self) -> None:
         policy, reference = self._policy, self._checkpoints.reference
@@ -409,6 +422,8 @@ class _Trainer:
             safetensors.torch.save_file(moments, checkpoint / _OPTIMIZER)
             if self._schedules:
                 self._schedules.save(checkpoint)
+            if self._config.aiw.hindsight:
+                self._iterations.replay.save(checkpoint)
 
         with interrupts.held_back(), self._clock.timing("saving", self._progress.iteration):
             weights = policy.weights()

@@ -2,6 +2,7 @@
 
 from agentgym_roleagent.wrappers.agent_in_world import AgentInWorld
 from agentgym_roleagent.wrappers.edit_act import EditAct
+from agentgym_roleagent.wrappers.hindsight import Hindsight
 from agentgym_roleagent.wrappers.parse_reply import ParseReply
 from agentgym_roleagent.wrappers.prediction_bonus import PredictionBonus
 from agentgym_roleagent.wrappers.prompt import Prompt
@@ -13,6 +14,7 @@ from agentgym_roleagent.wrappers.world_in_agent import WorldInAgent
 __all__ = [
     "AgentInWorld",
     "EditAct",
+    "Hindsight",
     "ParseReply",
     "PredictionBonus",
     "Prompt",

@@ -1,7 +1,10 @@
 """`Prompt`."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
+
+import gymnasium
 
 from agentgym_roleagent._functions import wrong_result
 from agentgym_roleagent._support import check_choice
@@ -94,6 +97,7 @@ class Prompt(TextWrapper):
         self.grows = history == "all" or style == "tools"
         self._history = 0 if history == "all" else history
         self._template = template
+        self.passes_the_text_on = style in ("raw", "tools") and template is None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -121,6 +125,15 @@ class Prompt(TextWrapper):
             self._begin(observation, info)
         info = {**info, "raw_observation": text, "conversation": self._conversation}
         return self._shown, float(reward), terminated, truncated, info
+
+    def prompts_for(
+        self, seen: Sequence[ResetResult], replies: Sequence[str]
+    ) -> list[Conversation]:
+        """The prompts that it would write, had the env given what was `seen` to these `replies`."""
+        twin = copy.copy(self)
+        twin.env = _Replay(self.env, seen)
+        infos = [twin.reset()[1], *(twin.step(reply)[4] for reply in replies[: len(seen) - 1])]
+        return [info["conversation"] for info in infos]
 
     def _begin(self, observation: str, info: Mapping[str, Any]) -> None:
         body = self._body(observation, info)
@@ -177,6 +190,21 @@ class Prompt(TextWrapper):
         return Conversation.of_user(
             acting_prompt(situation, guide, style, self._history, self._predictions)
         )
+
+
+class _Replay(gymnasium.Wrapper[str, str, str, str]):
+    """It has the env's attributes, and leaves its state alone."""
+
+    def __init__(self, env: TextEnv, seen: Sequence[ResetResult]) -> None:
+        super().__init__(env)
+        self._seen = iter(seen)
+
+    def reset(self, **_: Any) -> ResetResult:
+        return next(self._seen)
+
+    def step(self, action: str) -> StepResult:
+        observation, info = next(self._seen)
+        return observation, 0.0, False, False, info
 
 
 def _results(reply: Message, observation: str, info: Mapping[str, Any]) -> list[Message]:

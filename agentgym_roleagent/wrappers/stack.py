@@ -9,6 +9,7 @@ from agentgym_roleagent.types import Response, TextEnv
 from agentgym_roleagent.wrappers.agent_in_world import AgentInWorld
 from agentgym_roleagent.wrappers.base import layers
 from agentgym_roleagent.wrappers.edit_act import EditAct
+from agentgym_roleagent.wrappers.hindsight import Hindsight
 from agentgym_roleagent.wrappers.parse_reply import ParseReply
 from agentgym_roleagent.wrappers.prompt import Prompt, PromptFunction
 from agentgym_roleagent.wrappers.record_episodes import RecordEpisodes
@@ -26,6 +27,7 @@ def wrap(
     record_to: str | os.PathLike[str] | None = None,
     aiw: Mapping[str, Any] | None = None,
     editact: Mapping[str, Any] | None = None,
+    hindsight: Mapping[str, Any] | None = None,
     parser: Callable[[str], Response] | None = None,
     system: str | None = None,
     examples: Sequence[Mapping[str, str]] = (),
@@ -35,19 +37,20 @@ def wrap(
     """Make `env` give prompts and take replies.
 
     Inner to outer: `ParseReply`, `StateHash`, `WorldInAgent`, `Prompt`, `EditAct`,
-    `RecordEpisodes`, `AgentInWorld`. If `env` has its own parser, state hash, prompt or recording,
-    that is kept, unless an argument replaces it. The trainer and `evaluate` build theirs here.
+    `RecordEpisodes`, `Hindsight`, `AgentInWorld`. If `env` has its own parser, state hash, prompt
+    or recording, that is kept, unless an argument replaces it.
 
     Args:
         style, history, system, examples, template: Those of `Prompt`.
         state_key: The `key` of `StateHash`.
-        wia, editact, aiw: The arguments of the three optional wrappers: `{}` for the defaults,
-            and None to leave the wrapper out.
+        wia, editact, hindsight, aiw: The arguments of the optional wrappers: `{}` for the
+            defaults, and None to leave the wrapper out.
         record_to: The `path` of `RecordEpisodes`.
         parser, reply_style: The `parser` and `style` of `ParseReply`. The latter is the prompt's,
             unless that is a function.
     """
-    for name, arguments in (("wia", wia), ("editact", editact), ("aiw", aiw)):
+    optional = {"wia": wia, "editact": editact, "hindsight": hindsight, "aiw": aiw}
+    for name, arguments in optional.items():
         if not isinstance(arguments, Mapping | None):
             raise TypeError(f"{name} must be a dict of arguments, or None; got {arguments!r}.")
     has = {kind for layer in layers(env) for kind in type(layer).__mro__}
@@ -70,4 +73,6 @@ def wrap(
         env = EditAct(env, **editact)
     if record_to is not None or RecordEpisodes not in has:
         env = RecordEpisodes(env, record_to)
+    if hindsight is not None:
+        env = Hindsight(env, **hindsight)
     return env if aiw is None else AgentInWorld(env, **aiw)

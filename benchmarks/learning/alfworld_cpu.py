@@ -1,7 +1,7 @@
-"""Train the two ALFWorld recipes over several seeds, and check their wins in the official engine.
+"""Train the ALFWorld recipes over several seeds, and check their wins in the official engine.
 
 python -m benchmarks.learning.alfworld_cpu --out runs/alfworld
-python -m benchmarks.learning.alfworld_cpu --out runs/one --arms alfworld-cpu --seeds 0 --replay
+python -m benchmarks.learning.alfworld_cpu --out runs/one --arms alfworld-zero --replay
 
 Each run has one core, and is timed from the start of its process. Finished runs are kept, so the
 command can be repeated. The games are those in $ALFWORLD_DATA.
@@ -21,6 +21,8 @@ from agentgym_roleagent.episodes import read_episodes
 from benchmarks.commands import roleagent
 
 ARMS = {
+    "alfworld-zero": ["alfworld-zero"],
+    "no-hindsight": ["alfworld-zero", "aiw.hindsight=0"],
     "alfworld-cpu": ["alfworld-cpu"],
     "alfworld-cpu-rl": ["alfworld-cpu-rl"],
     "control": ["alfworld-cpu-rl", "advantage.episode_weight=0", "advantage.state_weight=0"],

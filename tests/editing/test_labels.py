@@ -85,12 +85,12 @@ def test_the_expert_is_never_noisy_and_taking_only_useful_steps_wins():
             "critical",
             "exploratory",
         }
-        hindsight = simulator.hindsight()
+        labeller = simulator.labeller()
         for _ in range(300):
-            useful = [each for each in hindsight.admissible if hindsight.verdict(each) != "noisy"]
-            if not hindsight.won:
-                hindsight.step(rng.choice(useful))
-        assert hindsight.won, task
+            useful = [each for each in labeller.admissible if labeller.verdict(each) != "noisy"]
+            if not labeller.won:
+                labeller.step(rng.choice(useful))
+        assert labeller.won, task
 
 
 @pytest.mark.filterwarnings("ignore:.*proposal stands")

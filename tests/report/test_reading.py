@@ -213,3 +213,19 @@ def test_each_result_is_shown_under_its_call(visit, tmp_path):
     roleagent("report", ROOT / "tests/formats/episodes-v2.jsonl", "--out", tmp_path / "page.html")
     results = visit((tmp_path / "page.html").as_uri()).locator("#step-2 .messages li")
     expect(results).to_contain_text(['"tea"})A drink.', '"jam"})A spread.'])
+
+
+def test_a_relabelled_episode_is_shown_beside_its_original(visit, tmp_path):
+    env = ra.wrappers.wrap(Parity(), hindsight={"achieved": lambda episode: ("Say <b>no</b>.", 1)})
+    env.reset(seed=0)
+    append_episodes(
+        tmp_path / "a.jsonl", [[env.step("no") for _ in "ab"][-1][4]["recorded_episode"]]
+    )
+    roleagent("report", tmp_path / "a.jsonl")
+    page = visit((tmp_path / "a.html").as_uri())
+    page.locator("#relabelled").get_by_role("link", name="Say <b>no</b>.").click()
+    expect(page.locator(".heads > div")).to_contain_text(
+        ["As played: lost", "won" + "Say <b>no</b>."]
+    )
+    expect(page.locator("#step-1 > div").last).to_contain_text("Completes the task")
+    expect(page.locator("#step-2 .over")).to_have_count(1)

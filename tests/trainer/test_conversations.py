@@ -18,7 +18,6 @@ from agentgym_roleagent.llm.interfaces import Lease, SampleRequest
 from agentgym_roleagent.llm.local.model import attention
 from agentgym_roleagent.llm.local.model.causal_lm import CausalLM
 from agentgym_roleagent.llm.local.model.tiny import build_tiny
-from agentgym_roleagent.llm.local.sampling.cached_layout import CachedLayout
 from agentgym_roleagent.llm.local.sampling.transformers_sampler import TransformersSampler
 from agentgym_roleagent.llm.local.scoring.prefix_tree import PrefixTree
 from agentgym_roleagent.llm.templates.transcript import Transcript
@@ -288,15 +287,21 @@ def test_with_a_sliding_history_predictions_read_a_shared_prefix_once(monkeypatc
     assert len(asked) == 36 and added <= distinct < sum(map(len, asked))
 
 
-def test_on_a_cpu_new_turns_are_read_against_their_keys_in_place(monkeypatch):
-    def noting(spans, device):
-        starts.extend(span.start for span in spans.values())
-        return CachedLayout(spans, device)
-
-    starts = []
-    monkeypatch.setattr("agentgym_roleagent.llm.local.sampling.slot_cache.CachedLayout", noting)
-    play(make("qwen")[2])
-    assert len(starts) == 6 * 5 and all(starts)
+def test_on_a_cpu_only_a_real_choice_takes_a_pass():
+    module, _, sampler = make("qwen")
+    passes = count_tokens(module)
+    groups = play(sampler, restricted=True)
+    choices = [
+        sum(max(sum(len(each) > 1 for each in turn.allowed), 1) for turn in episode)
+        for group in groups
+        for episode in group.completions
+    ]
+    # One more reads the first prompts. In rounds, each turn would wait for the slowest reply.
+    assert (
+        len(passes)
+        <= 1 + max(choices) + 3
+        < sum(len(t.token_ids) for t in groups[0].completions[0])
+    )
 
 
 def test_a_question_follows_the_last_message():

@@ -164,3 +164,15 @@ def test_a_dead_rank_ends_the_job_and_it_resumes_at_another_size(tmp_path, start
     train(run, "--resume", f"iterations={last}")
     train(tmp_path / "unbroken", *settings, f"iterations={last}")
     assert_same_run(run, tmp_path / "unbroken", last)
+
+
+def test_two_ranks_learn_from_hindsight_as_one_process_does(tmp_path):
+    settings = ["rooms-zero", "iterations=2", "rollout.tasks=4", "rollout.record_every=1"]
+    settings += ["env.games=60", "eval.tasks=2", "update.learning_rate=1e-5"]
+    _, expected = train(tmp_path / "one", *settings)
+    on_two_ranks(tmp_path / "two", *settings)
+    rows = map(json.loads, (tmp_path / "two/metrics.jsonl").read_text().splitlines())
+    for ours, theirs in zip(rows, expected, strict=True):
+        assert ours["hindsight_samples"] == theirs["hindsight_samples"] > 0
+        for key in ("hindsight_loss", "grad_norm"):
+            assert ours[key] == pytest.approx(theirs[key], rel=1e-3)

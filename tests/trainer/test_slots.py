@@ -115,7 +115,8 @@ def test_on_a_cpu_a_short_row_does_not_attend_as_far_as_a_long_one(make, monkeyp
 )
 def test_rows_decode_apart_only_if_that_saves_much_padding(lengths, threads, apart, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    assert cached_layout.beats_padding(lengths, key_heads=3, head_width=64) == apart
+    spans = [range(length - 1, length) for length in lengths]
+    assert (cached_layout.padded_tokens(spans, key_heads=3, head_width=64, groups=3) == 0) == apart
 
 
 @pytest.mark.parametrize("as_on_gpu", [True, False])
@@ -199,7 +200,7 @@ def test_one_compilation_serves_every_layer_and_size(make, monkeypatch):
 
 
 @pytest.mark.parametrize("as_on_gpu", [True, False])
-def test_on_a_gpu_an_episode_does_not_wait_for_a_longer_reply(make, as_on_gpu, monkeypatch):
+def test_an_episode_does_not_wait_for_a_longer_reply(make, as_on_gpu, monkeypatch):
     async def play(lengths):
         for length in lengths:
             await Call(sampler, [SampleRequest((5, 6), 0, length, 1.0)])
@@ -207,8 +208,8 @@ def test_on_a_gpu_an_episode_does_not_wait_for_a_longer_reply(make, as_on_gpu, m
     model, sampler = make(as_on_gpu=as_on_gpu)
     passes = tokens_read(model)
     usage = run_together(map(play, ([400, 8], [8, 400])), threaded=False).usage["acting"]
-    # In rounds, each of the two long replies holds up the other episode.
-    assert len(passes) < 600 if as_on_gpu else len(passes) > 800
+    # If each of the two long replies held up the other episode, there would be over 800.
+    assert len(passes) < 600
     assert usage.sampled_tokens == 816 and usage.seconds > 0
 
 

@@ -18,7 +18,7 @@ def label_by_simulator(episode: Episode, env: Any) -> Iterator[Example]:
     """
     # In a mix, an id begins with its env's name and a colon.
     observation, info = env.reset(options={"task_id": episode.task.id.rpartition(":")[2]})
-    hindsight = env.hindsight()
+    labeller = env.labeller()
     try:
         expert = env.expert()
     except ValueError:
@@ -32,14 +32,14 @@ def label_by_simulator(episode: Episode, env: Any) -> Iterator[Example]:
                 f"{step.observation!r:.80}, and this env gives {observation!r:.80}."
             )
         proposal, command = proposal_of(step), step.response.command
-        verdict = hindsight.verdict(proposal.command)
+        verdict = labeller.verdict(proposal.command)
         offers = [Response(step.response.reasoning, command)] if step.edited else []
         offers += [expert(observation, info)] if expert else []
-        good = (offer for offer in offers if hindsight.verdict(offer.command) != "noisy")
+        good = (offer for offer in offers if labeller.verdict(offer.command) != "noisy")
         revision = next(good, None) if verdict == "noisy" else None
         decision = Decision(situation, proposal, env.domain)
         yield Example(episode.task.id, decision, verdict, revision, "simulator")
 
-        hindsight.step(command)
+        labeller.step(command)
         observation, _, _, _, info = env.step(command)
         situation = next_situation(situation, command, observation, info)

@@ -8,14 +8,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from agentgym_roleagent._support import check_choice
+from agentgym_roleagent._support import check_choice, derive_seed
 from agentgym_roleagent.envs.alfworld import dataset, generator, wording
+from agentgym_roleagent.envs.alfworld.achievements import Achievements
 from agentgym_roleagent.envs.alfworld.expert import Expert
 from agentgym_roleagent.envs.alfworld.game import Game
 from agentgym_roleagent.envs.alfworld.goals import TASK_TYPES, goal_from_description
-from agentgym_roleagent.envs.alfworld.hindsight import Hindsight
 from agentgym_roleagent.envs.alfworld.native import NativeEngine, load_scene
 from agentgym_roleagent.envs.alfworld.official import OfficialEngine
+from agentgym_roleagent.envs.alfworld.verdicts import Labeller
 from agentgym_roleagent.envs.base import ListedTasks, Outcome, TaskEnv, check_count
 from agentgym_roleagent.envs.workers import TIMEOUT
 from agentgym_roleagent.types import Task
@@ -76,6 +77,7 @@ class ALFWorldEnv(TaskEnv):
         self._engine = NativeEngine() if engine == "native" else OfficialEngine(workers, timeout)
         self.may_block = engine != "native"
         self._warned_of_grammar = False
+        self._achievements: Achievements | None = None
 
     def close(self) -> None:
         super().close()
@@ -109,10 +111,23 @@ class ALFWorldEnv(TaskEnv):
         """The kinds of object in view, with no numbers, or one word for what happened."""
         return wording.shortened(observation)
 
-    def hindsight(self) -> Hindsight:
+    def achieved(self) -> list[tuple[Task, range]]:
+        """The tasks that the last step has completed, each with the steps that went into it."""
+        self._running()
+        if self._achievements is None:
+            native = self._engine if isinstance(self._engine, NativeEngine) else None
+            self._achievements = Achievements(self._game, native)
+        goals = self._achievements.after(self._commands)
+        phrasing = derive_seed(self._task.id, len(self._commands)) if goals else 0
+        return [
+            (Task(self._task.id, goal.description(phrasing), goal.kind), steps)
+            for goal, steps in goals
+        ]
+
+    def labeller(self) -> Labeller:
         """A second engine at the start of this game, whose `verdict` labels commands."""
         self._running()
-        engine = Hindsight()
+        engine = Labeller()
         engine.reset(self._game)
         return engine
 
@@ -143,12 +158,15 @@ class ALFWorldEnv(TaskEnv):
 
     def _begin(self, task: Task) -> Outcome:
         self._game = self._games.load(task)
+        self._commands: list[str] = []
+        self._achievements = None
         return Outcome(self._engine.reset(self._game), self._engine.admissible)
 
     def _act(self, action: str) -> Outcome:
         valid = action.strip() in self._engine.admissible
         if not valid:
             self._warn_of_other_grammar(action.strip(), self._game)
+        self._commands.append(action.strip() if valid else "")
         observation, had_won = self._engine.step(action), self._running().success
         won = had_won or self._engine.won
         return Outcome(

@@ -57,6 +57,11 @@ class Goal:
     def formula(self) -> str:
         return _FORMULAS[self.kind].format(item=self.item, target=self.target)
 
+    def description(self, number: int) -> str:
+        """In one of the benchmark's phrasings, which `number` picks."""
+        phrasings = PHRASINGS[self.kind]
+        return phrasings[number % len(phrasings)].format(item=self.item, target=self.target)
+
 
 def _spaced(formula: str) -> str:
     return " ".join(formula.replace("(", " ( ").replace(")", " ) ").split())

@@ -9,7 +9,7 @@ from typing import Any
 
 from agentgym_roleagent.envs.alfworld import wording
 from agentgym_roleagent.envs.alfworld.game import Game
-from agentgym_roleagent.envs.alfworld.goals import LOOK, TREATMENTS, TWO
+from agentgym_roleagent.envs.alfworld.goals import LOOK, TREATMENTS, TWO, Goal
 from agentgym_roleagent.envs.alfworld.scene import compile_scene
 
 # A method of the engine, and its arguments.
@@ -17,6 +17,8 @@ _Action = tuple[Callable[..., str], *tuple[Any, ...]]
 
 # Verb to the condition it gives and the one it takes away.
 _EFFECTS = {"clean": ("clean", None), "heat": ("hot", "cool"), "cool": ("cool", "hot")}
+
+_ONLY_SHOW = ("_look", "_inventory", "_help", "_describe", "_examine")
 
 # The episodes of a group share one scene.
 load_scene = functools.lru_cache(maxsize=64)(compile_scene)
@@ -37,6 +39,7 @@ class NativeEngine:
         # disagree. `slice` and `look` go by the former.
         self._lying_at = dict(scene.lying_at)
         self._taken_from: set[tuple[str, str]] = set()
+        self._moves = {f"go to {name}": (NativeEngine._go, name) for name in scene.receptacles}
         self._refresh()
         view = self._look() if self._here else wording.middle_of_room(scene.receptacles)
         return wording.intro(view, scene.description)
@@ -46,7 +49,8 @@ class NativeEngine:
         if action is None:
             return wording.NOTHING_HAPPENS
         observation = action[0](self, *action[1:])
-        self._refresh()
+        if action[0].__name__ not in _ONLY_SHOW:
+            self._refresh()
         return observation
 
     def state_key(self) -> str:
@@ -56,6 +60,10 @@ class NativeEngine:
         return repr(
             (self._location, self._held, placed, sorted(self._opened), sorted(self._conditions))
         )
+
+    def lamps_in_reach(self) -> list[str]:
+        things = (thing for name in self._here for thing in self._contents[name])
+        return sorted(thing for thing in things if (thing, "on") in self._conditions)
 
     def close(self) -> None:
         """Nothing to release."""
@@ -71,21 +79,21 @@ class NativeEngine:
         return sorted(things, key=lambda name: self._scene.things[name].rank)
 
     def _refresh(self) -> None:
-        self._actions = dict(self._applicable())
+        self._actions: dict[str, _Action] = {**self._moves, **dict(self._applicable())}
+        for name in self._here:
+            del self._actions[f"go to {name}"]
         self.admissible = tuple(sorted(self._actions))
-        self.won = self._goal_holds()
+        self.won = self.holds(self._scene.goal)
 
     def _applicable(self) -> Iterator[tuple[str, _Action]]:
+        """All but going somewhere."""
         scene, held = self._scene, self._held
         yield "look", (NativeEngine._look,)
         yield "inventory", (NativeEngine._inventory,)
         if scene.rules.has_help:
             yield "help", (NativeEngine._help,)
-        for name, receptacle in scene.receptacles.items():
-            if receptacle.location != self._location:
-                yield f"go to {name}", (NativeEngine._go, name)
-            else:
-                yield from self._applicable_at(name)
+        for name in self._here:
+            yield from self._applicable_at(name)
         if held:
             # A stray comma in the domain keeps objects in receptacles from being examined.
             yield f"examine {held}", (NativeEngine._examine, held)
@@ -116,8 +124,8 @@ class NativeEngine:
             if verb and f"{verb}able" in scene.things[held].traits:
                 yield f"{verb} {held} with {name}", (NativeEngine._treat, verb, held, name)
 
-    def _goal_holds(self) -> bool:
-        scene, goal = self._scene, self._scene.goal
+    def holds(self, goal: Goal) -> bool:
+        scene = self._scene
         if goal.kind == LOOK:
             if self._held is None or scene.things[self._held].type != goal.item:
                 return False
@@ -128,13 +136,12 @@ class NativeEngine:
             )
         needed = 2 if goal.kind == TWO else 1
         return any(
-            sum(map(self._counts_for_goal, self._contents[name])) >= needed
-            for name, receptacle in scene.receptacles.items()
-            if receptacle.type == goal.target
+            sum([self._counts_for(goal, thing) for thing in self._contents[name]]) >= needed
+            for name in scene.of_type.get(goal.target, ())
         )
 
-    def _counts_for_goal(self, name: str) -> bool:
-        thing, goal = self._scene.things[name], self._scene.goal
+    def _counts_for(self, goal: Goal, name: str) -> bool:
+        thing = self._scene.things[name]
         if thing.type != goal.item:
             return False
         verb = TREATMENTS.get(goal.kind)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from agentgym_roleagent.envs.alfworld.game import (
@@ -72,6 +72,8 @@ class Scene:
     receptacles: Mapping[str, Receptacle]
     reachable: Mapping[str, tuple[str, ...]]
     """Location to the receptacles that share it."""
+    of_type: Mapping[str, Sequence[str]]
+    """The receptacles of each type."""
     start: str
     contents: Mapping[str, frozenset[str]]
     lying_at: Mapping[str, frozenset[str]]
@@ -139,6 +141,7 @@ def compile_scene(game: Game) -> Scene:
         things=things,
         receptacles=receptacles,
         reachable={place: tuple(reachable[place]) for place in places},
+        of_type={**_by_second(pairs("receptacletype"))},
         start=start,
         contents={name: frozenset(contents[name]) for name in receptacles},
         lying_at={place: frozenset(lying_at[place]) for place in places},

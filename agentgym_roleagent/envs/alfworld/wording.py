@@ -1,5 +1,6 @@
 """ALFWorld's longer messages and its way of writing lists (see NOTICE)."""
 
+import functools
 import re
 from collections.abc import Iterable, Sequence
 
@@ -66,6 +67,7 @@ def place_command(verb: str, thing: str, receptacle: str) -> str:
     return f"{verb} {thing} {'to' if verb == 'move' else 'in/on'} {receptacle}"
 
 
+@functools.lru_cache(maxsize=16384)
 def shortened(observation: str) -> str:
     """It leaves out what the task, the last command or the admissible commands already say."""
     if "Your task is to: " in observation:

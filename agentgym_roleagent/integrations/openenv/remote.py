@@ -19,7 +19,7 @@ from agentgym_roleagent.spaces import TextSpace
 from agentgym_roleagent.types import ResetResult, StepResult
 
 # Wrappers on this side expect objects under these keys, and the server's come as JSON.
-_RECORDS = ("response", "wia", "intervention", "recorded_episode", "conversation")
+_RECORDS = ("response", "wia", "intervention", "recorded_episode", "conversation", "hindsight")
 PROFILE: dict[str, Any] = {
     "action_guide": "",
     "actions_are_tags": False,

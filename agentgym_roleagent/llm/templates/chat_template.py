@@ -27,6 +27,9 @@ _CALL_ENDS = ("<|call|>", "<|tool_response>", "<|eom_id|>", "<|observation|>")
 # Enough of a prompt's end to hold the opening of reasoning, even one spelt in single characters.
 _OPENING_TOKENS = 32
 _TRIAL_REPLIES = ("<think>Why.</think>Yes.", "No.") * 4
+_TRIAL_TEXT = 'Say "Å", \\ & it\'s\n\n  so'
+_BARE = re.compile(r"(?!\s)[^<\[◁]+(?<!\s)")
+_SHORT_TEXT = 200
 
 
 class TemplateRefusalError(ChatError):
@@ -55,8 +58,10 @@ class ChatTemplate:
         self._tokenizer = tokenizer
         # Episodes encode from their own threads, and a fast tokenizer is not thread-safe.
         self._lock = threading.Lock()
-        self.encode = functools.lru_cache(maxsize=4096)(self._encode)
+        self._encode_long = functools.lru_cache(maxsize=4096)(self._encode)
+        self._encode_short = functools.lru_cache(maxsize=65536)(self._encode)
         self.plain = functools.lru_cache(maxsize=4096)(self._plain)
+        self._decode_short = functools.lru_cache(maxsize=16384)(self._decode)
         self._turn = functools.lru_cache(maxsize=4096)(self._render_turn)
         added = {
             token.content: (number, token.special)
@@ -94,15 +99,17 @@ class ChatTemplate:
 
     def render_turn(self, reply: Message, following: Message) -> str | None:
         """What two messages add to a prompt's text, or None if the template may change the rest."""
-        is_plain = (reply.role, following.role) == (
-            "assistant",
-            "user",
-        ) and reply.text is reply.content
-        return (
-            self._turn(reply.content, following.content)
-            if is_plain and self._only_appends
-            else None
-        )
+        is_plain = reply.role == "assistant" and not (reply.reasoning or reply.calls)
+        if not (is_plain and following.role == "user" and self._only_appends):
+            return None
+        said, news = reply.content, following.content
+        if self._frame and self._is_bare(said) and self._is_bare(news):
+            before, between, after = self._frame
+            return before + said + between + news + after
+        return self._turn(said, news)
+
+    def encode(self, text: str) -> Tokens:
+        return (self._encode_short if len(text) <= _SHORT_TEXT else self._encode_long)(text)
 
     def encode_prompt(self, conversation: Conversation) -> Tokens:
         return self.encode(self.render(conversation))
@@ -197,8 +204,12 @@ class ChatTemplate:
 
     def decode(self, tokens: Sequence[int]) -> str:
         """Special tokens stay, since they may mark reasoning or a tool call."""
+        is_short = len(tokens) <= _OPENING_TOKENS
+        return (self._decode_short if is_short else self._decode)(tuple(tokens))
+
+    def _decode(self, tokens: Tokens) -> str:
         options = {"skip_special_tokens": False, "clean_up_tokenization_spaces": False}
-        return str(self._tokenizer.decode(tokens, **options))
+        return str(self._tokenizer.decode([*tokens], **options))
 
     def _encode(self, text: str) -> Tokens:
         with self._lock:
@@ -282,6 +293,16 @@ class ChatTemplate:
             if turn is None or self.render(conversation) != before + turn:
                 return False
         return True
+
+    @functools.cached_property
+    def _frame(self) -> list[str]:
+        """What the template puts around bare texts, if it copies them. Jinja is far slower."""
+        parts = (self._turn(_TRIAL_TEXT, _TRIAL_TEXT) or "").split(_TRIAL_TEXT)
+        return parts if len(parts) == 3 else []
+
+    def _is_bare(self, text: str) -> bool:
+        """Whether a template could find no marker in it, and nothing to trim."""
+        return bool(_BARE.fullmatch(text)) and self.plain(text, "user") == text
 
     def _render_turn(self, reply: str, following: str) -> str | None:
         text = self.render(

@@ -13,6 +13,8 @@ Advice = Iterator[tuple[str, str]]
 
 
 def for_lost_groups(run: StoredRun) -> Advice:
+    if hasattr(_built_in(run), "achieved") and not run.setting("aiw.hindsight"):
+        yield "aiw.hindsight=0.1", "to learn from the tasks that lost episodes did complete"
     if _can_imitate(run):
         yield _longer_warm_start(run), "to start from a model that sometimes wins"
     yield _doubled(run, "rollout.group_size"), "for more tries at each task"

@@ -44,6 +44,8 @@ class Block:
                 "truncated": episode["truncated"],
                 "outgrown": episode.get("outgrown", False),
                 "errors": episode.get("errors", []),
+                "hindsight": [*map(self._relabelling, episode.get("hindsight", ()))],
+                "weights": episode.get("imitation_weights", []),
                 "failure": failure and dataclasses.asdict(failure),
             }
         )
@@ -69,6 +71,14 @@ class Block:
             "scores": [*map(_rounded, step.get("prediction_scores", ()))],
             "copyScores": [*map(_rounded, step.get("copy_scores", ()))],
             "judge": step.get("intervention"),
+        }
+
+    def _relabelling(self, other: Record) -> Record:
+        return {
+            "task": other["task"]["description"],
+            "first": other["first_step"],
+            "steps": other["steps"],
+            "exchanges": [*map(self._exchange, other.get("exchanges", ()))],
         }
 
     def _exchange(self, exchange: Record) -> Record:

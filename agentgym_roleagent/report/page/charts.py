@@ -89,6 +89,7 @@ def draw_up(run: StoredRun, survey: Survey) -> dict[str, list[Chart]]:
                 prediction_score_failed="Model, failed episodes",
                 copy_score_failed="Copying, failed episodes",
             ),
+            lines("Relabelled in hindsight", "number", hindsight_episodes="Episodes"),
             lines("Forecasts", "share", forecast_accuracy="Tokens right"),
             lines("KL from the reference", "number", kl="KL"),
             lines("Sampler/learner gap", "number", logprob_gap="Log-prob"),

@@ -130,6 +130,8 @@ def _conditions(survey: Survey) -> list[tuple[str, list[Facts]]]:
 
 
 def _lost_groups(run: StoredRun, survey: Survey) -> Iterator[Finding]:
+    if any(run.series("hindsight_episodes").values()):
+        return  # Hindsight learns from such groups.
     groups = {each.block: each for each in survey.of_stage("train")}.values()
     share = _Mean.of((each.iteration, each.group_lost, 1) for each in groups)
     if share.reaches(_LOST_GROUPS):

@@ -17,6 +17,7 @@ _SCRIPTS = (
     "prompts.js",
     "step.js",
     "pairing.js",
+    "hindsight.js",
     "layout.js",
     "graph.js",
     "episode.js",

@@ -36,6 +36,7 @@ class Learner:
         importance_cap: For samples from another engine: weigh each token by old policy over
             sampler, up to this.
         reply_limit: The tokens that each reply counts as, if the average is `constant`.
+        words: As in `Optimizer`.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class Learner:
         importance_cap: float | None = None,
         ranks: Ranks = ALONE,
         reply_limit: int = 1,
+        words: Tensor | None = None,
     ) -> None:
         self._scorer, self._config, self._temperature = scorer, config, temperature
         self._exact_sampler, self._importance_cap, self._ranks = (
@@ -58,7 +60,7 @@ class Learner:
         )
         self._token_loss, self._reply_limit = losses.policy_loss(config), reply_limit
         self.reference = reference
-        self.optimizer = Optimizer(scorer.module, config, ranks)
+        self.optimizer = Optimizer(scorer.module, config, ranks, words)
 
     @during("a pass")
     def update(

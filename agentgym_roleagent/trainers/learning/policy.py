@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from agentgym_roleagent.llm.local.model import placement, pretrained
+from agentgym_roleagent.llm.local.model import placement, pretrained, tiny
 from agentgym_roleagent.llm.local.model.causal_lm import CausalLM, check_finite
 from agentgym_roleagent.llm.local.sampling.local_sampler import LocalSampler
 from agentgym_roleagent.llm.local.sampling.transformers_sampler import TransformersSampler
@@ -119,6 +119,7 @@ class Policy:
             importance_cap=None if own else config.update.importance_cap,
             ranks=self._ranks,
             reply_limit=config.rollout.max_new_tokens,
+            words=tiny.words_of(self._tokenizer) if config.model.tiny_shared_words else None,
         )
 
     def rest_sampler(self) -> None:

@@ -240,8 +240,14 @@ class Demonstrator:
         return self._wia.horizon or default_horizon(inner_step_limit(env))
 
 
-def texts(examples: Sequence[Demonstration]) -> Iterator[str]:
-    """Everything that the model would read or write in these examples."""
+def texts(examples: Sequence[Demonstration], suite: Suite | None = None) -> Iterator[str]:
+    """Everything that the model would read or write in these examples.
+
+    With a `suite`, also its tasks, and the commands that were on offer and not taken.
+    """
+    if suite:
+        yield from (task.description for task in suite.tasks)
+        yield from sorted({each for example in examples for each in example.admissible_actions})
     previous = None
     for example in examples:
         prompt = example.source.prompt

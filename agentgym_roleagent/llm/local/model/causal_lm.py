@@ -108,12 +108,13 @@ class CausalLM:
     def inputs_of(self, tree: PrefixTree) -> tuple[torch.Tensor, torch.Tensor]:
         return send(tree.tokens, self.device), send(tree.positions, self.device)
 
-    def layout_of(self, tree: PrefixTree) -> attention.Layout:
+    def layout_of(self, tree: PrefixTree, used: Sequence[int] | None = None) -> attention.Layout:
+        """With `used`, it may answer for those tokens alone."""
         if self.flash:
             return tree_layouts.FlashTreeLayout(tree, self.device)
         if self.device.type == "cpu" and self.module.config.hidden_size >= _WIDE:
             return tree_layouts.BlockTreeLayout(tree, self.device)
-        return tree_layouts.BatchedTreeLayout(tree, self.device)
+        return tree_layouts.BatchedTreeLayout(tree, self.device, used)
 
     def hidden(
         self,
@@ -121,15 +122,20 @@ class CausalLM:
         positions: torch.Tensor,
         layout: attention.Layout,
         cache: Sequence[attention.Stored] = (),
+        final: attention.Layout | None = None,
     ) -> torch.Tensor:
-        """The last layer's output (N, width) for tokens that attend as `layout` says."""
+        """The last layer's output (N, width) for tokens that attend as `layout` says.
+
+        A `final` layout is the last layer's, which need answer only for the tokens that are used.
+        """
         body = self.module.model
         with self.autocast():
             hidden: torch.Tensor = body.embed_tokens(tokens[None])
             rotation = body.rotary_emb(hidden, positions[None])
             for number, layer in enumerate(body.layers):
                 stored = cache[number] if cache else ()
-                hidden = layer(hidden, position_embeddings=rotation, layout=layout, stored=stored)
+                own = final if final and number == len(body.layers) - 1 else layout
+                hidden = layer(hidden, position_embeddings=rotation, layout=own, stored=stored)
         return hidden[0]
 
     def head(self, hidden: torch.Tensor) -> torch.Tensor:

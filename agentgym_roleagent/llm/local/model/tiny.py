@@ -87,6 +87,17 @@ def _compose(table: torch.Tensor, tokenizer: Any) -> None:
             table[token] = torch.stack(parts).sum(0) / len(words) ** 0.5
 
 
+def words_of(tokenizer: Any) -> torch.Tensor:
+    """(tokens, words): the weight of each word in each token, as `_compose` has it."""
+    texts = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
+    split = [text.split() or [text] for text in texts]
+    columns = {word: n for n, word in enumerate(sorted({word for own in split for word in own}))}
+    table = torch.zeros(len(texts), len(columns))
+    for row, own in zip(table, split, strict=True):
+        row[[columns[word] for word in own]] = len(own) ** -0.5
+    return table
+
+
 def _byte_pairs(texts: Iterable[str]) -> Any:
     backend = tokenizers.Tokenizer(tokenizers.models.BPE())
     backend.pre_tokenizer, backend.decoder = _splitter(_WORD), decoders.ByteLevel()
@@ -101,7 +112,7 @@ def _byte_pairs(texts: Iterable[str]) -> Any:
 
 
 def _whole_phrases(texts: Iterable[str], phrases: str) -> Any:
-    """Anything that the texts lack is spelt in bytes. Byte pairs would double the vocabulary."""
+    """What the texts lack is spelt in the fewest pieces. Byte pairs would double the vocabulary."""
     try:
         splitter = _splitter(f" (?:{phrases})|{_WORD}")
     except Exception as error:
@@ -112,8 +123,8 @@ def _whole_phrases(texts: Iterable[str], phrases: str) -> Any:
             counts[piece] += times
     pieces = [_END, _REPLY, *sorted(pre_tokenizers.ByteLevel.alphabet())]
     pieces = [*dict.fromkeys([*pieces, *(piece for piece, _ in counts.most_common())])]
-    vocabulary = {piece: number for number, piece in enumerate(pieces[:_VOCABULARY])}
-    backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], ignore_merges=True))
+    equally_likely = [(piece, -1.0) for piece in pieces[:_VOCABULARY]]
+    backend = tokenizers.Tokenizer(tokenizers.models.Unigram(equally_likely))
     backend.add_special_tokens([_END, _REPLY])
     # With a space before it, a message's first word is the same token as it is elsewhere.
     backend.normalizer, backend.pre_tokenizer = tokenizers.normalizers.Prepend(" "), splitter

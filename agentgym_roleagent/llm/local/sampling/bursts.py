@@ -45,6 +45,8 @@ class Decode:
         self.finished = False
         self.read = 0
         """How many of its prompt's tokens, short of the last, had to be computed for it."""
+        self.cached = 0
+        """How many tokens, from its prompt's first, a `StepStream` has the keys of."""
         self.forced = 0
         """How many of its last tokens were added without a step of the model."""
         self.choices = request.choices if all(request.choices) else ()
@@ -59,6 +61,17 @@ class Decode:
     @property
     def left(self) -> int:
         return max(self.request.max_new_tokens - len(self.tokens), 1)
+
+    @property
+    def unread(self) -> Sequence[int]:
+        prompt = self.request.prompt_ids
+        return [*prompt[self.cached :], *self.tokens[max(self.cached - len(prompt), 0) :]]
+
+    def take_forced_tokens(self, stops: Stops) -> None:
+        while len(self.options) == 1 and not self.finished:
+            # As if it had been drawn, so that the rest is the same in every kind of stream.
+            self.rng.random()
+            self.append(self.options[0], 0.0, stops)
 
     def append(self, token: int, logprob: float, stops: Stops) -> None:
         if not math.isfinite(logprob):
@@ -193,6 +206,20 @@ def draw(burst: Burst, logits: Tensor) -> None:
     burst.uniforms.copy_(burst.uniforms.roll(-1, 1))
     burst.tokens.copy_(tokens[:, 0])
     burst.positions.add_(burst.going)
+
+
+def draw_among_options(rows: Sequence[Decode], logits: Tensor) -> Tensor:
+    """The token and the log-prob that `draw` would give each row, without a whole softmax."""
+    device = logits.device
+    options = send(padded([row.options for row in rows], _NONE), device)
+    temperatures = send([[row.request.temperature] for row in rows], device, np.float32)
+    greedy = temperatures == 0
+    offered = logits.gather(1, options.clamp(min=0)).float() / (temperatures + greedy)
+    logprobs = offered.masked_fill(options == _NONE, -torch.inf).log_softmax(1)
+    shares = send([[row.rng.random()] for row in rows], device, np.float64)
+    sampled, _ = _locate(logprobs.exp(), shares)
+    column = torch.where(greedy, logprobs.argmax(1, keepdim=True), sampled)
+    return torch.cat([options.gather(1, column).double(), logprobs.gather(1, column).double()], 1)
 
 
 def _quantile(chances: Tensor, shares: Tensor) -> Tensor:

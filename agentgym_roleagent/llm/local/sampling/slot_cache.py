@@ -1,5 +1,6 @@
 """The keys and values of the replies in progress, in slots of one length, allocated ahead."""
 
+import bisect
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -11,12 +12,10 @@ from agentgym_roleagent.llm.local.model.attention import Layout, Stored
 from agentgym_roleagent.llm.local.model.causal_lm import CausalLM
 from agentgym_roleagent.llm.local.model.compiling import varying
 from agentgym_roleagent.llm.local.model.tensors import send
-from agentgym_roleagent.llm.local.sampling.cached_layout import CachedLayout, beats_padding, passes
-from agentgym_roleagent.llm.local.scoring.prefix_tree import PrefixTree, packs
+from agentgym_roleagent.llm.local.scoring.prefix_tree import PrefixTree, overlap, packs
 from agentgym_roleagent.types import Tokens
 
 _ROOM_UNIT = 256
-_NO_TOKEN = -1
 
 
 def room_for(tokens: int) -> int:
@@ -29,7 +28,8 @@ class SlotCache:
 
     def __init__(self, model: CausalLM) -> None:
         self._model = model
-        self._texts = np.zeros((0, 0), np.int32)
+        self._texts: list[Tokens] = []
+        self.room = 0
         dtype = torch.bfloat16 if model.bfloat16 else model.module.dtype
         shape = (0, 0, model.module.config.num_key_value_heads, model.head_width)
         empty = torch.zeros(shape, dtype=dtype, device=model.device)
@@ -40,69 +40,55 @@ class SlotCache:
     def slots(self) -> int:
         return len(self._texts)
 
-    @property
-    def room(self) -> int:
-        return int(self._texts.shape[1])
-
     def reserve(self, slots: int, tokens: int) -> bool:
         """Grow to at least this size. Return whether the tensors have moved."""
-        had_slots, had_room = self._texts.shape
+        had_slots, had_room = self.slots, self.room
         more_slots, more_room = max(slots - had_slots, 0), max(room_for(tokens) - had_room, 0)
         if not (more_slots or more_room):
             return False
-        growth = ((0, more_slots), (0, more_room))
-        self._texts = np.pad(self._texts, growth, constant_values=_NO_TOKEN)
+        self._texts += [()] * more_slots
+        self.room += more_room
         for stored in self.layers:
             for number, old in enumerate(stored):
-                stored[number] = varying(old.new_zeros(*self._texts.shape, *old.shape[2:]), 0, 1)
+                stored[number] = varying(old.new_zeros(self.slots, self.room, *old.shape[2:]), 0, 1)
                 stored[number][:had_slots, :had_room] = old
         return True
 
     def note(self, slot: int, text: Tokens) -> None:
         """Record whose keys and values a slot has."""
-        self._texts[slot] = _NO_TOKEN
-        self._texts[slot, : len(text)] = text
+        self._texts[slot] = text
+
+    def keep(self, slot: int, text: Tokens) -> int:
+        """Cut a slot's text back to what it shares with this one, and return that length."""
+        shared = self._shared(slot, text)
+        self._texts[slot] = self._texts[slot][:shared]
+        return shared
 
     def move(self, targets: Mapping[int, int], tokens: int) -> None:
         """Copy the first `tokens` of some slots to others."""
         old, new = [*targets], [*targets.values()]
-        self._texts[new] = self._texts[old]
+        for slot, text in zip(new, [self._texts[slot] for slot in old], strict=True):
+            self._texts[slot] = text
         sources, places = send([old, new], self._model.device)
         for stored in self.layers:
             for each in stored:
                 each[places, :tokens] = each[sources, :tokens]
 
     def length(self, slot: int) -> int:
-        return int((self._texts[slot] != _NO_TOKEN).sum())
+        return len(self._texts[slot])
 
     def read(self, texts: Mapping[int, Tokens], resumed: Collection[int] = ()) -> dict[int, int]:
         """Fill each of these slots with a text. Return how many tokens each had computed.
 
         A `resumed` slot holds an earlier part of the same conversation.
         """
-        kept = {slot: self._shared(slot, texts[slot]) for slot in resumed}
-        if self._model.device.type != "cpu" or self._model.flash:
-            return self._read_as_trees(texts, {texts[slot]: kept[slot] for slot in kept})
-        computed = self._read_as_trees({n: each for n, each in texts.items() if n not in kept}, {})
-        spans = {slot: range(start, len(texts[slot])) for slot, start in kept.items()}
-        for some in passes(spans, self._model.tokens_in_a_reading):
-            layout = CachedLayout(some, self._model.device)
-            tokens = [token for slot, span in some.items() for token in texts[slot][span.start :]]
-            inputs = send(tokens, self._model.device)
-            self._model.hidden(inputs, layout.positions, layout, self.layers)
-        for slot, span in spans.items():
-            self._texts[slot, span.start :] = _NO_TOKEN
-            self._texts[slot, span.start : span.stop] = texts[slot][span.start :]
-        return computed | {slot: len(span) for slot, span in spans.items()}
-
-    def _read_as_trees(
-        self, texts: Mapping[int, Tokens], known: Mapping[Tokens, int]
-    ) -> dict[int, int]:
+        known = {texts[slot]: self._shared(slot, texts[slot]) for slot in resumed}
         computed: dict[Tokens, int] = {}
         budget = self._model.tokens_in_a_reading
         for pack in packs(filter(None, texts.values()), budget, known=known):
             # At least one token is left to compute, since a tree has no empty branch.
-            found = {text: self._longest_match(text[:-1]) for text in pack}
+            ordered = sorted(zip(self._texts, range(self.slots), strict=True))
+            found = {text: _longest_match(ordered, text[:-1]) for text in pack}
             tree = PrefixTree(pack, {text: length for text, (_, length) in found.items()})
             filled = {slot: text for slot, text in texts.items() if text in tree.paths}
             copied = [(found[text][0], length) for text, length in tree.borrowed.items()]
@@ -117,30 +103,23 @@ class SlotCache:
                 self.note(slot, text)
         return {slot: computed.pop(text, 0) for slot, text in texts.items()}
 
-    def next_tokens(self, positions: Tensor, going: Tensor, width: int) -> Layout:
-        """For one more token in each of the first slots. All `positions` are below `width`."""
+    def next_tokens(self, positions: Tensor, going: Tensor) -> Layout:
+        """For one more token in each of the first slots."""
         columns = torch.where(going, positions, self.room - 1)
         if self._model.flash:
             return _FlashStep(positions, columns)
-        return _MaskedStep(positions, columns, width, self.layers[0][0].dtype)
-
-    def unpadded(self, lengths: Sequence[int]) -> Layout | None:
-        """In place of `next_tokens`, where a CPU would lose time to rows of uneven `lengths`."""
-        model, (key_heads, head_width) = self._model, self.layers[0][0].shape[2:]
-        if model.device.type != "cpu" or not beats_padding(lengths, key_heads, head_width):
-            return None
-        spans = {slot: range(length - 1, length) for slot, length in enumerate(lengths)}
-        return CachedLayout(spans, model.device)
+        return _MaskedStep(positions, columns, self.room, self.layers[0][0].dtype)
 
     def _shared(self, slot: int, text: Tokens) -> int:
-        return int(np.append(self._texts[slot, : len(text)] != text, True).argmax())
+        return overlap(self._texts[slot], text)
 
-    def _longest_match(self, text: Tokens) -> tuple[int, int]:
-        """A slot, and how many first tokens it shares."""
-        differs = np.ones((len(self._texts), len(text) + 1), bool)
-        differs[:, :-1] = self._texts[:, : len(text)] != np.array(text, np.int32)
-        lengths = differs.argmax(1)
-        return int(lengths.argmax()), int(lengths.max())
+
+def _longest_match(ordered: Sequence[tuple[Tokens, int]], text: Tokens) -> tuple[int, int]:
+    """A slot, and how many first tokens it shares. In sorted texts, that is a neighbour."""
+    place = bisect.bisect(ordered, (text, -1))
+    near = ordered[max(place - 1, 0) : place + 1]
+    length, slot = max((overlap(other, text), slot) for other, slot in near)
+    return slot, length
 
 
 class _Filling:

@@ -2,12 +2,11 @@
 
 import collections
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 
 import torch
 
 from agentgym_roleagent.llm.interfaces import Lease, SampleRequest
-from agentgym_roleagent.llm.local.model.attention import Layout
 from agentgym_roleagent.llm.local.model.causal_lm import CausalLM
 from agentgym_roleagent.llm.local.model.compiling import Graphs
 from agentgym_roleagent.llm.local.sampling.bursts import (
@@ -26,12 +25,11 @@ _FEWEST_SLOTS = 16
 class SlotStream:
     """A `Stream`. The rows are kept in the first slots, and a step computes only those.
 
-    A request with a lease takes the slot in which the last one with that lease ended.
-
-    Args:
-        fixed: Take steps of a few fixed shapes, in bursts, as suits a GPU. Otherwise each step
-            has exactly the rows and columns in use, as suits a CPU.
+    A request with a lease takes the slot in which the last one with that lease ended. Steps have a
+    few fixed shapes and come in bursts, as suits a GPU.
     """
+
+    in_rounds = False
 
     def __init__(
         self,
@@ -39,12 +37,9 @@ class SlotStream:
         batch_size: int,
         stops: Stops,
         complete: Callable[[Decode], Completion],
-        *,
-        fixed: bool,
     ) -> None:
-        self._model, self._batch_size, self._fixed = model, batch_size, fixed
+        self._model, self._batch_size = model, batch_size
         self._stops, self._complete = stops, complete
-        self._steps = STEPS_IN_A_BURST if fixed else 1
         self._cache, self._graphs = SlotCache(model), Graphs(model.device)
         self._waiting, self._deferred = collections.deque[Decode](), collections.deque[Decode]()
         self._rows: dict[int, Decode] = {}
@@ -65,22 +60,13 @@ class SlotStream:
         (self._deferred if deferred else self._waiting).append(Decode(request, ticket))
 
     def admit(self) -> None:
-        had = {**self._leases}
-        seated = self._seat()
+        seated, resumed = self._seat()
         if not (everyone := [*self._rows.values(), *seated.values()]):
             return
-        needed = max(row.length for row in everyone)
-        if self._fixed:
-            needed = max(row.length + row.left for row in everyone) + self._steps
-        slots = self._size_for(max([*self._rows, *seated]) + 1)
-        if self._cache.reserve(slots, needed):
+        needed = max(row.length + row.left for row in everyone) + STEPS_IN_A_BURST
+        if self._cache.reserve(self._size_for(max([*self._rows, *seated]) + 1), needed):
             self._graphs.clear()
-        # A prompt's last token is read by the step that draws the reply's first.
-        texts = {slot: row.request.prompt_ids[:-1] for slot, row in seated.items()}
-        resumed = [n for n, row in seated.items() if n in had and had[n] is row.request.lease]
-        computed = self._cache.read(texts, resumed)
-        for slot, row in seated.items():
-            row.read = computed[slot]
+        self._read_prompts(seated, resumed)
         self._rows |= seated
 
     def launch(self) -> None:
@@ -88,17 +74,12 @@ class SlotStream:
             return
         self.admit()
         rows = self._pack_rows()
-        burst = Burst.of(rows, self._steps, self._model.device)
-        shape, width = burst.choices.shape, self._longest()
-        layout = None
-        if self._fixed:
-            # A graph reads the tensors that it was recorded with.
-            self._bursts.setdefault(shape, burst).copy_from(burst)
-            burst, width = self._bursts[shape], self._cache.room
-        else:
-            layout = self._cache.unpadded([row.length for row in rows if row])
-        for _ in range(self._steps):
-            self._graphs.run(shape, functools.partial(self.step, burst, width, layout))
+        drawn = Burst.of(rows, STEPS_IN_A_BURST, self._model.device)
+        # A graph reads the tensors that it was recorded with.
+        burst = self._bursts.setdefault(drawn.choices.shape, drawn)
+        burst.copy_from(drawn)
+        for _ in range(STEPS_IN_A_BURST):
+            self._graphs.run(burst.choices.shape, functools.partial(self.step, burst))
         self._launched = burst, rows
 
     def collect(self) -> list[tuple[Hashable, Completion]]:
@@ -106,18 +87,12 @@ class SlotStream:
             return []
         (burst, rows), self._launched = self._launched, None
         burst.deliver(rows, self._stops)
-        finished = []
-        for slot, row in enumerate(rows):
-            if row is not None and row.finished:
-                del self._rows[slot]
-                self._cache.note(slot, (*row.request.prompt_ids, *row.tokens[: -1 - row.forced]))
-                finished.append((row.ticket, self._complete(row)))
-        return finished
+        return self._release(rows)
 
-    def step(self, burst: Burst, width: int, layout: Layout | None) -> None:
+    def step(self, burst: Burst) -> None:
         """One token for each slot, with no word to or from the host."""
         model, cache = self._model, self._cache
-        layout = layout or cache.next_tokens(burst.positions, burst.going, width)
+        layout = cache.next_tokens(burst.positions, burst.going)
         hidden = model.hidden(burst.tokens, burst.positions, layout, cache.layers)
         model.fused(draw)(burst, model.head(hidden))
 
@@ -125,12 +100,29 @@ class SlotStream:
         self._graphs.clear()
         self._cache.layers.clear()
 
-    def _seat(self) -> dict[int, Decode]:
-        """Take as many rows from the queues as there are slots for."""
+    def _read_prompts(self, seated: dict[int, Decode], resumed: Collection[int] = ()) -> None:
+        # A prompt's last token is read by the step that draws the reply's first.
+        texts = {slot: row.request.prompt_ids[:-1] for slot, row in seated.items()}
+        for slot, computed in self._cache.read(texts, resumed).items():
+            seated[slot].read = computed
+
+    def _release(self, rows: Sequence[Decode | None]) -> list[tuple[Hashable, Completion]]:
+        finished = []
+        for slot, row in enumerate(rows):
+            if row is not None and row.finished:
+                del self._rows[slot]
+                self._cache.note(
+                    slot, row.request.prompt_ids + tuple(row.tokens[: -1 - row.forced])
+                )
+                finished.append((row.ticket, self._complete(row)))
+        return finished
+
+    def _seat(self) -> tuple[dict[int, Decode], set[int]]:
+        """Take as many rows as there are slots for. Also say which slots their leases had."""
         if len(self._rows) == self._batch_size or not (self._waiting or self._deferred):
-            return {}
+            return {}, set()
         self._leases = {slot: lease for slot, lease in self._leases.items() if lease.held}
-        homes = {lease: slot for slot, lease in self._leases.items()}
+        homes, resumed = {lease: slot for slot, lease in self._leases.items()}, set()
         idle = [slot for slot in reversed(range(self._batch_size)) if slot not in self._rows]
         free, seated = [slot for slot in idle if slot not in self._leases], dict[int, Decode]()
         for queue in (self._waiting, self._deferred):
@@ -140,6 +132,8 @@ class SlotStream:
                 slot = homes.get(lease) if lease else None
                 if slot is None or slot in self._rows or slot in seated:
                     slot = free.pop() if free else None
+                else:
+                    resumed.add(slot)
                 # With more leases than slots, one has to lose what it kept.
                 if slot is None and not (self._rows or seated):
                     slot = idle[0]
@@ -150,7 +144,7 @@ class SlotStream:
                 seated[slot] = row
                 if lease and lease not in homes:
                     homes[lease], self._leases[slot] = slot, lease
-        return seated
+        return seated, resumed
 
     def _pack_rows(self) -> list[Decode | None]:
         """Move the rows into the slots of the smallest step that holds them, and list those."""
@@ -165,8 +159,6 @@ class SlotStream:
         return [self._rows.get(slot) for slot in range(size)]
 
     def _size_for(self, rows: int) -> int:
-        if not self._fixed:
-            return rows
         return min(max(1 << (rows - 1).bit_length(), _FEWEST_SLOTS), self._batch_size)
 
     def _free_below(self, size: int) -> list[int]:

@@ -10,6 +10,7 @@ from agentgym_roleagent.llm.local.sampling.bursts import STEPS_IN_A_BURST, Decod
 from agentgym_roleagent.llm.local.sampling.local_sampler import LocalSampler
 from agentgym_roleagent.llm.local.sampling.padded_decoding import decode_padded
 from agentgym_roleagent.llm.local.sampling.slot_stream import SlotStream
+from agentgym_roleagent.llm.local.sampling.step_stream import StepStream
 from agentgym_roleagent.types import Completion
 
 
@@ -44,31 +45,21 @@ class TransformersSampler(LocalSampler):
 
     @contextlib.contextmanager
     def session(self) -> Iterator[Stream | None]:
-        with self._decoding() as stream:
-            yield stream if self._as_on_gpu else None
-
-    @contextlib.contextmanager
-    def _decoding(self) -> Iterator[SlotStream | None]:
         with contextlib.ExitStack() as resources:
             if self._stream is None:
                 resources.enter_context(self._model.decoding())
             if self._stream is None and self._model.packed:
-                self._stream = SlotStream(
-                    self._model,
-                    self._batch_size,
-                    self._all_stops,
-                    self._finish,
-                    fixed=self._as_on_gpu,
-                )
+                kind = SlotStream if self._as_on_gpu else StepStream
+                self._stream = kind(self._model, self._batch_size, self._all_stops, self._finish)
                 resources.callback(setattr, self, "_stream", None)
                 resources.callback(self._stream.close)
             yield self._stream
 
     def _sample(self, requests: Sequence[SampleRequest]) -> list[Completion]:
-        with self._decoding() as stream:
+        with self.session() as stream:
             return self._in_slots(stream, requests) if stream else self._padded(requests)
 
-    def _in_slots(self, stream: SlotStream, requests: Sequence[SampleRequest]) -> list[Completion]:
+    def _in_slots(self, stream: Stream, requests: Sequence[SampleRequest]) -> list[Completion]:
         # Prompts that share a prefix go together. Those with leases keep their order.
         prompts = [() if each.lease else each.prompt_ids for each in requests]
         for number in sorted(range(len(requests)), key=prompts.__getitem__):

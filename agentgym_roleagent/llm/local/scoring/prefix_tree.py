@@ -1,5 +1,6 @@
 """Lays sequences out so that a prefix which they share is there only once."""
 
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
@@ -81,7 +82,7 @@ def packs_of_bundles(
     for number in sorted(range(len(bundles)), key=lambda number: max(bundles[number], key=len)):
         size = sum(len(sequence) - shared for sequence, shared in _with_overlaps(bundles[number]))
         trunk, length = max(bundles[number], key=len), sum(map(len, bundles[number]))
-        in_tree, in_all = in_tree + size - _overlap(previous, trunk), in_all + length
+        in_tree, in_all = in_tree + size - overlap(previous, trunk), in_all + length
         full = in_tree > budget or in_all > _MOST_SHARING * budget
         if not groups or full or len(groups[-1]) == most:
             groups.append([])
@@ -107,10 +108,13 @@ def _with_overlaps(sequences: Iterable[Tokens]) -> Iterator[tuple[Tokens, int]]:
     """Once sorted, no earlier sequence shares more with one than its neighbour does."""
     previous: Tokens = ()
     for sequence in sorted(set(sequences)):
-        yield sequence, _overlap(previous, sequence)
+        yield sequence, overlap(previous, sequence)
         previous = sequence
 
 
-def _overlap(earlier: Tokens, later: Tokens) -> int:
-    differing = (at for at, token in enumerate(earlier) if token != later[at])
-    return next(differing, len(earlier))
+def overlap(one: Tokens, other: Tokens) -> int:
+    """How many first tokens they share."""
+    shortest = min(len(one), len(other))
+    if one[:shortest] == other[:shortest]:
+        return shortest
+    return operator.indexOf(map(operator.ne, one, other), True)

@@ -103,11 +103,15 @@ class Scorer(torch.nn.Module):
         """Hidden states, and the one that predicts each token."""
         texts = [*map(text_of, rows)]
         tree = PrefixTree(texts)
-        hidden = self.model.hidden(*self.model.inputs_of(tree), self.model.layout_of(tree))
         places = list[int]()
         for text, row in zip(texts, rows, strict=True):
             places += _masked(tree.paths[text][-len(row.token_ids) :].tolist(), row)
-        return hidden, places
+        # A token that was the only one allowed needs no hidden state.
+        options = (each for row in rows for each in row.options)
+        used = [0, *(place for place, own in zip(places, options, strict=True) if len(own) != 1)]
+        model = self.model
+        final = None if model.flash else model.layout_of(tree, used)
+        return model.hidden(*model.inputs_of(tree), model.layout_of(tree), (), final), places
 
     def _padded(self, rows: Sequence[TrainingSample]) -> tuple[Tensor, list[int]]:
         """Logits, since only the model knows what it does to them after its head."""

@@ -3,6 +3,7 @@
 import collections
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from agentgym_roleagent.llm.local.scoring.prefix_tree import Indices, PrefixTree
 
 _BLOCK = 128
 _ALIGNMENT = 16
+_SHORT = 24
 
 
 class FlashTreeLayout:
@@ -94,21 +96,26 @@ class BatchedTreeLayout:
 
     compilable = False
 
-    def __init__(self, tree: PrefixTree, device: torch.device) -> None:
+    def __init__(
+        self, tree: PrefixTree, device: torch.device, used: Sequence[int] | None = None
+    ) -> None:
+        """With `used`, the answers for all other tokens may be any."""
+        is_used = np.full(len(tree.tokens), used is None)
+        is_used[[] if used is None else used] = True
         alike = collections.defaultdict(list)
         for sequence, path in tree.paths.items():
-            own = tree.own[sequence]
-            # Causal kernels skip half the work, which outweighs repeating a short shared part.
-            asking = len(path) if 2 * own >= len(path) else own
-            alike[asking == len(path), (asking // 16).bit_length()].append((path, asking, own))
-        self._batches = []
+            start = len(path) - tree.own[sequence]
+            if len(asking := start + np.flatnonzero(is_used[path[start:]])):
+                # Causal kernels skip half the work, which outweighs answering for a few too many.
+                whole = 2 * len(asking) >= len(path)
+                size = len(path) if whole else math.isqrt(len(path) * len(asking))
+                alike[whole, _size_class(size, device)].append((path, asking))
+        self._batches = [_Batch(rows, whole, device) for (whole, _), rows in alike.items()]
         places, offset = np.zeros(len(tree.tokens), np.int64), 0
-        for (whole, _), rows in alike.items():
-            batch = _Batch(rows, whole, device)
-            for path, asking, own in rows:
-                places[path[-own:]] = offset + np.arange(asking - own, asking)
+        for ((whole, _), rows), batch in zip(alike.items(), self._batches, strict=True):
+            for path, asking in rows:
+                places[path[asking]] = offset + (asking if whole else np.arange(len(asking)))
                 offset += batch.queries.shape[1]
-            self._batches.append(batch)
         self._places = send(places, device)
 
     def attend(
@@ -118,28 +125,39 @@ class BatchedTreeLayout:
         return torch.cat(outputs).index_select(0, self._places)
 
 
+def _size_class(tokens: int, device: torch.device) -> int:
+    """Calls are cheaper on a CPU, so it pads less."""
+    return int(math.log(max(tokens, _SHORT) / _SHORT, 1.3 if device.type == "cpu" else 2))
+
+
 class _Batch:
     def __init__(
-        self, rows: list[tuple[Indices, int, int]], whole: bool, device: torch.device
+        self, rows: list[tuple[Indices, Indices]], whole: bool, device: torch.device
     ) -> None:
-        """Each row is a path, how many of its last tokens ask, and how many answers are used."""
-        self.keys = send(padded([path for path, _, _ in rows]), device)
-        queries = [np.pad(path[-own:], (asking - own, 0)) for path, asking, own in rows]
-        self.queries = send(padded(queries), device)
-        self._first = None if whole else send([len(path) - n for path, n, _ in rows], device)
+        """Each row is a path, and the places in it that ask. In a `whole` one, all do."""
+        self.keys = send(padded([path for path, _ in rows]), device)
+        self._positions: Tensor | None = None
         self._bias: Tensor | None = None
+        if whole:
+            # A token that is borrowed from a cache has no query.
+            queries = [np.where(np.arange(len(path)) < own[0], 0, path) for path, own in rows]
+        else:
+            queries = [path[asking] for path, asking in rows]
+            self._positions = send(padded([asking for _, asking in rows]), device)
+        self.queries = send(padded(queries), device)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         query = _gather(query, self.queries)
         key, value = _gather(key, self.keys), _gather(value, self.keys)
-        if self._first is None:
+        if self._positions is None:
             output = scaled_dot_product_attention(
                 query, key, value, is_causal=True, scale=scale, enable_gqa=True
             )
         else:
             if self._bias is None:
-                columns = torch.arange(key.shape[2], device=query.device)
-                visible = columns <= self._first[:, None, None] + columns[: query.shape[2], None]
+                visible = (
+                    torch.arange(key.shape[2], device=key.device) <= self._positions[..., None]
+                )
                 groups = query.shape[1] // key.shape[1]
                 self._bias = _as_bias(visible.repeat(1, groups, 1), query.dtype)
             output = attention.grouped(query, key, value, self._bias, scale)

@@ -106,6 +106,7 @@ function drawHeading(episode, suggestions) {
       html("p", { class: "failure" }, html("b", {}, failure.type), ` ${failure.detail} ${failure.lesson}`),
     listed.stage === "train" && html("p", {}, muted("Its group: "), group.map(sibling)),
     suggestions.length > 0 && html("p", {}, muted("Put it beside: "), suggestions.map(beside)),
+    hindsightLinks(episode),
     absenceNotes(episode),
   ];
 }
@@ -147,10 +148,12 @@ async function drawEpisode(listed, fields, data, pane) {
   const episode = await loadEpisode(listed, data);
   const relatives = relativesOf(listed, data.episodes);
   const suggestions = suggestionsFor(listed, relatives);
-  const name = ["pair", "graph"].includes(fields.view) ? fields.view : "";
+  const name = ["pair", "graph", "hindsight"].includes(fields.view) ? fields.view : "";
   let view;
   if (name === "pair") {
     view = await pairView(episode, relatives, fields.with ?? (suggestions[0]?.[1] ?? relatives[0])?.id, data);
+  } else if (name === "hindsight") {
+    view = { content: drawHindsight(episode, Number(fields.with ?? 1)) };
   } else {
     view = name === "graph" ? graphView(episode, pane.clientWidth - 32) : { content: drawSteps(episode) };
   }

@@ -5,7 +5,7 @@ from agentgym_roleagent.envs.alfworld.goals import LOOK, TREATMENTS, TWO
 from agentgym_roleagent.envs.alfworld.native import NativeEngine
 
 
-class Hindsight(NativeEngine):
+class Labeller(NativeEngine):
     """The engine, keeping track of what the player has been shown."""
 
     def reset(self, game: Game) -> str:
@@ -56,7 +56,7 @@ class Hindsight(NativeEngine):
             thing, place = arguments
             # Putting down the wrong object frees the hand.
             return self._type(thing) != goal.item or (
-                self._counts_for_goal(thing) and place in self._destinations()
+                self._counts_for(goal, thing) and place in self._destinations()
             )
         if verb == "use":
             return (
@@ -96,7 +96,8 @@ class Hindsight(NativeEngine):
         begun = {
             name
             for name in targets & self._seen
-            if goal.kind == TWO and any(map(self._counts_for_goal, self._contents[name]))
+            if goal.kind == TWO
+            and any(self._counts_for(goal, each) for each in self._contents[name])
         }
         return begun or targets
 
@@ -106,7 +107,9 @@ class Hindsight(NativeEngine):
         return self._type(thing) == goal.item and not delivered
 
     def _needs_treatment(self, thing: str) -> bool:
-        return self._type(thing) == self._scene.goal.item and not self._counts_for_goal(thing)
+        return self._type(thing) == self._scene.goal.item and not self._counts_for(
+            self._scene.goal, thing
+        )
 
     def _type(self, thing: str) -> str:
         return self._scene.things[thing].type
