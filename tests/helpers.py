@@ -1,5 +1,6 @@
 import contextlib
 import json
+import re
 from pathlib import Path
 
 import gymnasium
@@ -156,3 +157,9 @@ def run_together(episodes, threaded=True):
             batcher.start(number, episode, thread)
         list(batcher.results())
     return batcher
+
+
+def needs_extras(text):
+    """The marks of a case whose text names an integration that `make test` does not install."""
+    is_named = re.search(r"integrations(\.| import )(sb3|gem|openenv)", text)
+    return [pytest.mark.extras] if is_named else []

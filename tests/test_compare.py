@@ -40,7 +40,7 @@ def run(tmp_path):
             "version": 1,
             "task_set": "train",
             "seconds": 5,
-            "seconds_forecast": algorithm == "cope",
+            "seconds_forecast": int(algorithm == "cope"),
         }
         rows = [json.dumps(row | {"iteration": n}) + "\n" for n in range(1, len(curve))]
         (out / "metrics.jsonl").write_text("".join(rows))

@@ -7,7 +7,7 @@ import typing
 
 import gymnasium
 import pytest
-from helpers import ROOT
+from helpers import ROOT, needs_extras
 
 PACKAGE = "agentgym_roleagent"
 MODULES = re.findall(r"^\| `([\w.]+)` \| `.*\|.*\|$", (ROOT / "docs/api.md").read_text(), re.M)
@@ -85,7 +85,7 @@ def test_the_functions_of_the_package_itself_describe_their_arguments(name):
     assert list(gaps(name, function)) == []
 
 
-@pytest.mark.parametrize("module_name", MODULES)
+@pytest.mark.parametrize("module_name", [pytest.param(m, marks=needs_extras(m)) for m in MODULES])
 def test_public_names_describe_themselves_and_their_arguments(module_name):
     module = importlib.import_module(f"{PACKAGE}.{module_name}")
     found = []

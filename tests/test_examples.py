@@ -4,7 +4,7 @@ import re
 import runpy
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, needs_extras
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # The blocks of these pages build on each other. Any other block must run alone.
@@ -17,7 +17,7 @@ def programs(page):
 
 
 SNIPPETS = [
-    pytest.param(code, id=f"{page.name}-{number}")
+    pytest.param(code, id=f"{page.name}-{number}", marks=needs_extras(code))
     for page in PAGES
     for number, code in enumerate(programs(page))
 ]

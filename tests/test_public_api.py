@@ -4,7 +4,7 @@ import importlib
 import re
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, needs_extras
 
 PAGE = (ROOT / "docs/api.md").read_text()
 PUBLIC = {
@@ -13,7 +13,7 @@ PUBLIC = {
 }
 
 
-@pytest.mark.parametrize("name", PUBLIC)
+@pytest.mark.parametrize("name", [pytest.param(n, marks=needs_extras(n)) for n in PUBLIC])
 def test_a_module_has_the_names_that_the_page_lists(name):
     module = importlib.import_module(f"agentgym_roleagent.{name}")
     assert {*module.__all__} == {*PUBLIC[name]}

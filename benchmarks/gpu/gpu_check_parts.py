@@ -8,7 +8,6 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import iteration_workload as workload
 import torch
 import transformers
 from rich.console import Console
@@ -23,6 +22,7 @@ from agentgym_roleagent.settings.training import Config
 from agentgym_roleagent.trainers import trainer
 from agentgym_roleagent.trainers.learning.policy import Policy
 from benchmarks.speed import iteration
+from benchmarks.speed import iteration_workload as workload
 
 ROOT = Path(__file__).resolve().parents[2]
 REPLY_SPREAD = 0.3

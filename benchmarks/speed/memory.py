@@ -10,10 +10,9 @@ import argparse
 import tempfile
 from pathlib import Path
 
-import iteration_workload as workload
-
 from benchmarks.measuring import in_new_process
 from benchmarks.speed import iteration
+from benchmarks.speed import iteration_workload as workload
 
 CASES = (
     "",

@@ -159,7 +159,7 @@ def test_a_mix_keeps_to_its_weights_and_resumes(tmp_path, steered):
     assert again["success"] == pytest.approx(summary["success_after"])
     with pytest.warns(UserWarning, match="was trained on"):
         seen = {"mix": {"bins": {"split": "train"}}}
-        ra.evaluate(tmp_path / "cut", tmp_path / "seen", env=seen, tasks=1)
+        ra.evaluate(tmp_path / "cut", tmp_path / "seen", env=seen, tasks=1, allow_import=True)
 
 
 def test_a_prompt_parser_and_writer_reach_the_model_and_the_warm_start(tmp_path):

@@ -224,7 +224,7 @@ def test_a_diverged_run_fails_and_keeps_its_last_sound_model(tmp_path, learning_
             "trainers.learning.learner.Learner._learn",
             "Lower update.microbatch_tokens, or set model.gradient",
         ),
-        ("llm.local.sampling.slot_stream.SlotStream.step", "Lower rollout.batch_size"),
+        ("llm.local.sampling.step_stream.StepStream.launch", "Lower rollout.batch_size"),
         ("trainers.learning.ranks.Ranks.add_up", "Set model.lora_rank"),
     ],
 )
