@@ -19,15 +19,21 @@ _starting = threading.Lock()
 
 def finished(result: Any) -> Any:
     """What a function gave, or will give if it is `async`."""
-    if not inspect.isawaitable(result):
-        return result
+    return outcome_of(started(result)) if inspect.isawaitable(result) else result
+
+
+def started(result: Awaitable[Any]) -> concurrent.futures.Future[Any]:
     loop, thread = _shared_loop()
     if threading.current_thread() is thread:
         raise RuntimeError(
             "An async function cannot wait for an env that has async tools, since they share one "
             "event loop. Call the env through asyncio.to_thread."
         )
-    future = asyncio.run_coroutine_threadsafe(_outcome(result), loop)
+    return asyncio.run_coroutine_threadsafe(_outcome(result), loop)
+
+
+def outcome_of(future: concurrent.futures.Future[Any]) -> Any:
+    """Wait for what was `started`."""
     try:
         # A thread notices that its episode was abandoned only between waits.
         while not concurrent.futures.wait([future], _SECONDS_BETWEEN_LOOKS).done:

@@ -18,7 +18,7 @@ from agentgym_roleagent import _keys
 from agentgym_roleagent._support import well_formed
 from agentgym_roleagent._threads import map_in_threads
 from agentgym_roleagent.chat import refusals
-from agentgym_roleagent.chat.completions import CUT_OFF, FAILED
+from agentgym_roleagent.chat.answers import CUT_OFF, FAILED
 from agentgym_roleagent.chat.messages import REASONING_KEYS, read_message
 from agentgym_roleagent.conversation import Message, Messages
 from agentgym_roleagent.response.parsing import answer_in_reasoning

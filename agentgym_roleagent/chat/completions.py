@@ -1,37 +1,54 @@
-"""A chat completion, whole or streamed: reading it, writing one, and replacing its turns."""
+"""OpenAI's chat completions, whole or streamed: reading one, writing one, and editing one."""
 
 import contextlib
+import functools
 import json
-import re
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
-UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
-"""What reading JSON of an unexpected shape raises."""
-CUT_OFF = {"length", "max_tokens", "model_length", "model_context_window_exceeded"}
-FAILED = {
-    *("abort", "aborted", "canceled", "cancelled", "content_filter", "error"),
-    *("insufficient_system_resource", "network_error", "timeout"),
-}
-"""These two are reasons for finishing, as servers spell them."""
-_END_OF_EVENT = re.compile(rb"\r?\n\r?\n")
+from agentgym_roleagent.chat.answers import UNREADABLE, Choice, Edits, EventStream, data_of
+from agentgym_roleagent.chat.requests import Request
+
 _TEXTS = ("content", "refusal", "reasoning_content", "reasoning", "thinking")
+_OF_A_PROVIDER = (
+    *("functions", "function_call", "logprobs", "logit_bias"),
+    *("audio", "web_search_options"),
+)
 
 
-@dataclass(slots=True)
-class Choice:
-    message: dict[str, Any] = field(default_factory=lambda: {"role": "assistant"})
-    finish_reason: str | None = None
+class ChatRequest(Request):
+    @functools.cached_property
+    def as_chat(self) -> dict[str, Any]:
+        return self.fields
 
-    @property
-    def cut_off(self) -> bool:
-        return str(self.finish_reason).lower() in CUT_OFF
+    def needs_a_provider(self) -> Iterator[str]:
+        return filter(self.fields.get, _OF_A_PROVIDER)
 
-    @property
-    def failed(self) -> bool:
-        return str(self.finish_reason).lower() in FAILED
+    def read(self, body: bytes) -> "Whole":
+        return Whole(body)
+
+    def stream(self) -> "Streamed":
+        return Streamed()
+
+    def write(self, choice: Choice, model: str, prompt_tokens: int, reply_tokens: int) -> str:
+        usage = {"prompt_tokens": prompt_tokens, "completion_tokens": reply_tokens}
+        usage["total_tokens"] = prompt_tokens + reply_tokens
+        message = choice.message
+        if message.get("tool_calls"):
+            message = message | {"content": message["content"] or None}
+        if not self.fields.get("stream"):
+            choices = [{"index": 0, "message": message, "finish_reason": choice.finish_reason}]
+            head = _head(model, "chat.completion")
+            return json.dumps(head | {"choices": choices, "usage": usage})
+        wants_usage = (self.fields.get("stream_options") or {}).get("include_usage")
+        chunks: list[dict[str, Any]] = [
+            {"choices": [{"index": 0, "delta": _as_delta(message), "finish_reason": None}]},
+            {"choices": [{"index": 0, "delta": {}, "finish_reason": choice.finish_reason}]},
+            *([{"choices": [], "usage": usage}] if wants_usage else []),
+        ]
+        events = [json.dumps(_head(model, "chat.completion.chunk") | each) for each in chunks]
+        return "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"])
 
 
 class Whole:
@@ -46,7 +63,7 @@ class Whole:
                 for number, each in enumerate(json.loads(body)["choices"])
             }
 
-    def replaced(self, edits: Mapping[int, dict[str, Any]]) -> bytes:
+    def replaced(self, edits: Edits) -> bytes:
         answer = json.loads(self._body)
         for number, message in edits.items():
             index = answer["choices"][number].get("index", number)
@@ -54,56 +71,22 @@ class Whole:
         return json.dumps(answer).encode()
 
 
-class Streamed:
-    """A completion that comes as server-sent events, put together as they are fed."""
-
+class Streamed(EventStream):
     def __init__(self) -> None:
-        self.choices: dict[int, Choice] = {}
-        self.failed = False
-        """Whether the server reported an error, or sent a chunk that cannot be read."""
-        self.error = b""
-        """That chunk."""
-        self.done = False
-        self._body = self._rest = b""
+        super().__init__()
         self._calls: dict[tuple[int, object], dict[str, Any]] = {}
 
-    @property
-    def finished(self) -> bool:
-        """Whether the first choice is whole. Some servers give no reason for finishing."""
-        first = self.choices.get(0)
-        if first is None or first.failed or self.failed:
-            return False
-        return self.done or bool(first.finish_reason)
-
-    @classmethod
-    def of(cls, body: bytes) -> Self:
-        """A stream that has all arrived. It has no choices if it failed."""
-        streamed = cls()
-        streamed._body = body
-        streamed.feed(body)
-        streamed.feed(b"")
-        if streamed.failed:
-            streamed.choices = {}
-        return streamed
-
-    def feed(self, piece: bytes) -> None:
-        """An empty piece ends the stream, whose last event may lack its blank line."""
-        *events, self._rest = _END_OF_EVENT.split(self._rest + (piece or b"\n\n"))
-        for event in events:
-            self._read(_data(event))
-        self.done |= not piece
-
-    def replaced(self, edits: Mapping[int, dict[str, Any]]) -> bytes:
+    def replaced(self, edits: Edits) -> bytes:
         """Every chunk stays, with its usage and other fields. A new turn comes in the first."""
-        return b"".join(event + b"\n\n" for event in self._rewritten(self._body, edits))
+        return b"".join(event + b"\n\n" for event in self._rewritten(edits))
 
-    def _rewritten(self, body: bytes, edits: Mapping[int, dict[str, Any]]) -> Iterator[bytes]:
+    def _rewritten(self, edits: Edits) -> Iterator[bytes]:
         deltas = {index: _as_delta(message) for index, message in edits.items()}
-        for event in filter(None, _END_OF_EVENT.split(body)):
-            if _data(event) in (b"", b"[DONE]"):
+        for event in self._events():
+            if data_of(event) in (b"", b"[DONE]"):
                 yield event
                 continue
-            chunk = json.loads(_data(event))
+            chunk = json.loads(data_of(event))
             for place, choice in enumerate(chunk.get("choices") or ()):
                 if (index := choice.get("index") or 0) in edits:
                     finish = _finish(edits[index]) if choice.get("finish_reason") else None
@@ -112,21 +95,11 @@ class Streamed:
                     chunk["choices"][place] = new | usage
             yield b"data: " + json.dumps(chunk).encode()
 
-    def _read(self, data: bytes) -> None:
-        if data == b"[DONE]":
-            self.done = True
-        elif data:
-            try:
-                chunk = json.loads(data)
-                self.failed |= bool(chunk.get("error"))
-                for choice in chunk.get("choices") or ():
-                    self._add(choice)
-            except UNREADABLE:
-                self.failed = True
-            if self.failed:
-                self.error = self.error or data
+    def _add(self, event: dict[str, Any]) -> None:
+        for part in event.get("choices") or ():
+            self._add_to_a_choice(part)
 
-    def _add(self, part: Mapping[str, Any]) -> None:
+    def _add_to_a_choice(self, part: Mapping[str, Any]) -> None:
         index, delta = part.get("index") or 0, part.get("delta") or {}
         choice = self.choices.setdefault(index, Choice())
         choice.finish_reason = part.get("finish_reason") or choice.finish_reason
@@ -156,32 +129,8 @@ class Streamed:
         return call
 
 
-def write_completion(
-    model: str, message: dict[str, Any], finish_reason: str, usage: Mapping[str, int]
-) -> str:
-    choices = [{"index": 0, "message": message, "finish_reason": finish_reason}]
-    return json.dumps(_head(model, "chat.completion") | {"choices": choices, "usage": usage})
-
-
-def write_stream(
-    model: str, message: dict[str, Any], finish_reason: str, usage: Mapping[str, int] | None
-) -> str:
-    chunks: list[dict[str, Any]] = [
-        {"choices": [{"index": 0, "delta": _as_delta(message), "finish_reason": None}]},
-        {"choices": [{"index": 0, "delta": {}, "finish_reason": finish_reason}]},
-        *([{"choices": [], "usage": usage}] if usage else []),
-    ]
-    events = [json.dumps(_head(model, "chat.completion.chunk") | each) for each in chunks]
-    return "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"])
-
-
 def _head(model: str, kind: str) -> dict[str, Any]:
     return {"id": f"chatcmpl-{model}", "object": kind, "created": int(time.time()), "model": model}
-
-
-def _data(event: bytes) -> bytes:
-    lines = (line[5:].strip() for line in event.splitlines() if line.startswith(b"data:"))
-    return b"\n".join(lines)
 
 
 def _joined(before: Any, piece: Any) -> Any:

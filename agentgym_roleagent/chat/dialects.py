@@ -1,6 +1,6 @@
 """Turns in the form of OpenAI's Responses API and of Anthropic's content blocks.
 
-Both are read as chat messages, so that the rest of EditAct knows one form.
+Both are read as chat messages, so that everything else knows one form.
 """
 
 import json
@@ -12,6 +12,7 @@ from agentgym_roleagent.chat.messages import reasoning_of, text_of, tool_calls_o
 
 Message: TypeAlias = Mapping[str, Any]
 
+TEXT_PARTS = ("text", "input_text", "output_text", "thinking", "reasoning", "refusal")
 _OF_ANY_ITEM = ("type", "id", "call_id", "status")
 
 
@@ -48,7 +49,7 @@ def write_like(proposed: Any, message: dict[str, Any]) -> Any:
     """The chat `message`, in the form of `proposed`."""
     is_list = isinstance(proposed, list | tuple)
     if _items_in(proposed) is not None:
-        items = list(_as_items(message))
+        items = list(as_items(message))
         if is_list:
             return items
         whole = _as_dict(proposed)
@@ -56,10 +57,10 @@ def write_like(proposed: Any, message: dict[str, Any]) -> Any:
             return items[-1]
         return {key: whole[key] for key in whole if key != "output_text"} | {"output": items}
     if is_list:
-        return list(_as_blocks(message))
+        return list(as_blocks(message))
     whole = _as_dict(proposed)
     if _tool_uses(whole) or "stop_reason" in whole:
-        return {"role": "assistant", "content": list(_as_blocks(message))}
+        return {"role": "assistant", "content": list(as_blocks(message))}
     return message
 
 
@@ -120,7 +121,7 @@ def _of_message(message: Message) -> list[Message]:
     results = _blocks(message, "tool_result")
     if not results:
         return [message]
-    said = _blocks(message, "text")
+    said = [part for part in message["content"] if part not in results]
     answers = [_result(each.get("tool_use_id"), each.get("content")) for each in results]
     return [*answers, {"role": "user", "content": said}] if said else answers
 
@@ -170,7 +171,7 @@ def _assistant(reasoning: str, texts: list[str], calls: list[dict[str, Any]]) ->
     return {"role": "assistant", "reasoning": reasoning, "content": text, "tool_calls": calls}
 
 
-def _as_items(message: Message) -> Iterator[dict[str, Any]]:
+def as_items(message: Message) -> Iterator[dict[str, Any]]:
     """A call keeps its `call_id` but not its item's id, which is tied to the dropped reasoning."""
     calls = message.get("tool_calls") or ()
     if text := text_of(message):
@@ -188,7 +189,7 @@ def _as_items(message: Message) -> Iterator[dict[str, Any]]:
             yield {"type": "function_call", "call_id": call["id"], **call["function"]}
 
 
-def _as_blocks(message: Message) -> Iterator[dict[str, Any]]:
+def as_blocks(message: Message) -> Iterator[dict[str, Any]]:
     """The reasoning is text, since only Anthropic can sign a block of thinking."""
     if (text := text_of(message)).strip():
         yield {"type": "text", "text": text}

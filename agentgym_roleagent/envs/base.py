@@ -145,6 +145,9 @@ class TaskEnv(gymnasium.Env[str, str]):
     def close(self) -> None:
         self._last = None
 
+    def end_episode(self) -> None:
+        """Nobody will step this episode again, though it may not have ended."""
+
     def find_task(self, task_id: str) -> Task | None:
         return self._listing.find(task_id)
 

@@ -88,6 +88,10 @@ def make_env(settings: Mapping[str, Any], section: str = "env") -> TextEnv:
         env = _from_function(arguments)
     else:
         env = _from_id(arguments, section)
+    limit, base = settings.get("max_episode_steps"), env.unwrapped
+    if limit and isinstance(base, TaskEnv) and base.step_limit:
+        # A rubric runs at the step limit, so the env itself must know of it.
+        base.step_limit = min(base.step_limit, limit)
     for key, value in attributes.items():
         setattr(env.unwrapped, key, value)
     for wrapper in wrappers:

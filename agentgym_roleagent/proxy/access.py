@@ -56,6 +56,8 @@ class Keys:
             passed = [pair for pair in passed if pair[0].lower() not in _KEY_HEADERS]
         if self.upstream:
             passed.append(("Authorization", f"Bearer {self.upstream}"))
+        if self.upstream and "anthropic-version" in headers:
+            passed.append(("x-api-key", self.upstream))
         return passed
 
     def secrets(self, headers: Mapping[str, str]) -> list[str]:

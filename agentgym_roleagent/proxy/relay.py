@@ -1,6 +1,7 @@
 """Passes one request to the upstream, and its answer back."""
 
 import contextlib
+import functools
 import json
 import warnings
 from collections.abc import Callable, Iterator
@@ -11,7 +12,8 @@ from aiohttp import web
 from yarl import URL
 
 from agentgym_roleagent._keys import hide
-from agentgym_roleagent.chat.completions import UNREADABLE, Choice, Streamed, Whole
+from agentgym_roleagent.chat.answers import UNREADABLE, Answer, Choice, Edits, EventStream
+from agentgym_roleagent.chat.requests import Request
 from agentgym_roleagent.proxy.access import Keys, passed_on
 from agentgym_roleagent.proxy.judging import Judging, tools_in
 from agentgym_roleagent.proxy.recorder import Recorder
@@ -26,49 +28,45 @@ class Relay:
     """The bytes of a request, and of an answer that is not edited, pass as they came."""
 
     def __init__(
-        self,
-        request: web.Request,
-        body: bytes,
-        session: aiohttp.ClientSession,
-        url: URL,
-        keys: Keys,
+        self, request: web.Request, session: aiohttp.ClientSession, url: URL, keys: Keys
     ) -> None:
-        self._request, self._body, self._session, self._url = request, body, session, url
+        self._request, self._session, self._url = request, session, url
         self._headers = keys.for_upstream(request.headers)
         self._secrets = keys.secrets(request.headers)
         self._upstream_secrets = [each for each in self._secrets if each == keys.upstream]
 
-    async def pass_through(self) -> web.StreamResponse:
-        async with self._send(self._body) as answer:
+    async def pass_through(self, body: bytes) -> web.StreamResponse:
+        async with self._send(body) as answer:
             if answer.status >= 400:
                 return await self._failure(answer)
             return await self._stream(answer, lambda piece: None)
 
     async def complete(
-        self, recorder: Recorder, name: str | None, judging: Judging | None
+        self, asked: Request, recorder: Recorder, name: str | None, judging: Judging | None
     ) -> web.StreamResponse:
         """A turn is recorded before its client has it, and so before the client's next request."""
 
-        def record(choice: Choice, intervention: Intervention | None = None) -> None:
+        def record(given: Answer, edits: Edits, intervention: Intervention | None = None) -> None:
+            choice = Choice(edits[0]) if 0 in edits else given.choices[0]
             with _unless_unreadable():
-                asked = json.loads(self._body)
+                asked.note(given, edits)
                 turn = (choice.message, choice.cut_off, intervention, self._secrets)
-                recorder.add(name, Round(asked["messages"], tools_in(asked), *turn))
+                recorder.add(name, Round(asked.as_chat["messages"], tools_in(asked.as_chat), *turn))
 
         def record_error(error: str) -> None:
             with _unless_unreadable():
-                recorder.add_error(name, json.loads(self._body)["messages"], error, self._secrets)
+                recorder.add_error(name, asked.as_chat["messages"], error, self._secrets)
 
         try:
-            async with self._send(self._body) as answer:
+            async with self._send(asked.for_upstream()) as answer:
                 if answer.status >= 300:
                     said = self._quoted(await answer.read())
                     record_error(f"the upstream answered {answer.status}: {said}")
                     return await self._failure(answer)
                 streams = answer.content_type == "text/event-stream"
                 if streams and judging is None:
-                    streamed = Streamed()
-                    with self._watching(streamed, record, recorder, name) as watch:
+                    streamed = asked.stream()
+                    with self._watching(asked, streamed, record, recorder, name) as watch:
                         response = await self._stream(answer, watch)
                     if not streamed.finished:
                         cause = self._quoted(streamed.error)
@@ -78,20 +76,21 @@ class Relay:
         except aiohttp.ClientError as error:
             record_error(f"the upstream gave no answer: {cause_of(error)}")
             raise
-        completion = Streamed.of(body) if streams else Whole(body)
+        completion = asked.stream().fed_all(body) if streams else asked.read(body)
         if 0 not in completion.choices or completion.choices[0].failed:
             _warn("The upstream's answer held no whole turn, and passed on unjudged.")
             record_error(f"the upstream's answer held no whole turn: {self._quoted(body)}")
             return _response(answer, body)
-        edits, intervention = await self._review(judging, completion.choices)
-        record(Choice(edits[0]) if 0 in edits else completion.choices[0], intervention)
+        edits, intervention = await self._review(asked, judging, completion.choices)
+        record(completion, edits, intervention)
         return _response(answer, completion.replaced(edits) if edits else body)
 
     @contextlib.contextmanager
     def _watching(
         self,
-        streamed: Streamed,
-        record: Callable[[Choice], None],
+        asked: Request,
+        streamed: EventStream,
+        record: Callable[[Answer, Edits], None],
         recorder: Recorder,
         name: str | None,
     ) -> Iterator[Callable[[bytes], None]]:
@@ -106,7 +105,7 @@ class Relay:
             recorder.streaming.pop(record_once, None)
             if streamed.finished and not recorded:
                 recorded = True
-                record(streamed.choices[0])
+                record(streamed, {})
 
         def watch(piece: bytes) -> None:
             streamed.feed(piece)
@@ -114,7 +113,7 @@ class Relay:
                 record_once()
             elif streamed.finished and not recorded and record_once not in recorder.streaming:
                 with contextlib.suppress(*UNREADABLE):
-                    recorder.streaming[record_once] = name, [*json.loads(self._body)["messages"]]
+                    recorder.streaming[record_once] = name, [*asked.as_chat["messages"]]
 
         try:
             yield watch
@@ -122,15 +121,15 @@ class Relay:
             record_once()
 
     async def _review(
-        self, judging: Judging | None, choices: dict[int, Choice]
+        self, asked: Request, judging: Judging | None, choices: dict[int, Choice]
     ) -> tuple[dict[int, dict[str, Any]], Intervention | None]:
         """The turns that replace some choices, and what was made of the first choice."""
         if judging is None:
             return {}, None
         try:
-            asked = json.loads(self._body)
+            again = functools.partial(self._ask_again, asked)
             results = {
-                index: await judging.review(asked, choice.message, self._ask_again, self._secrets)
+                index: await judging.review(asked.as_chat, choice.message, again, self._secrets)
                 for index, choice in choices.items()
             }
         except UNREADABLE as error:
@@ -143,12 +142,12 @@ class Relay:
         }
         return edits, results[0].intervention
 
-    async def _ask_again(self, messages: list[Any]) -> dict[str, Any] | None:
-        asked = json.loads(self._body) | {"messages": messages}
-        fields = {key: asked[key] for key in asked if key not in _ONLY_OF_THE_FIRST_TRY}
+    async def _ask_again(self, asked: Request, messages: list[Any]) -> dict[str, Any] | None:
+        longer = asked.followed_by(messages[len(asked.as_chat["messages"]) :])
+        fields = {key: longer[key] for key in longer if key not in _ONLY_OF_THE_FIRST_TRY}
         with contextlib.suppress(aiohttp.ClientError):
             async with self._send(json.dumps(fields).encode()) as answer:
-                if choices := Whole(await answer.read()).choices:
+                if choices := asked.read(await answer.read()).choices:
                     return choices[0].message
         _warn("The upstream gave no further turn, so the agent's proposal stands.")
         return None

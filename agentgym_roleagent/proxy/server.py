@@ -17,14 +17,14 @@ from yarl import URL
 
 from agentgym_roleagent._keys import hide
 from agentgym_roleagent.chat.client import check_base_url
+from agentgym_roleagent.chat.responses import History
+from agentgym_roleagent.chat.routes import ROUTES, request_for, route_of
 from agentgym_roleagent.proxy.access import EPISODE_HEADER, Keys
 from agentgym_roleagent.proxy.judging import Judging
 from agentgym_roleagent.proxy.recorder import Recorder
 from agentgym_roleagent.proxy.recording import Ending
 from agentgym_roleagent.proxy.relay import Relay, cause_of
 
-_CHAT = "chat/completions"
-_OTHER_TURNS = ("responses", "messages", "completions")
 _SECONDS_TO_CONNECT = 30.0
 # Less than the 5 s of many servers, so that none closes a connection just as it is used again.
 _SECONDS_KEPT_ALIVE = 2.0
@@ -43,7 +43,9 @@ class Proxy:
 
     def __post_init__(self) -> None:
         check_base_url(self.upstream)
-        self.upstream = str(URL(self.upstream)).rstrip("/").removesuffix(f"/{_CHAT}")
+        self.upstream, self._history = str(URL(self.upstream)).rstrip("/"), History()
+        for route in ROUTES:
+            self.upstream = self.upstream.removesuffix(f"/{route}")
 
     def run(self, host: str, port: int, on_ready: Callable[[str], None]) -> None:
         """Serve until Ctrl-C, SIGTERM or a closed terminal."""
@@ -109,19 +111,21 @@ class Proxy:
             return _error(500, hide(f"The proxy failed: {type(error).__name__}: {error}", secrets))
 
     async def _relay(self, request: web.Request) -> web.StreamResponse:
-        path = request.match_info["path"].strip("/")
+        path = route_of(request.match_info["path"])
         if ".." in path.replace("\\", "/").split("/"):
             return _error(400, "A path cannot lead out of the upstream's address.")
         url = URL(self.upstream) / path
         if query := request.rel_url.raw_query_string:
             url = URL(f"{url}?{query}", encoded=True)
-        relay = Relay(request, await request.read(), self._session, url, self.keys)
-        if request.method == "POST" and path == _CHAT:
+        body = await request.read()
+        relay = Relay(request, self._session, url, self.keys)
+        if request.method == "POST" and path in ROUTES:
             name = request.match_info.get("name") or request.headers.get(EPISODE_HEADER) or None
-            return await relay.complete(self.recorder, name, self.judging)
-        if path in _OTHER_TURNS:
-            warnings.warn(f"/v1/{path} passes through unjudged and unrecorded.", stacklevel=1)
-        return await relay.pass_through()
+            asked = request_for(path, body, self._history)
+            return await relay.complete(asked, self.recorder, name, self.judging)
+        if path == "completions":
+            warnings.warn("/v1/completions passes through unjudged and unrecorded.", stacklevel=1)
+        return await relay.pass_through(body)
 
     async def _end(self, request: web.Request) -> web.Response:
         text = (await request.read()).decode(errors="replace")

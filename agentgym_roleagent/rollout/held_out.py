@@ -8,6 +8,7 @@ from collections.abc import Collection, Hashable, Sequence
 from agentgym_roleagent._threads import OwnThread
 from agentgym_roleagent.envs.base import EpisodeError
 from agentgym_roleagent.envs.factory import make_env
+from agentgym_roleagent.envs.splitting import plain_question
 from agentgym_roleagent.rollout.guard import Guard, Watch
 from agentgym_roleagent.rollout.suite import Source, Suite
 from agentgym_roleagent.types import Task
@@ -15,7 +16,10 @@ from agentgym_roleagent.types import Task
 _TRAINING_SEEDS_TO_TRY = 100
 # Questions tell tasks apart if this share of them differ.
 _DISTINCT = 0.9
-_OTHER_SPLIT = "Choose another split, such as eval.env.split=valid_unseen or test."
+_OTHER_SPLIT = (
+    "Choose another split, such as eval.env.split=valid_unseen or test. To divide one file of "
+    "questions, also set env.test_share."
+)
 
 
 def leaked_tasks(training: Suite, held_out: Suite) -> list[Task]:
@@ -52,12 +56,12 @@ def count_trained_on(suite: Suite, played: Collection[Task]) -> int:
     """How many of the suite's tasks are among those that a run `played` in training."""
     # Two files of questions may well both number theirs from 0.
     named = {(each.id, each.description) for each in played}
-    questions = {_plain(each.description) for each in played}
+    questions = {plain_question(each.description) for each in played}
     if len(questions) < _DISTINCT * len(played):
         questions = set()
     return sum(
         (task.id, task.description) in named
-        or (source.profile.tasks_are_questions and _plain(task.description) in questions)
+        or (source.profile.tasks_are_questions and plain_question(task.description) in questions)
         for source in suite.sources.values()
         for task in source.tasks
     )
@@ -112,19 +116,15 @@ def _same_content(trained: Source, held_out: Source) -> list[Task]:
     """By their questions if those tell the training tasks apart, or else by all but their ids."""
     if not trained.profile.descriptions_name_tasks:
         return []
-    questions = {_plain(each.description) for each in trained.tasks}
+    questions = {plain_question(each.description) for each in trained.tasks}
     contents = {*trained.contents.values()}
     # Tasks that are nearly all alike must differ by their ids, as when an id seeds a world.
     different = len(contents) if len(contents) > max(len(trained.tasks) / 10, 1) else None
     if len(questions) >= _DISTINCT * (different or len(trained.tasks)):
-        return [each for each in held_out.tasks if _plain(each.description) in questions]
+        return [each for each in held_out.tasks if plain_question(each.description) in questions]
     if different:
         return [each for each in held_out.tasks if held_out.contents.get(each.id) in contents]
     return []
-
-
-def _plain(question: str) -> str:
-    return " ".join(question.casefold().split()).rstrip("?. ")
 
 
 def _tasks_posed(source: Source, seeds: Sequence[Task], timeout: float) -> list[Hashable]:

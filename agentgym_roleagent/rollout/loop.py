@@ -15,7 +15,7 @@ import numpy as np
 from agentgym_roleagent._errors import BadSettingError
 from agentgym_roleagent.chat.client import ChatError, TooLongError
 from agentgym_roleagent.conversation import Conversation, conversation_in
-from agentgym_roleagent.envs.base import EpisodeError
+from agentgym_roleagent.envs.base import EpisodeError, TaskEnv
 from agentgym_roleagent.exchanges import exchange_of
 from agentgym_roleagent.llm.interfaces import ContextOverflowError
 from agentgym_roleagent.response.reply import Reply
@@ -110,6 +110,9 @@ async def play_episode(
             after_step()
     except (EpisodeError, ChatError) as error:
         return Played(error=error)
+    finally:
+        if isinstance(env.unwrapped, TaskEnv):
+            env.unwrapped.end_episode()
     played.episode = info["recorded_episode"]
     played.success_is_assumed = stated_success(info) is None
     played.numbers |= _own_numbers(info)

@@ -79,7 +79,7 @@ def test_what_cannot_be_answered_is_refused_with_the_cause():
             with pytest.raises(openai.BadRequestError, match=cause):
                 ask(base_url, **fields)
         with httpx.Client(verify=False, trust_env=False) as raw:
-            assert "Chat Completions API" in raw.post(f"{base_url}/responses", json={}).text
+            assert "Only these are served" in raw.post(f"{base_url}/embeddings", json={}).text
             for body in (b"\xff", b"[]", b'{"messages": [1]}', b'{"messages": []}'):
                 assert raw.post(f"{base_url}/chat/completions", content=body).status_code == 400
         return bool(ask(base_url))

@@ -110,7 +110,7 @@ def test_streamed_calls_that_all_have_one_index_stay_apart():
     calls = [{"index": 0, **tool_call(name), "id": name} for name in ("a", "b")]
     chunks = [{"choices": [{"delta": {"tool_calls": [call]}}]} for call in calls]
     body = "\n\n".join(f"data: {json.dumps(chunk)}" for chunk in chunks).encode()
-    assert Streamed.of(body).choices[0].message["tool_calls"] == [
+    assert Streamed().fed_all(body).choices[0].message["tool_calls"] == [
         {**tool_call(name), "id": name} for name in ("a", "b")
     ]
 

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
+from agentgym_roleagent.chat.routes import ROUTES, route_of
+
 MAX_REQUEST_BYTES = 32 * 2**20
 MODEL = "policy"
 
@@ -24,18 +26,18 @@ class Answer:
     @classmethod
     def refusal(cls, message: str, status: int = 400) -> "Answer":
         error = {"message": message, "type": "invalid_request_error", "code": None}
-        return cls(json.dumps({"error": error}), status)
+        return cls(json.dumps({"type": "error", "error": error}), status)
 
 
 ENDED = Answer.refusal("This episode has ended.", 410)
 _MODELS = Answer(json.dumps({"object": "list", "data": [{"id": MODEL, "object": "model"}]}))
-_ONLY_CHAT = "Only /chat/completions is served. Set the agent to use the Chat Completions API."
+_ONLY_CHAT = f"Only these are served: {', '.join(ROUTES)}."
 
 
 class Endpoint:
-    """`answer` gets each request's body, in the request's own thread, and may take its time."""
+    """`answer` gets each request's route and body, in the request's own thread."""
 
-    def __init__(self, answer: Callable[[bytes], Answer]) -> None:
+    def __init__(self, answer: Callable[[str, bytes], Answer]) -> None:
         self._server = _server(os.getpid())
         # Neither another user of the machine nor an agent of an earlier episode can know it.
         self._name = secrets.token_hex(16)
@@ -51,7 +53,7 @@ class _Server(ThreadingHTTPServer):
 
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.episodes: dict[str, Callable[[bytes], Answer]] = {}
+        self.episodes: dict[str, Callable[[str, bytes], Answer]] = {}
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -67,11 +69,11 @@ class _Handler(BaseHTTPRequestHandler):
             limit = f"A request needs a Content-Length of at most {MAX_REQUEST_BYTES:,}."
             return self._send(Answer.refusal(limit, 413))
         body = self.rfile.read(int(length))
-        name, _, route = self.path.lstrip("/").partition("?")[0].partition("/")
-        if not route.endswith("chat/completions"):
+        name, _, path = self.path.lstrip("/").partition("?")[0].partition("/")
+        if (route := route_of(path.removeprefix("v1/"))) not in ROUTES:
             return self._send(Answer.refusal(_ONLY_CHAT, 404))
         answer = self.server.episodes.get(name)
-        self._send(answer(body) if answer else ENDED)
+        self._send(answer(route, body) if answer else ENDED)
 
     def _send(self, answer: Answer) -> None:
         body = answer.body.encode()

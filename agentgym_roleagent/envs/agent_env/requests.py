@@ -1,14 +1,17 @@
-"""An outside agent's requests as conversations, and the policy's replies as chat completions."""
+"""An outside agent's requests as conversations, and the policy's replies in its own API."""
 
 import dataclasses
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from agentgym_roleagent.chat import completions
+from agentgym_roleagent.chat import requests
+from agentgym_roleagent.chat.answers import Choice
+from agentgym_roleagent.chat.dialects import TEXT_PARTS
 from agentgym_roleagent.chat.in_words import callable_tools
 from agentgym_roleagent.chat.messages import read_message
+from agentgym_roleagent.chat.responses import History
+from agentgym_roleagent.chat.routes import request_for
 from agentgym_roleagent.conversation import Conversation, Message, ReplyOptions
 from agentgym_roleagent.envs.agent_env.endpoint import MODEL, Answer
 from agentgym_roleagent.response.reasoning import opened_by, split_leading
@@ -18,52 +21,42 @@ from agentgym_roleagent.response.tool_schemas import definitions
 from agentgym_roleagent.types import Response
 
 _ROLES = {"developer": "system", "function": "tool"}
-_TEXT_PARTS = ("text", "thinking", "reasoning", "refusal")
-_REFUSED_FIELDS = (
-    "functions",
-    "function_call",
-    "logprobs",
-    "logit_bias",
-    "audio",
-    "web_search_options",
-)
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
     conversation: Conversation
-    streams: bool
-    streams_usage: bool
+    as_sent: requests.Request
 
 
 class Chat:
     """One episode's side of the protocol."""
 
     def __init__(self) -> None:
-        self._replies = 0
+        self._replies, self._history = 0, History()
         self._known: dict[str, Message] = {}
         """Each message so far, by its text as the agent sends it. Requests share these."""
 
-    def read(self, body: bytes) -> Request:
+    def read(self, route: str, body: bytes) -> Request:
         """Raises `ValueError` for a request that cannot be answered."""
         try:
-            request = json.loads(body)
+            as_sent = request_for(route, body, self._history)
+            for feature in as_sent.needs_a_provider():
+                raise ValueError(f"The policy does not support {feature}.")
+            request = as_sent.as_chat
             messages = [*map(self._message, _in_order(request["messages"]))]
             if not messages or request.get("n") not in (None, 1):
                 raise ValueError("It must have messages, and ask for one reply.")
-            for field in filter(request.get, _REFUSED_FIELDS):
-                raise ValueError(f"The policy does not support {field}.")
             conversation = Conversation(messages, request.get("tools") or (), _options(request))
             choice = conversation.options.tool_choice
             if choice not in (None, "auto", "none") and not callable_tools(conversation):
                 raise ValueError(f"tool_choice is {choice!r:.80}, and no such tool is offered.")
-            wants_usage = (request.get("stream_options") or {}).get("include_usage")
-            return Request(conversation, bool(request.get("stream")), bool(wants_usage))
+            return Request(conversation, as_sent)
         except (LookupError, TypeError, AttributeError, RecursionError) as error:
             raise ValueError(f"It is no chat request: {type(error).__name__}: {error}") from None
 
-    def answer(self, request: Request, action: str) -> tuple[Answer, Response]:
-        """Return what to send, and what the reply comes to."""
+    def answer(self, request: Request, action: str) -> tuple[Answer, Message, Response]:
+        """Return what to send, the message in that, and what the reply comes to."""
         conversation, whole = request.conversation, Reply.of(action)
         options, tools = conversation.options, callable_tools(conversation)
         # A function or a script in the model's place knows of no stops.
@@ -74,21 +67,21 @@ class Chat:
         if options.parallel_tool_calls is False:
             written = dataclasses.replace(written, calls=written.calls[:1])
         sent = written if written.reasoning else _with_reasoning_apart(written, conversation)
-        self._known[repr(sent)] = written
+        self._known[repr(read_message(request.as_sent.echo(sent.as_dict())))] = written
         response = response_of(sent, tools)
         if not tools:
             response = Response(
                 sent.reasoning, sent.content.strip(), format_ok=bool(sent.content.strip())
             )
         ending = "tool_calls" if sent.calls else "length" if reply.cut_off else "stop"
-        return _completion(request, sent, ending, whole), response
+        return _answer(request.as_sent, Choice(sent.as_dict(), ending), whole), sent, response
 
     def _message(self, sent: Mapping[str, Any]) -> Message:
         role, content = _ROLES.get(sent["role"], sent["role"]), sent.get("content")
         if role not in ("system", "user", "assistant", "tool"):
             raise ValueError(f"There is no role {role!r}.")
         for part in content if isinstance(content, list) else ():
-            if part["type"] not in _TEXT_PARTS:
+            if part["type"] not in TEXT_PARTS:
                 raise ValueError(f"The policy reads only text, and not {part['type']}.")
         message = read_message({**sent, "role": role})
         return self._known.setdefault(repr(message), message)
@@ -135,11 +128,7 @@ def _in_order(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [messages[number] for number in sorted(range(len(messages)), key=places.__getitem__)]
 
 
-def _completion(request: Request, message: Message, ending: str, reply: Reply) -> Answer:
-    usage = {"prompt_tokens": reply.prompt_tokens, "completion_tokens": reply.reply_tokens}
-    usage["total_tokens"] = sum(usage.values())
-    sent = message.as_dict() | ({"content": message.content or None} if message.calls else {})
-    if not request.streams:
-        return Answer(completions.write_completion(MODEL, sent, ending, usage))
-    stream = completions.write_stream(MODEL, sent, ending, usage if request.streams_usage else None)
-    return Answer(stream, content_type="text/event-stream")
+def _answer(request: requests.Request, choice: Choice, reply: Reply) -> Answer:
+    body = request.write(choice, MODEL, reply.prompt_tokens, reply.reply_tokens)
+    streams = request.fields.get("stream")
+    return Answer(body, content_type="text/event-stream" if streams else "application/json")

@@ -20,6 +20,7 @@ from agentgym_roleagent.envs.files.opening import (
     open_text,
 )
 
+_LONGEST_TITLE = 20
 _DELIMITERS = ",;\t|"
 # Tab-separated files often have no quoting, so `"Hello" is by whom?` is a cell as it stands.
 _OPENS_WITH_A_QUOTATION = re.compile(r'(?<![^\t])"[^"\t]+"[^"\t\n][^\t\n]*')
@@ -33,6 +34,7 @@ class Row:
         self.path, self.place = path, place
         if not isinstance(fields, Mapping):
             raise self.error(f"expected a record of named fields, and found {fields!r:.60}")
+        self._as_written = fields
         self._fields: dict[str, Any] = {}
         self._clashes = set()
         for key, value in fields.items():
@@ -48,6 +50,10 @@ class Row:
             return self.error(f"its {empty[0]} is empty")
         has = ", ".join(self._fields)
         return self.error(f"it has no {what} (a field {' or '.join(names)}); it has {has!r:.200}")
+
+    def as_dict(self) -> dict[str, Any]:
+        """Each field under its name as it was written, and under its plain name."""
+        return {**self._fields, **self._as_written}
 
     def has(self, name: str) -> bool:
         return name in self._fields
@@ -86,15 +92,18 @@ def field_name(key: object) -> str:
     return str(key).strip().lower().replace(" ", "_").replace("-", "_")
 
 
-def read_rows(path: Path) -> Iterator[Row]:
+def read_rows(path: Path, column: str | None = None) -> Iterator[Row]:
+    """In a table, whatever stands above the line that names this `column` is a title."""
     suffix = data_suffix(path)
     if suffix not in SUFFIXES:
         raise ValueError(f"{path} must end in {', '.join(SUFFIXES)}, with or without .gz.")
     records: Iterable[tuple[int | str, Any]]
     if suffix == ".parquet":
         records = _parquet_records(path)
+    elif suffix in (".csv", ".tsv"):
+        records = _table_records(path, column)
     else:
-        records = _table_records(path) if suffix in (".csv", ".tsv") else json_records(path)
+        records = json_records(path)
     return (Row(path, place, fields) for place, fields in records)
 
 
@@ -116,15 +125,18 @@ def _parquet_records(path: Path) -> Iterator[tuple[str, Any]]:
         raise ValueError(f"{path} is not a readable Parquet file: {error}") from None
 
 
-def _table_records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+def _table_records(path: Path, column: str | None) -> Iterator[tuple[int, dict[str, str]]]:
     # The limit belongs to the whole process, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
     with open_text(path) as file:
         lines, skipped, delimiter = _lines(file, path), 0, None
+        top = [*itertools.islice(lines, _LONGEST_TITLE)]
+        title = next((at for at, each in enumerate(top) if column in _names_in(each)), 0)
+        lines = itertools.chain(top, lines)
         for first in lines:
             if stated := _STATED_DELIMITER.fullmatch(first):
                 delimiter = stated[1]
-            elif first.strip(_DELIMITERS + " \n"):
+            elif skipped >= title and first.strip(_DELIMITERS + " \n"):
                 break
             skipped += 1
         else:
@@ -152,6 +164,10 @@ def _table_records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
         except csv.Error as error:
             cause = TOO_LARGE if "limit" in str(error) else f"its quotes do not match ({error})"
             raise FileError(path, line, cause) from None
+
+
+def _names_in(line: str) -> list[str]:
+    return [field_name(cell.strip('" \n')) for cell in re.split(f"[{_DELIMITERS}]", line)]
 
 
 def _quoted(cell: re.Match[str]) -> str:

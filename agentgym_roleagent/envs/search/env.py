@@ -41,6 +41,8 @@ class SearchQAEnv(TaskEnv):
             questions about a generated corpus.
         corpus: The file of passages.
         split: Of the generated questions or of a folder. The default is `train` if there is one.
+        test_share: Divides a file: about this share of its questions is the split `test`, and the
+            rest is `train`.
         retriever: `bm25` (the default), `dense`, `compressed`, the address of a Search-R1
             server, or a `Retriever`.
         encoder: The sentence-transformers model for `dense` and `compressed`.
@@ -82,6 +84,7 @@ class SearchQAEnv(TaskEnv):
         corpus: PathLike | None = None,
         *,
         split: str | None = None,
+        test_share: float | None = None,
         retriever: str | Retriever | None = None,
         encoder: str | None = None,
         prefixes: Sequence[str] | None = None,
@@ -94,15 +97,17 @@ class SearchQAEnv(TaskEnv):
         check_count("top_k", top_k)
         self.tool_schemas = [_SEARCH] if native_tools else []
         self._generated, self._top_k = questions is None, top_k
-        if self._generated and (corpus, index) != (None, None):
-            raise ValueError("The generated questions have their own corpus; pass questions too.")
+        if self._generated and (corpus, index, test_share) != (None, None, None):
+            raise ValueError(
+                "The generated questions have their own corpus and splits; pass questions too."
+            )
         if self._generated:
             check_choice("split", split := split or "train", generator.SPLITS)
             self._questions = generator.world().questions[split]
         elif (corpus, index) == (None, None) and not is_external(retriever):
             raise ValueError("questions need a corpus, an index, or a server as the retriever.")
         else:
-            self._questions = load_questions(questions, split)
+            self._questions = load_questions(questions, split, test_share)
         method, self._retriever = open_retriever(
             retriever, corpus, index, encoder, prefixes, device
         )

@@ -21,6 +21,7 @@ from agentgym_roleagent.envs.files.opening import (
 from agentgym_roleagent.envs.files.rows import Row, read_rows
 from agentgym_roleagent.envs.files.store import stamp
 from agentgym_roleagent.envs.search.scoring import normalised
+from agentgym_roleagent.envs.splitting import places_in
 from agentgym_roleagent.types import Task
 
 _SPLIT_NAMES = {"train": ("train",), "valid": ("valid", "dev"), "test": ("test", "dev")}
@@ -49,9 +50,18 @@ class _Entry(NamedTuple):
     place: int | str
 
 
-def load_questions(sources: object, split: str | None) -> Questions:
-    """`sources` is a file, a folder of data sets, or a list of either. `split` is for folders."""
+def load_questions(
+    sources: object, split: str | None, test_share: float | None = None
+) -> Questions:
+    """`sources` is a file, a folder of data sets, or a list of either.
+
+    `split` chooses among a folder's files or, with a `test_share`, among the files' questions.
+    """
     given = [as_path(each, "questions").absolute() for each in _one_or_more(sources)]
+    if test_share is not None:
+        if folder := next((path for path in given if path.is_dir()), None):
+            raise ValueError(f"test_share divides a file, and {folder} has splits of its own.")
+        return _part_of(load_questions(sources, None), split or "train", test_share)
     if split is None:
         split = "train" if all(_files(path, "train") for path in given) else "test"
     for path in given:
@@ -62,6 +72,13 @@ def load_questions(sources: object, split: str | None) -> Questions:
     paths = tuple(file for path in given for file in _files(path, split))
     name = "+".join(f"{path.name}/{split}" if path.is_dir() else _name(path) for path in given)
     return _read(name, paths, stamp(*paths))
+
+
+@functools.lru_cache(maxsize=8)
+def _part_of(whole: Questions, split: str, test_share: float) -> Questions:
+    places = places_in(split, test_share, (task.description for task in whole.tasks))
+    tasks = (whole.tasks[place] for place in places)
+    return Questions(f"{whole.name}/{split}", ((task, whole.answers[task.id]) for task in tasks))
 
 
 def _one_or_more(sources: object) -> Sequence[object]:
@@ -112,7 +129,7 @@ def _read(name: str, paths: tuple[Path, ...], _stamp: str) -> Questions:
 def _entries(path: Path) -> Iterator[_Entry]:
     data_set, number = _name(path).partition("/")[0], -1
     is_table = data_suffix(path) in (".csv", ".tsv")
-    for number, row in enumerate(read_rows(path)):
+    for number, row in enumerate(read_rows(path, "question")):
         own_id = row.text("id", "_id", "question_id", "questionid", "qid")
         task_id = (own_id or row.inner("extra_info").text("index")).strip() or str(number)
         if is_table and _WITH_A_POINT.fullmatch(task_id):

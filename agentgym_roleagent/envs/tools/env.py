@@ -1,17 +1,16 @@
 """`ToolEnv`."""
 
-import copy
+import dataclasses
 import random
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from agentgym_roleagent._event_loop import finished
-from agentgym_roleagent._functions import check_signature
 from agentgym_roleagent.chat.in_words import describe
-from agentgym_roleagent.conversation import ToolCall
+from agentgym_roleagent.conversation import Message, Messages, ToolCall
 from agentgym_roleagent.envs.base import BETWEEN_RESULTS, EpisodeError, Outcome
-from agentgym_roleagent.envs.own_tasks import OwnTasksEnv
+from agentgym_roleagent.envs.own_tasks import Check, Hook, OwnTasksEnv
+from agentgym_roleagent.envs.task_dicts import GivenTasks, load_tasks
 from agentgym_roleagent.envs.tools.functions import BadCallError, Tool
 from agentgym_roleagent.response.reply import Reply
 from agentgym_roleagent.response.tool_replies import response_of
@@ -20,6 +19,7 @@ from agentgym_roleagent.types import Task
 
 MAX_RESULT_CHARACTERS = 100_000
 _TAGGED_ANSWER = re.compile(r"<answer>(.*)</answer>", re.IGNORECASE | re.DOTALL)
+_UNREADABLE = "Error: that was neither a readable tool call nor an answer."
 _FORMS = (
     'An action is one tool call, written as tool_name({"argument": "value"}), or else your final '
     "answer."
@@ -36,12 +36,19 @@ class ToolEnv(OwnTasksEnv):
     Args:
         tools: The functions. Their type hints and docstrings describe them to the model. One with
             an argument called `task` gets the episode's own copy of the task, to keep state in.
-        tasks: Dicts with a `question`, and anything else. An `id` and a `kind` are used if given.
-        check: Maps that copy of the task and the answer to the reward. If it raises, the episode is
-            lost. It is an error instead if that is an `EpisodeError` or a server's outage.
+        tasks: Dicts with a `question`, and anything else, or a file of such rows. An `id` and a
+            `kind` are used if given.
+        check: Maps that copy of the task and the answer to the reward, or is a `Rubric`. If it
+            raises, the episode is lost. It is an error instead if that is an `EpisodeError` or a
+            server's outage.
         system: Instructions for the agent.
         max_steps: The most actions in an episode.
-        full_reward: The least reward that is a success.
+        split, test_share: `test` is about that share of the tasks, and `train` is the rest. By
+            default the env has them all.
+        setup, teardown: Each gets the episode's copy of the task: one before the episode, and the
+            other after it, however it ends.
+        full_reward: The least reward that is a success: 1, or the sum of a rubric's positive
+            weights.
 
     >>> def add(a: int, b: int) -> int:
     ...     return a + b
@@ -61,15 +68,18 @@ class ToolEnv(OwnTasksEnv):
     def __init__(
         self,
         tools: Iterable[Callable[..., Any]],
-        tasks: Iterable[Mapping[str, Any]],
-        check: Callable[[dict[str, Any], str], Any],
+        tasks: GivenTasks,
+        check: Check,
         *,
         system: str = "",
         max_steps: int = 20,
-        full_reward: float = 1.0,
+        split: str | None = None,
+        test_share: float = 0.2,
+        setup: Hook | None = None,
+        teardown: Hook | None = None,
+        full_reward: float | None = None,
     ) -> None:
-        check_signature(check, "The check", "task", "answer")
-        self._check, self._tools = check, dict[str, Tool]()
+        self._tools = dict[str, Tool]()
         for tool in map(Tool, tools):
             if self._tools.setdefault(tool.name, tool) is not tool:
                 raise ValueError(f"Several tools are called {tool.name}.")
@@ -77,33 +87,41 @@ class ToolEnv(OwnTasksEnv):
         self._definitions = definitions(self.tool_schemas)
         self.system_prompt = system
         self.action_guide = "\n\n".join(filter(None, (system, describe(self.tool_schemas), _FORMS)))
-        super().__init__("tools", tasks, max_steps, full_reward)
+        loaded = load_tasks(tasks, split, test_share)
+        super().__init__("tools", loaded, check, setup, teardown, max_steps, full_reward)
 
     def random_action(self, rng: random.Random) -> str:
         return rng.choice([*(f"{name}({{}})" for name in self._tools), "I do not know."])
 
     def _begin(self, task: Task) -> Outcome:
-        self._state = copy.deepcopy(dict(self._as_given(task)))
+        self._set_up(task)
+        self._said = [Message("system", self.system_prompt)] if self.system_prompt else []
+        self._said.append(Message("user", task.description))
         return Outcome(task.description)
 
     def _act(self, action: str) -> Outcome:
-        message = Reply.of(action).read(self._definitions)
+        reply = Reply.of(action)
+        message = reply.read(self._definitions).with_call_ids(self._steps + 1)
+        reasoning = message.reasoning or (reply.response.reasoning if reply.response else "")
+        self._said.append(dataclasses.replace(message, reasoning=reasoning))
         if message.calls:
             return self._run(message.calls)
         if not (answer := response_of(message, self._definitions).command):
-            return self._refusal("Error: that was neither a readable tool call nor an answer.")
+            self._said.append(Message("user", _UNREADABLE))
+            return self._refusal(_UNREADABLE)
         if tagged := _TAGGED_ANSWER.fullmatch(answer):
             answer = tagged[1].strip()
-        try:
-            reward = finished(self._check(self._state, answer))
-        except Exception as error:
-            return self._crash("check", error)
-        return self._end("Your answer is recorded.", "check", self._check, reward)
+        return self._checked("Your answer is recorded.", answer)
+
+    def _messages(self) -> Messages:
+        return [message.as_dict() for message in self._said]
 
     def _run(self, calls: Sequence[ToolCall]) -> Outcome:
         """In order, since one may depend on what another has done."""
         outcomes = [self._call(call.name, call.arguments) for call in calls]
         results = tuple(each.observation for each in outcomes)
+        for call, result in zip(calls, results, strict=True):
+            self._said.append(Message("tool", result, call_id=call.id))
         return Outcome(
             BETWEEN_RESULTS.join(results),
             valid=all(each.valid for each in outcomes),
