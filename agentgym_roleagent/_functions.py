@@ -7,7 +7,7 @@ import re
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,32 +28,43 @@ class FunctionError(ValueError):
 class Function:
     """One that is given by name is imported only by `load`, so settings are safe to read."""
 
-    def __init__(self, given: str | Callable[..., Any]) -> None:
+    def __init__(self, given: str | Callable[..., Any], /, **arguments: Any) -> None:
         self.name = given if isinstance(given, str) else _name_of(given)
-        self.loaded = None if isinstance(given, str) else given
+        self.arguments = arguments
+        self._loaded = None if isinstance(given, str) else given
 
     @classmethod
     def of(cls, value: object) -> "Function":
+        """A table has the function under `function`, and its keyword arguments beside it."""
         if isinstance(value, Function):
             return value
+        if isinstance(value, Mapping) and "function" in value:
+            arguments = {**value}
+            inner = cls.of(arguments.pop("function"))
+            return cls(inner._loaded or inner.name, **inner.arguments | arguments)
         if callable(value) or (isinstance(value, str) and ":" in value):
             return cls(value)
         raise FunctionError(f'It must be a function, or its name as "module:name"; got {value!r}')
 
     def load(self) -> Callable[..., Any]:
-        if self.loaded is None:
-            self.loaded = _import(self.name)
-        return self.loaded
+        function = self._bare()
+        return functools.partial(function, **self.arguments) if self.arguments else function
+
+    def _bare(self) -> Callable[..., Any]:
+        if self._loaded is None:
+            self._loaded = _import(self.name)
+        return self._loaded
 
     def check(self, role: str, *arguments: str, **keywords: object) -> Self:
         """Refuse a function that could not be called with arguments of these names."""
-        check_signature(self.load(), f"The {role} {self.name}", *arguments, **keywords)
+        title = f"The {role} {self.name}"
+        check_signature(self._bare(), title, *arguments, **self.arguments | keywords)
         return self
 
     def takes(self, name: str) -> bool:
         """Whether it asks for an optional argument, by having one of this name."""
         try:
-            return name in inspect.signature(self.load()).parameters
+            return name in inspect.signature(self._bare()).parameters
         except ValueError:
             return False
 
@@ -67,7 +78,9 @@ class Function:
             raise FunctionError(f"{self.name} raised {with_place(error)}") from error
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Function) and self.name == other.name
+        if not isinstance(other, Function):
+            return False
+        return self.name == other.name and self.arguments == other.arguments
 
     def __hash__(self) -> int:
         return hash(self.name)

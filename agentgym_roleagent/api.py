@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from rich.console import Console
 
 from agentgym_roleagent._functions import Function
+from agentgym_roleagent._support import check_choice
 from agentgym_roleagent.display import Display
 from agentgym_roleagent.envs.factory import changed, with_functions
 from agentgym_roleagent.evaluation import runner
@@ -28,6 +29,21 @@ from agentgym_roleagent.types import TextEnv
 
 Own: TypeAlias = Callable[..., Any] | str | None
 EnvArgument: TypeAlias = Mapping[str, Any] | Callable[..., TextEnv] | str | None
+
+_SETTING_OF = {
+    "env": "env",
+    "eval_env": "eval.env",
+    "prompt": "prompt.function",
+    "parser": "prompt.parser",
+    "writer": "prompt.writer",
+    "reward": "advantage.reward",
+    "advantage": "advantage.function",
+    "keep_group": "advantage.keep_group",
+    "policy_loss": "update.policy_loss",
+    "objectives": "update.objectives",
+    "schedule": "rollout.schedule",
+    "achieved": "aiw.achieved",
+}
 
 
 def train(
@@ -72,6 +88,7 @@ def train(
         writer: Maps a `Response` to a reply, for a warm start and for restricted decoding.
         reward: Maps a `types.Episode` to a number, or one for each step, in place of the env's.
         advantage: Maps the episodes of a group to a list for each, with a number for each step.
+            An argument named `built_in` gets the recipe's own advantage, to build on.
         keep_group: Maps those episodes, with their advantages, to whether to learn from them.
         policy_loss: Maps tensors of (log-probs, old log-probs, advantages) to each token's loss.
         objectives: Each maps an iteration's groups to `types.Target`s, to teach as well.
@@ -82,42 +99,62 @@ def train(
         trust: Also contact the addresses, and read the environment variables, that they name.
         quiet: Print nothing.
     """
-    own = {
-        "prompt.function": prompt,
-        "prompt.parser": parser,
-        "prompt.writer": writer,
-        "advantage.reward": reward,
-        "advantage.function": advantage,
-        "advantage.keep_group": keep_group,
-        "update.policy_loss": policy_loss,
-        "update.objectives": objectives or None,
-        "rollout.schedule": schedule,
-        "aiw.achieved": achieved,
-        "env": _env_settings(env) or None,
-        "eval.env": _env_settings(eval_env) or None,
-    }
-    changes = [{key: value for key, value in own.items() if value is not None}, settings or {}]
+    own = own_settings(
+        env=env,
+        eval_env=eval_env,
+        prompt=prompt,
+        parser=parser,
+        writer=writer,
+        reward=reward,
+        advantage=advantage,
+        keep_group=keep_group,
+        policy_loss=policy_loss,
+        objectives=objectives or None,
+        schedule=schedule,
+        achieved=achieved,
+    )
     if resume and recipe is None:
         config = config_to_resume(
-            Path(out), changes=changes, allow_import=allow_import, trust=trust
+            Path(out), changes=[own, settings or {}], allow_import=allow_import, trust=trust
         )
     else:
-        cleared = {} if env is None else {"env": None, "eval.env": None}
-        config = load_config(recipe, changes=[cleared, *changes])
+        config = load_config(recipe, changes=[without_env(own), own, settings or {}])
     return run_training(config, Path(out), Display(Console(quiet=quiet)), resume, on_iteration)
 
 
+def own_settings(**keywords: Any) -> dict[str, Any]:
+    """The settings that those keywords of `train` stand for."""
+    for name in keywords:
+        check_choice("The keyword", name, _SETTING_OF)
+    for name in {"env", "eval_env"} & {*keywords}:
+        keywords[name] = _env_settings(keywords[name]) or None
+    return {_SETTING_OF[name]: value for name, value in keywords.items() if value is not None}
+
+
+def without_env(own: Mapping[str, Any]) -> dict[str, Any]:
+    """The changes that clear a recipe's envs, if the user gives an env of their `own`."""
+    return {"env": None, "eval.env": None} if "env" in own else {}
+
+
 def run_training(
-    config: Config, out: Path, display: Display, resume: bool, on_iteration: Own
+    config: Config,
+    out: Path,
+    display: Display,
+    resume: bool,
+    on_iteration: Own = None,
+    starts: Path | None = None,
 ) -> dict[str, Any]:
     refuse_hidden_keys(config)
     callback = None
     if on_iteration is not None:
         callback = Function.of(on_iteration).check("callback", "metrics").load()
-    # torch takes seconds to import, so a bad recipe is reported first.
-    from agentgym_roleagent.trainers import trainer
+    with display.never_silent():
+        # torch takes seconds to import, so a bad recipe is reported first.
+        from agentgym_roleagent.trainers import trainer
 
-    summary = trainer.train(config, out, display, resume=resume, on_iteration=callback)
+        summary = trainer.train(
+            config, out, display, resume=resume, on_iteration=callback, starts=starts
+        )
     if summary is None:
         return {}
     display.say(
@@ -137,7 +174,8 @@ def run_training(
             f"{summary['share_after_judged']:.0%} of the turns."
         )
     try:
-        write_report(out, display)
+        with display.never_silent():
+            write_report(out, display)
     except Exception as error:
         # The run is whole without its report.
         warnings.warn(printable(f"The report was not written: {error}"), stacklevel=1)
@@ -195,7 +233,8 @@ def evaluate(
     refuse_hidden_keys(settings)
     started = time.perf_counter()
     try:
-        summary = runner.evaluate(settings, resources, folder.path, display, resume=resume)
+        with display.never_silent():
+            summary = runner.evaluate(settings, resources, folder.path, display, resume=resume)
     except (KeyboardInterrupt, OSError):
         if folder.results_file.exists() and not folder.summary_file.exists():
             display.say(f"To go on, {how_to_resume('eval', folder.path, settings)}")

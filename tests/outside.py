@@ -82,3 +82,11 @@ def writer(response):
 
 
 gymnasium.register("Parity-v0", Parity, disable_env_checker=True)
+
+
+def with_a_bonus(episodes, built_in, bonus):
+    return [[each + bonus for each in row] for row in built_in(episodes)]
+
+
+def graded(episode, api_key, server):
+    return episode.success

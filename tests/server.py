@@ -3,8 +3,14 @@
 import contextlib
 import functools
 import json
+import os
+import socket
+import subprocess
+import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import httpx
 
@@ -71,3 +77,26 @@ def serving():
             yield server
         finally:
             server.shutdown()
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextlib.contextmanager
+def transformers_serving(folder):
+    """Yields the base URL of a real `transformers serve`."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = str(probe.getsockname()[1])
+    command = [Path(sys.executable).with_name("transformers"), "serve", folder, "--device", "cpu"]
+    quiet = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1"}
+    with subprocess.Popen([*command, "--host", "127.0.0.1", "--port", port], env=quiet) as process:
+        try:
+            while not listens(int(port)):
+                assert process.poll() is None, "The server has ended."
+                time.sleep(0.2)
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            process.kill()

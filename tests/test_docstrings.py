@@ -79,7 +79,7 @@ def test_the_public_modules_are_found():
     assert {"types", "wrappers", "integrations.trl"} <= set(MODULES)
 
 
-@pytest.mark.parametrize("name", ["train", "evaluate"])
+@pytest.mark.parametrize("name", ["train", "sweep", "evaluate"])
 def test_the_functions_of_the_package_itself_describe_their_arguments(name):
     function = getattr(importlib.import_module(PACKAGE), name)
     assert list(gaps(name, function)) == []

@@ -2,21 +2,17 @@ import contextlib
 import copy
 import email.utils
 import json
-import os
 import socket
-import subprocess
-import sys
 import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from types import SimpleNamespace
 
 import gymnasium
 import pytest
 from helpers import ALFWORLD, generated, roleagent
-from server import completion, tool_call
+from server import completion, tool_call, transformers_serving
 
 from agentgym_roleagent import roles
 from agentgym_roleagent.chat import client
@@ -188,11 +184,6 @@ def test_a_bad_address_is_refused_without_being_quoted(url):
     assert "secret" not in str(caught.value)
 
 
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 @pytest.fixture(scope="module")
 def real_server(test_data, tmp_path_factory):
     """`transformers serve`, with SmolLM2."""
@@ -202,19 +193,8 @@ def real_server(test_data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
     for part in pretrained.load_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct"):
         part.save_pretrained(folder)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = str(probe.getsockname()[1])
-    command = [Path(sys.executable).with_name("transformers"), "serve", folder, "--device", "cpu"]
-    quiet = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1"}
-    with subprocess.Popen([*command, "--host", "127.0.0.1", "--port", port], env=quiet) as process:
-        try:
-            while not listens(int(port)):
-                assert process.poll() is None, "The server has ended."
-                time.sleep(0.2)
-            yield f"http://127.0.0.1:{port}/v1", str(folder)
-        finally:
-            process.kill()
+    with transformers_serving(folder) as url:
+        yield url, str(folder)
 
 
 @pytest.mark.filterwarnings("ignore:.*proposal stands")

@@ -5,7 +5,19 @@ from typing import Annotated
 
 import typer
 
-from agentgym_roleagent.cli import compare, data, evaluate, judge, plan, play, proxy, report, train
+from agentgym_roleagent.cli import (
+    compare,
+    data,
+    evaluate,
+    export,
+    judge,
+    plan,
+    play,
+    proxy,
+    report,
+    sweep,
+    train,
+)
 
 app = typer.Typer(
     help="Train and evaluate LLM agents in text environments.",
@@ -31,10 +43,12 @@ def _options(
 
 
 app.command()(train.train)
+app.command()(sweep.sweep)
 app.command()(plan.plan)
 app.command("eval")(evaluate.evaluate)
 app.command()(report.report)
 app.command()(compare.compare)
+app.command()(export.export)
 app.command()(play.play)
 app.command()(proxy.proxy)
 app.add_typer(judge.app, name="judge")

@@ -64,10 +64,10 @@ def compare(
 
 def _show(summary: Summary, shared: tuple[str, ...], folders: list[Path]) -> list[str]:
     """Return the warnings: those that are `shared`, and each folder's."""
-    from agentgym_roleagent.report.caveats import caveats
+    from agentgym_roleagent.report.caveats import caveats_of_each
 
     typer.echo(summary.as_text())
-    warnings = [*shared, *(f"{path}: {caveat}" for path in folders for caveat in caveats(path))]
+    warnings = [*shared, *caveats_of_each(folders)]
     for warning in warnings:
         typer.echo(f"Warning: {printable(warning)}", err=True)
     return warnings

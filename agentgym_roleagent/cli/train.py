@@ -22,8 +22,8 @@ RecipeAndSettings = Annotated[
     typer.Argument(
         metavar="[RECIPE] [KEY=VALUE]...",
         help=(
-            "A TOML recipe, or one of alfworld-cpu, alfworld-cpu-rl, grpo, gigpo, role-agent, "
-            "cope and all; then settings that override it, such as seed=1."
+            "A TOML recipe, or a built-in one such as alfworld-zero, rooms-zero, alfworld-cpu or "
+            "an algorithm's name; then settings that override it, such as iterations=20."
         ),
     ),
 ]
@@ -51,7 +51,7 @@ def train(
         typer.Option(metavar="MODULE:NAME", help="A function to call with each line of metrics."),
     ] = None,
 ) -> None:
-    """Train a language model by RL. With no recipe, run the demo, which needs no download."""
+    """Train a language model by RL. With no recipe, run a small one with no download."""
     from agentgym_roleagent import api
     from agentgym_roleagent.runs.stored_settings import config_to_resume
     from agentgym_roleagent.settings.recipe import load_config

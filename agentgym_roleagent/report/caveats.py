@@ -1,7 +1,7 @@
 """What a reader of a folder's success must be told beside it."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from agentgym_roleagent._storage import reading
@@ -14,6 +14,10 @@ def caveats(path: Path) -> list[str]:
     run = RunFolder(path)
     with reading(path, "a sound folder"):
         return list(_of_a_run(run) if run.exists() else _of_an_evaluation(EvaluationFolder(path)))
+
+
+def caveats_of_each(paths: Iterable[Path]) -> list[str]:
+    return [f"{path}: {caveat}" for path in paths for caveat in caveats(path)]
 
 
 def _of_a_run(folder: RunFolder) -> Iterator[str]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from agentgym_roleagent._support import check_choice
 from agentgym_roleagent.report.arms import into_arms
-from agentgym_roleagent.report.intervals import Estimate, difference_of, over_seeds
+from agentgym_roleagent.report.intervals import Estimate, difference_of, over_seeds, seeds_needed
 from agentgym_roleagent.report.runs import Run
 from agentgym_roleagent.types import Floats
 
@@ -50,9 +50,16 @@ class Comparison:
 
 def compare(runs: Sequence[Run], baseline: str | None, target: float | None) -> Comparison:
     """The baseline defaults to grpo or else the first arm, and the target to its final success."""
+    return compare_arms(into_arms(runs), baseline, target)
+
+
+def compare_arms(
+    named: Mapping[str, Sequence[Run]], baseline: str | None, target: float | None
+) -> Comparison:
     if target is not None and not 0 < target <= 1:
         raise ValueError(f"The target is a fraction above 0 and at most 1; got {target!r}.")
-    every_run, arms = runs, {name: _furthest(own) for name, own in into_arms(runs).items()}
+    every_run = [run for own in named.values() for run in own]
+    arms = {name: _furthest(own) for name, own in named.items()}
     counted = {run.path for own in arms.values() for run in own}
     runs = [run for run in every_run if run.path in counted]
     baseline = baseline or min(arms, key=lambda name: (name != "grpo", name.split()[0] != "grpo"))
@@ -87,6 +94,20 @@ def compare(runs: Sequence[Run], baseline: str | None, target: float | None) -> 
     if left_out := [str(run.path) for run in every_run if run.path not in counted]:
         warnings += (f"Not finished, and so left out: {_some(left_out)}.",)
     return Comparison(task_sets, len(tasks), baseline, target, tuple(summaries), warnings)
+
+
+def seeds_to_tell(comparison: Comparison, gap: float) -> dict[str, float]:
+    """For each arm that has a spread: `seeds_needed` to tell it from the baseline."""
+    arms = {arm.name: arm.runs for arm in comparison.arms}
+    baseline, needed = arms.pop(comparison.baseline), {}
+    for name, runs in arms.items():
+        shared = {run.seed for run in runs} & {run.seed for run in baseline}
+        pairs = [each[: len(shared)] for each in _in_pairs(runs, baseline)]
+        played = [{*run.outcomes[run.budget]} for each in pairs for run in each]
+        if len(shared) > 1 and len(tasks := sorted(set.intersection(*played))) > 1:
+            ours, theirs = (np.array([_wins(r, r.budget, tasks) for r in each]) for each in pairs)
+            needed[name] = seeds_needed(ours - theirs, gap)
+    return needed
 
 
 def _wins(run: Run, point: int, tasks: Sequence[str]) -> Floats:

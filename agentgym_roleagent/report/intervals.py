@@ -11,6 +11,7 @@ import numpy as np
 from agentgym_roleagent.types import Floats
 
 _Z = 1.959964
+_Z_FOR_POWER, _MOST_SEEDS = 0.841621, 1000
 _ROUNDING = 1e-12
 _T_FOR_FEW_DEGREES = (12.706, 4.303, 3.182, 2.776, 2.571)
 
@@ -75,6 +76,25 @@ def _with_margin(by_task: Floats, tables: Sequence[Floats]) -> Estimate:
     of_tasks = max(float(by_task.var(ddof=1)) - noise, 0.0) * scale
     # A few seeds can agree by luck, more closely than the noise of single episodes allows.
     return Estimate(mean, math.sqrt(max(of_seeds, noise * scale) + of_tasks))
+
+
+def seeds_needed(differences: Floats, gap: float) -> float:
+    """With so many, a true difference of `gap` would be beyond noise four times in five.
+
+    `differences` is a (seeds, tasks) table, whose spread is taken to hold. The result is infinite
+    if the tasks are too few for any number of seeds.
+    """
+    (seeds, tasks), noise = differences.shape, _noise_in_a_task(differences)
+    of_a_seed = max(float(differences.mean(axis=1).var(ddof=1)), noise * seeds / tasks)
+    of_tasks = max(float(differences.mean(axis=0).var(ddof=1)) - noise, 0.0) / tasks
+    for count in range(2, _MOST_SEEDS):
+        of_seeds = of_a_seed / count
+        margin = math.sqrt(
+            of_seeds * student_t(count - 1) ** 2 + of_tasks * student_t(tasks - 1) ** 2
+        )
+        if margin + _Z_FOR_POWER * math.sqrt(of_seeds) <= gap:
+            return count
+    return math.inf
 
 
 def _noise_in_a_task(table: Floats) -> float:

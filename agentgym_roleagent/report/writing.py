@@ -1,5 +1,6 @@
 """Writes a folder's report, and says what it found."""
 
+import dataclasses
 import textwrap
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -14,6 +15,11 @@ from agentgym_roleagent.report.page.survey import Survey, survey_episodes
 from agentgym_roleagent.report.page.verdict import verdict_on
 from agentgym_roleagent.report.table import printable
 from agentgym_roleagent.runs.reader import read_stored_run
+
+_UNDER_WAY = (
+    "This page was written while the run was under way, and reads only its first and latest "
+    "episodes. Reload it for news, or run `roleagent report` for them all."
+)
 
 
 def write_report(
@@ -37,6 +43,18 @@ def write_report(
     page = render(run, survey, verdict, cautions, findings, wanted, megabytes * 1e6)
     write_page(out, page, "report RUN")
     display.say(printable(f"The report is in {out}"))
+
+
+def write_live_report(path: Path) -> None:
+    """Of a run that is under way. It reads few episodes, so its cost does not grow with the run."""
+    run = read_stored_run(path)
+    # The files are in order, so the last of each stage stays.
+    latest = {each.stage: each for each in run.episode_files}
+    files = [each for each in run.episode_files if not each.iteration or each in latest.values()]
+    survey = survey_episodes(run := dataclasses.replace(run, episode_files=files))
+    cautions = [_UNDER_WAY, *caveats(path)]
+    page = render(run, survey, verdict_on(run, survey), cautions, diagnose(run, survey), [], 1e7)
+    write_page(path / "report.html", page, "report RUN")
 
 
 def _diagnosis(findings: Sequence[Finding], survey: Survey) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +60,8 @@ class StoredRun:
     """A training run has none."""
     episode_files: list[EpisodeFile]
     spans: list[Span]
+    warm_start: dict[int, dict[str, float]] = field(default_factory=dict)
+    """Its losses, by batch."""
     train_set: str | None = None
     recordings: bool = False
     """Whether it is only episodes, with no settings or logs."""
@@ -110,6 +112,7 @@ def read_stored_run(path: Path) -> StoredRun:
         results=read_log(evaluation.results_file, "a result", _result),
         episode_files=stored.episode_files(),
         spans=read_spans(path),
+        warm_start=dict(run.warm_start(_batch)),
         train_set=rows[-1][2] if rows else None,
     )
 
@@ -139,6 +142,10 @@ def _read_recordings(path: Path) -> StoredRun:
 def _row(record: dict[str, Any]) -> tuple[int, dict[str, float], str]:
     iteration = build(int, record.pop("iteration"), "iteration")
     return iteration, _numbers(record), str(record.get("task_set"))
+
+
+def _batch(record: dict[str, Any]) -> tuple[int, dict[str, float]]:
+    return build(int, record.pop("batch"), "batch"), _numbers(record)
 
 
 def _result(record: dict[str, Any]) -> TaskResult:

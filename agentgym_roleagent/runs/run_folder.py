@@ -21,7 +21,7 @@ from agentgym_roleagent.settings.training import Config
 from agentgym_roleagent.types import Episode, FailureMode, Task
 
 _T = TypeVar("_T")
-_LEAKED = "leaked.jsonl"
+_LEAKED, _WARM_START = "leaked.jsonl", "warm_start.jsonl"
 
 
 class RunFolder(Folder):
@@ -74,6 +74,12 @@ class RunFolder(Folder):
     def metrics(self, read: Callable[[dict[str, Any]], _T]) -> list[_T]:
         """Each line as `read` takes it. An error in that names the line."""
         return read_log(self._metrics, "an iteration's metrics", read)
+
+    def log_warm_start(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        write_atomically(self.path / _WARM_START, "".join(map(to_text, rows)))
+
+    def warm_start(self, read: Callable[[dict[str, Any]], _T]) -> list[_T]:
+        return read_log(self.path / _WARM_START, "a line of the warm start's log", read)
 
     def record(self, stage: str, iteration: int, episodes: Iterable[Episode]) -> None:
         write_atomically(

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from agentgym_roleagent._functions import Function
+from agentgym_roleagent._functions import Function, is_function_name
 from agentgym_roleagent._keys import without_keys
 from agentgym_roleagent._support import did_you_mean
 from agentgym_roleagent.envs.factory import with_functions
@@ -157,7 +157,11 @@ def put(key: str, value: Any, settings: dict[str, Any]) -> None:
     """Set a dotted key. None takes it out, which leaves the default. An id replaces a function."""
     *sections, name = key.strip().split(".")
     for section in sections:
-        settings = settings.setdefault(section, {})
+        inner = settings.setdefault(section, {})
+        if callable(inner) or (isinstance(inner, str) and is_function_name(inner)):
+            # The key is an argument of that function.
+            inner = settings[section] = {"function": inner}
+        settings = inner
         if not isinstance(settings, dict):
             raise ValueError(f"Cannot set {key}: {section} is a value, not a section.")
     if value is None:
@@ -168,11 +172,16 @@ def put(key: str, value: Any, settings: dict[str, Any]) -> None:
             settings.pop("function", None)
 
 
-def assign(assignment: str, settings: dict[str, Any]) -> None:
+def key_and_text(assignment: str) -> tuple[str, str]:
     key, equals, text = assignment.partition("=")
     if not equals or not key:
         raise ValueError(f"A setting has the form key=value; got {assignment!r}.")
-    put(key, _value(text), settings)
+    return key.strip(), text
+
+
+def assign(assignment: str, settings: dict[str, Any]) -> None:
+    key, text = key_and_text(assignment)
+    put(key, value_of(text), settings)
 
 
 def read_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -182,14 +191,14 @@ def read_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return settings
 
 
-def _value(text: str) -> Any:
+def value_of(text: str) -> Any:
     """Read TOML, allowing for the quotes that a shell removes and for Python's True and False."""
     literal = text.lower() if text in ("True", "False") else text
     try:
         return tomllib.loads(f"value = {literal}")["value"]
     except tomllib.TOMLDecodeError:
         if text.startswith("[") and text.endswith("]"):
-            return [_value(item.strip()) for item in text[1:-1].split(",")]
+            return [value_of(item.strip()) for item in text[1:-1].split(",")]
         return text
 
 
@@ -203,12 +212,14 @@ def _by_name(value: Any, key: str, with_unset: bool) -> Any:
     if isinstance(value, list):
         return [_by_name(each, key, with_unset) for each in value]
     if isinstance(value, Function):
-        return value.name
+        if not value.arguments:
+            return value.name
+        return {"function": value.name, **_by_name(without_keys(value.arguments), key, with_unset)}
     if isinstance(value, str | int | float | datetime.date | datetime.time) or (
         value is None and with_unset
     ):
         return value
     raise ValueError(
         f"{key[1:]} is {value!r:.80}, which cannot be stored with the settings. Give it "
-        "to the env inside a function that makes the env."
+        "inside a function of your own, such as one that makes the env."
     )

@@ -27,6 +27,8 @@ from agentgym_roleagent.settings.base import (
 )
 
 Style = Literal["think", "action", "compact", "brief", "raw", "tools"]
+_OF_AN_EXPERT = ("slips", "expert")
+_OF_AN_ENV = (*_OF_AN_EXPERT, "recorded", "restrict_actions", "horizon")
 _WITH_TOOLS = {"style": "tools", "history": "all"}
 
 
@@ -136,6 +138,8 @@ class PromptConfig(PromptOptions):
 class WarmStartConfig(Section):
     steps: Whole = 0
     recorded: str | list[str] | None = None
+    chats: Annotated[list[Name], OneOrMany] | None = None
+    held_out: Annotated[float, Field(ge=0, lt=1)] | None = None
     expert: dict[str, Any] | None = None
     slips: Annotated[float, Field(ge=0, lt=1)] = 0.0
     episodes: Count = 1000
@@ -146,6 +150,20 @@ class WarmStartConfig(Section):
     decay: Fraction = 0.0
     restrict_actions: bool = False
     horizon: Whole | None = None
+
+    @model_validator(mode="after")
+    def _check_what_it_imitates(self) -> Self:
+        given = self.model_dump(exclude_defaults=True)
+        for source, of_no_use in (("recorded", _OF_AN_EXPERT), ("chats", _OF_AN_ENV)):
+            if given.get(source) and not self.steps:
+                raise ValueError(f"{source} would do nothing, since warm_start.steps is 0.")
+            if given.get(source) and (unused := [key for key in of_no_use if given.get(key)]):
+                raise ValueError(
+                    f"{' and '.join(unused)} would do nothing with warm_start.{source}."
+                )
+        if self.held_out and not self.chats:
+            raise ValueError("held_out would do nothing without warm_start.chats.")
+        return self
 
 
 class RolloutConfig(Section):
@@ -343,10 +361,6 @@ class Config(Section):
             check_base_url(self.editact.base_url)
         if self.editact.domain is not None:
             check_choice("editact.domain", self.editact.domain, DOMAINS)
-        if self.warm_start.recorded and not self.warm_start.steps:
-            raise ValueError("warm_start.recorded would do nothing, since warm_start.steps is 0.")
-        if self.warm_start.recorded and (self.warm_start.slips or self.warm_start.expert):
-            raise ValueError("warm_start.slips and .expert do nothing with warm_start.recorded.")
         if self.warm_start.restrict_actions and not self.rollout.restrict_actions:
             raise ValueError(
                 "With warm_start.restrict_actions the model never learns which actions are "

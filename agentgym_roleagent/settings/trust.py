@@ -4,6 +4,7 @@ Its settings import no module, contact no address and read no environment variab
 gives that setting again or passes `--trust`.
 """
 
+import collections
 import importlib.util
 import os
 import re
@@ -71,7 +72,7 @@ def refuse_untrusted(
 
 def refuse_hidden_keys(settings: Section) -> None:
     """A key is never stored, so settings that were read back need it again."""
-    if keys := _hidden_keys(settings.model_dump()):
+    if keys := _hidden_keys(_free_form(settings)):
         raise ValueError(f"A key is never stored, so give {', '.join(keys)} again.")
 
 
@@ -84,31 +85,36 @@ def how_to_resume(command: str, out: Path, settings: Section, *, has_weights: bo
     words = ["roleagent", command, "--out", shlex.quote(str(out)), "--resume"]
     if requests:
         words.append(_flag_for(requests))
-    keys = ", ".join(_hidden_keys(settings.stored(with_unset=True)))
+    keys = ", ".join(_hidden_keys(without_keys(_free_form(settings))))
     return f"{keys and f'give {keys} again, and '}run: {' '.join(words)}"
 
 
 def _requests(settings: Section, has_weights: bool) -> Iterator[_Request]:
-    leaves = [*_leaves(settings.model_dump())]
-    values = dict(leaves)
+    arguments = _arguments(settings)
+    leaves = [*_leaves(settings.model_dump()), *_leaves(arguments)]
+    values, passed_on = dict(leaves), ("env.", "eval.env.", *(f"{key}." for key in arguments))
     for key, value in leaves:
-        name, of_an_env = key.rpartition(".")[2], key.startswith(("env.", "eval.env."))
+        name, is_an_argument = key.rpartition(".")[2], key.startswith(passed_on)
         if isinstance(value, Function):
             yield _Request("import", key, value.name)
         elif not isinstance(value, str) or not value:
             continue
-        elif of_an_env and name == "id":
+        elif is_an_argument and name == "id":
             if ":" in value and not value.startswith("agentgym_roleagent:"):
                 yield _Request("import", key, value)
-        elif _NAMES_AN_ADDRESS.search(name) or (of_an_env and _ADDRESS.search(value)):
+        elif _NAMES_AN_ADDRESS.search(name) or (is_an_argument and _ADDRESS.search(value)):
             yield _Request("contact", key, value)
-        elif name in _NAMES_A_VARIABLE or (of_an_env and value.isupper() and value in os.environ):
+        elif name in _NAMES_A_VARIABLE or (is_an_argument and _is_a_variable(value)):
             yield _Request("read the variable", key, value)
         elif (key, value) == ("log_to", "wandb"):
             if os.environ.get("WANDB_MODE") not in ("offline", "disabled"):
                 yield _Request("contact", key, value)
-        elif _loads_a_model(key, values, has_weights) and _needs_a_download(value):
+        elif _loads_a_model(key, values, has_weights) and needs_a_download(value):
             yield _Request("download", key, value)
+
+
+def _is_a_variable(value: str) -> bool:
+    return value.isupper() and value in os.environ
 
 
 def _loads_a_model(key: str, values: Mapping[str, Any], has_weights: bool) -> bool:
@@ -119,7 +125,7 @@ def _loads_a_model(key: str, values: Mapping[str, Any], has_weights: bool) -> bo
     return not (switched_off or replaced or values.get(_MODELS[key]))
 
 
-def _needs_a_download(name: str) -> bool:
+def needs_a_download(name: str) -> bool:
     if name in _NEEDS_NO_DOWNLOAD or not re.fullmatch(r"[\w.-]+(/[\w.-]+)?", name):
         return False
     # Without that package, no model can be loaded at all.
@@ -139,9 +145,21 @@ def _can_be_imported(name: str) -> bool:
     return is_function_name(name.replace("-", "_").replace("/", "_"))
 
 
+def _arguments(settings: Section) -> dict[str, Any]:
+    """Those of each function of the user's, by its setting."""
+    found = collections.defaultdict[str, list[Any]](list)
+    for key, value in _leaves(settings.model_dump()):
+        if isinstance(value, Function):
+            found[key].append(value.arguments)
+    return found
+
+
+def _free_form(settings: Section) -> dict[str, Any]:
+    return {**settings.model_dump(include={*FREE_FORM}), **_arguments(settings)}
+
+
 def _hidden_keys(settings: Mapping[str, Any]) -> list[str]:
-    free_form = _leaves({name: settings.get(name) for name in FREE_FORM})
-    return [key for key, value in free_form if isinstance(value, str) and HIDDEN in value]
+    return [key for key, value in _leaves(settings) if isinstance(value, str) and HIDDEN in value]
 
 
 def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:

@@ -39,6 +39,10 @@ class Rollout:
     """Those to learn from."""
     costs: dict[str, float]
 
+    @property
+    def episodes(self) -> list[Episode]:
+        return _episodes(self.groups)
+
 
 @dataclass(frozen=True, slots=True)
 class Iterations:

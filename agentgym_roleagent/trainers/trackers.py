@@ -1,9 +1,10 @@
-"""Copies each iteration's metrics to TensorBoard or Weights & Biases."""
+"""Copies each iteration's metrics, and a few episodes, to TensorBoard or Weights & Biases."""
 
 import contextlib
 import json
 import math
 import os
+import textwrap
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,6 +20,8 @@ _VERSION = 1
 
 class _Tracker(Protocol):
     def log(self, iteration: int, values: Mapping[str, float]) -> None: ...
+
+    def log_episodes(self, iteration: int, texts: Sequence[str]) -> None: ...
 
     def close(self, failed: bool) -> None: ...
 
@@ -38,6 +41,11 @@ class _TensorBoard:
             self._writer.add_scalar(key, value, iteration)
         self._writer.flush()
 
+    def log_episodes(self, iteration: int, texts: Sequence[str]) -> None:
+        self._writer.add_text(
+            "sample_episodes", textwrap.indent("\n\n".join(texts), "    "), iteration
+        )
+
     def close(self, failed: bool) -> None:
         self._writer.close()
 
@@ -47,7 +55,7 @@ class _WeightsAndBiases:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
-        # Only the settings and the metrics are asked for, so nothing about the machine is sent.
+        # Nothing about the machine was asked for, so none of that is sent.
         quiet = wandb.Settings(
             console="off",
             disable_git=True,
@@ -76,6 +84,12 @@ class _WeightsAndBiases:
     def log(self, iteration: int, values: Mapping[str, float]) -> None:
         self._run.log({"iteration": iteration, **values})
 
+    def log_episodes(self, iteration: int, texts: Sequence[str]) -> None:
+        import wandb
+
+        table = wandb.Table(columns=["episode"], data=[[text] for text in texts])
+        self._run.log({"iteration": iteration, "sample_episodes": table})
+
     def close(self, failed: bool) -> None:
         self._run.finish(exit_code=int(failed))
 
@@ -92,34 +106,38 @@ def check_trackers(names: Sequence[str]) -> None:
         require_extra(name, name)
 
 
-@contextlib.contextmanager
-def open_trackers(
-    names: Sequence[str], folder: Path, config: Mapping[str, Any], iteration: int
-) -> Iterator[Callable[[Mapping[str, Any]], None]]:
-    """Yield a function that logs a row of metrics, which has an `iteration`.
+class Trackers(dict[str, _Tracker]):
+    """One that fails gives a warning, and the run goes on."""
 
-    `config` is flat, and `iteration` is the one that the run resumes from, or 0. Once open, a
-    tracker that fails gives a warning and the run goes on.
-    """
-    check_trackers(names)
-    trackers: dict[str, _Tracker] = {}
-
-    def log(row: Mapping[str, Any]) -> None:
+    def log(self, row: Mapping[str, Any]) -> None:
         values = {
             key.replace(".", "/", 1): value
             for key, value in flatten(row).items()
             if isinstance(value, int | float) and math.isfinite(value)
         }
-        at = int(values.pop("iteration"))
-        for name, tracker in trackers.items():
+        iteration = int(values.pop("iteration"))
+        for name, tracker in self.items():
             with _warning_instead(name):
-                tracker.log(at, values)
+                tracker.log(iteration, values)
 
+    def log_episodes(self, iteration: int, texts: Sequence[str]) -> None:
+        for name, tracker in self.items():
+            with _warning_instead(name):
+                tracker.log_episodes(iteration, texts)
+
+
+@contextlib.contextmanager
+def open_trackers(
+    names: Sequence[str], folder: Path, config: Mapping[str, Any], iteration: int
+) -> Iterator[Trackers]:
+    """`config` is flat, and `iteration` is the one that the run resumes from, or 0."""
+    check_trackers(names)
+    trackers = Trackers()
     failed = True
     try:
         for name in dict.fromkeys(names):
             trackers[name] = _TRACKERS[name](folder, config, iteration)
-        yield log
+        yield trackers
         failed = False
     finally:
         for name, tracker in trackers.items():

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import json
 import math
 import warnings
@@ -11,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-from rich.console import Console
 
 from agentgym_roleagent._errors import DivergedError
 from agentgym_roleagent._storage import holds_anything, locked, naming_a_full_disk, task_digest
@@ -46,9 +46,12 @@ from agentgym_roleagent.trainers.learning.policy import Policy
 from agentgym_roleagent.trainers.learning.ranks import Ranks, joined
 from agentgym_roleagent.trainers.playing import NothingPlayedError, Players
 from agentgym_roleagent.trainers.supervised import fitting
+from agentgym_roleagent.trainers.supervised.chats import load_chats
 from agentgym_roleagent.trainers.supervised.demonstrations import Demonstration, Demonstrator, texts
+from agentgym_roleagent.trainers.supervised.shared_start import SharedStart
 from agentgym_roleagent.trainers.supervised.warm_start import warm_start
 from agentgym_roleagent.trainers.trackers import check_trackers, open_trackers
+from agentgym_roleagent.trainers.watching import Watcher
 
 OnIteration = Callable[[dict[str, Any]], object]
 
@@ -64,8 +67,12 @@ def train(
     *,
     resume: bool = False,
     on_iteration: OnIteration | None = None,
+    starts: Path | None = None,
 ) -> dict[str, Any] | None:
-    """Run `config` and write the run to `out`. The first rank gets its summary."""
+    """Run `config` and write the run to `out`. The first rank gets its summary.
+
+    Runs with the same folder of `starts` share their warm starts.
+    """
     with (
         joined(config.model.device) as ranks,
         contextlib.ExitStack() as resources,
@@ -73,7 +80,7 @@ def train(
     ):
         folder = RunFolder(out := ranks.from_first(lambda: out))
         if not ranks.first:
-            display = Display(Console(quiet=True, force_terminal=False))
+            display.hush()
 
         config = environments.with_suited_prompt(config)
         # A full disk may have stopped the run before it could write anything at all.
@@ -87,7 +94,7 @@ def train(
         ranks.wait()
         resources.enter_context(naming_a_full_disk(out))
         with with_advice(config, out):
-            trainer = _Trainer(config, folder, display, resources, ranks)
+            trainer = _Trainer(config, folder, display, resources, ranks, starts)
         # The first rank must not write until the others have read.
         ranks.wait()
         if ranks.first and not resume:
@@ -107,6 +114,7 @@ class _Trainer:
         display: Display,
         resources: contextlib.ExitStack,
         ranks: Ranks,
+        starts: Path | None,
     ) -> None:
         """Whatever can be refused is refused here, before anything is written."""
         self._clock = Clock(folder.path)
@@ -142,11 +150,7 @@ class _Trainer:
         else:
             self._progress = Progress(0, 0.0, task_sets, {})
             display.say(f"Training {config.model.name} on {self._training.name}.")
-            fitting.warn_if_it_cannot_predict(config)
-            self._examples, seen, unseen = ranks.from_first(self._rehearse)
-            words = texts(seen, self._training if self._learns_words_from_chance else None)
-            self._policy = Policy(config, words, ranks=ranks)
-            fitting.check_fits(self._policy, self._training, seen + unseen, config)
+            self._policy = self._new_policy(starts)
         # Whether the weights, the optimiser and the schedules are all as of `_progress`.
         self._between_iterations = False
         self._empty_iterations = 0
@@ -187,7 +191,7 @@ class _Trainer:
             self._clock.begin_log(self._progress.seconds)
         names = config.log_to if self._ranks.first else []
         settings = flatten(config.stored())
-        self._track = self._resources.enter_context(
+        self._trackers = self._resources.enter_context(
             open_trackers(names, self._folder.path, settings, self._progress.iteration)
         )
         if self._policy.sharded:
@@ -203,7 +207,11 @@ class _Trainer:
             self._policy.sync()
             before = self._evaluator.evaluate(0)
             if not self._progress.iteration:
-                self._track({"iteration": 0, **before})
+                self._trackers.log({"iteration": 0, **before})
+            self._watcher = None
+            if self._ranks.first:
+                shown = self._folder, self._display, self._trackers
+                self._watcher = Watcher(*shown, self._progress.iteration, config.iterations)
             self._reinforce(on_iteration)
         except FloatingPointError as error:
             stage = "update" if self._checkpoints.latest() else "warm_start"
@@ -244,6 +252,24 @@ class _Trainer:
         self._folder.summarise(summary)
         return self._folder.summary()
 
+    def _new_policy(self, starts: Path | None) -> Policy:
+        config, self._shared = self._config, None
+        fitting.warn_if_it_cannot_predict(config)
+        self._chats = load_chats(config.warm_start, self._held_out)
+        if starts and config.warm_start.steps:
+            self._shared = SharedStart(starts, config, self._training, self._chats)
+            self._resources.callback(self._shared.close)
+        done = self._shared if self._shared and self._shared.is_done else None
+        self._imitates = bool(config.warm_start.steps) and not done
+        self._examples, seen, unseen = self._ranks.from_first(self._rehearse)
+        words = texts(seen, self._training if self._learns_words_from_chance else None)
+        words = itertools.chain(words, self._chats.texts())
+        policy = Policy(config, words, saved=done.model if done else None, ranks=self._ranks)
+        if done:
+            done.load_adapter(policy)
+        fitting.check_fits(policy, self._training, seen + unseen, config)
+        return policy
+
     @property
     def _learns_words_from_chance(self) -> bool:
         """A new model's phrases must be whole tokens, and no expert shows them."""
@@ -267,7 +293,7 @@ class _Trainer:
             return contextlib.closing(made)
 
         with demonstrator(self._training) as training, demonstrator(self._held_out) as unseen:
-            wins = training.wins()
+            wins = training.wins() if self._imitates and not config.warm_start.chats else []
             seen = wins + training.wander(
                 _VOCABULARY_EPISODES if self._learns_words_from_chance else _PROBE_EPISODES
             )
@@ -311,23 +337,27 @@ class _Trainer:
     def _start(self) -> None:
         policy, reference = self._policy, self._checkpoints.reference
         settings = self._config.warm_start
-        if settings.steps:
+        if self._imitates:
             # A model that the sampler cannot follow is found before any training.
             policy.sync()
         policy.rest_sampler()
-        if settings.steps:
+        if self._imitates:
             with self._clock.timing("warm_start"):
                 warm_start(
                     policy,
                     self._training,
                     self._examples,
+                    self._chats,
                     settings,
                     self._config.seed,
                     self._display,
+                    self._folder.log_warm_start if self._ranks.first else lambda rows: None,
                 )
         with interrupts.held_back():
             if policy.adapter:
                 policy.adapter.absorb()
+            if self._shared and self._imitates:
+                self._shared.save(policy)
             if self._config.update.kl_weight or policy.adapter:
                 write = functools.partial(policy.save, weights=policy.weights())
                 self._ranks.from_first(lambda: replace_folder(reference, write))
@@ -352,6 +382,8 @@ class _Trainer:
             finally:
                 if self._progress.iteration == iteration:
                     self._log()
+            if self._watcher and iteration < config.iterations:
+                self._watcher.refresh_the_report()
             if on_iteration and self._ranks.first:
                 on_iteration(json.loads(to_text(self._progress.metrics)))
             failures = failures + 1 if row["skipped_updates"] else 0
@@ -393,13 +425,14 @@ class _Trainer:
             self._between_iterations = True
             if self._ranks.first and rollout:
                 metrics.warn_of_silent_failure(row)
-            self._display.say(metrics.progress_line(row, self._config.iterations))
+            if self._watcher:
+                self._watcher.show(row, rollout.episodes if rollout else ())
         return row
 
     def _log(self) -> None:
         if self._ranks.first:
             self._folder.log(self._progress.metrics)
-            self._track(self._progress.metrics)
+            self._trackers.log(self._progress.metrics)
 
     def _try_to_save(self) -> None:
         """What stopped the run may stop this too, and is the error to report."""
@@ -416,7 +449,9 @@ class _Trainer:
 
         def write(checkpoint: Path) -> None:
             if policy.adapter:
-                policy.adapter.save(checkpoint / _ADAPTER, self._checkpoints.reference)
+                policy.adapter.save(
+                    checkpoint / _ADAPTER, str(self._checkpoints.reference.resolve())
+                )
             else:
                 policy.save(checkpoint / "model", weights)
             safetensors.torch.save_file(moments, checkpoint / _OPTIMIZER)

@@ -20,9 +20,9 @@ def row(iteration, success):
 def run_and_resume(name, folder):
     """The first attempt gets to iteration 3, and the second goes on from a checkpoint at 2."""
     for start, iterations, success in ((0, (1, 2, 3), 0.25), (2, (2, 3, 4), 0.5)):
-        with open_trackers([name], folder, CONFIG, start) as log:
+        with open_trackers([name], folder, CONFIG, start) as trackers:
             for iteration in iterations:
-                log(row(iteration, success))
+                trackers.log(row(iteration, success))
 
 
 def test_tensorboard_shows_each_iteration_once(tmp_path):
@@ -76,8 +76,8 @@ def test_wandb_gets_one_run_with_the_config_and_every_row(tmp_path, offline_wand
 
 
 def test_no_tracker_writes_nothing(tmp_path):
-    with open_trackers([], tmp_path, CONFIG, 0) as log:
-        log(row(1, 0.5))
+    with open_trackers([], tmp_path, CONFIG, 0) as trackers:
+        trackers.log(row(1, 0.5))
     assert not any(tmp_path.iterdir())
 
 
@@ -93,10 +93,10 @@ def test_a_tracker_that_is_not_there_is_named(tmp_path, monkeypatch, name, error
 
 def test_a_tracker_that_fails_does_not_stop_the_run(tmp_path, monkeypatch):
     pytest.importorskip("tensorboard")
-    with open_trackers(["tensorboard"], tmp_path, CONFIG, 0) as log:
+    with open_trackers(["tensorboard"], tmp_path, CONFIG, 0) as trackers:
         monkeypatch.setattr("torch.utils.tensorboard.SummaryWriter.add_scalar", lambda *_: 1 / 0)
         with pytest.warns(UserWarning, match="Cannot log to tensorboard: division by zero"):
-            log(row(1, 0.5))
+            trackers.log(row(1, 0.5))
 
 
 def test_wandbs_refusal_says_what_to_do(tmp_path, monkeypatch, offline_wandb):
@@ -109,3 +109,15 @@ def test_wandbs_refusal_says_what_to_do(tmp_path, monkeypatch, offline_wandb):
     opening = open_trackers(["wandb"], tmp_path, CONFIG, 0)
     with pytest.raises(ValueError, match=r"No API key\. Run `wandb login`"), opening:
         pass
+
+
+def test_both_get_sample_episodes_as_plain_text(tmp_path, offline_wandb):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    with open_trackers(["tensorboard", "wandb"], tmp_path, CONFIG, 0) as trackers:
+        trackers.log_episodes(1, ["won\n![a](http://127.0.0.1/a.png)"])
+    events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    [event] = events.Tensors("sample_episodes/text_summary")
+    assert event.tensor_proto.string_val == [b"    won\n    ![a](http://127.0.0.1/a.png)"]
+    [table] = tmp_path.rglob("sample_episodes*.table.json")
+    assert "a.png" in table.read_text()

@@ -329,3 +329,34 @@ def test_a_faulty_function_is_named_before_anything_is_written(tmp_path, own, me
     with pytest.raises(ValueError, match=message):
         train(tmp_path / "run", **own)
     assert not (tmp_path / "run").exists()
+
+
+def test_an_advantage_builds_on_the_recipes_own_and_takes_arguments(tmp_path):
+    settings = {"iterations": 1, "advantage.gamma": 0.5, "advantage.reward_scale": 3}
+    train(tmp_path / "plain", settings, RECYCLING)
+    own = {"advantage.function": "outside:with_a_bonus", "advantage.function.bonus": 0.25}
+    train(tmp_path / "own", settings | own, RECYCLING)
+    plain, more = ([s.advantage for s in steps(tmp_path / name)] for name in ("plain", "own"))
+    assert any(plain) and more == pytest.approx([each + 0.25 for each in plain])
+    train(tmp_path / "own", {"iterations": 2}, None, resume=True, allow_import=True)
+    with pytest.raises(ValueError, match=r"advantage\.function\.bonus was 0\.25"):
+        train(
+            tmp_path / "own",
+            settings | own | {"advantage.function.bonus": 1},
+            RECYCLING,
+            resume=True,
+        )
+    with pytest.raises(ValueError, match="bonsu"):
+        train(tmp_path / "typo", own | {"advantage.function.bonsu": 1}, RECYCLING)
+
+
+def test_a_functions_arguments_are_as_guarded_as_an_envs(tmp_path):
+    key, url = "sk-1234567890abcdef", "http://127.0.0.1:9/grade"
+    table = {"function": "outside:graded", "api_key": key, "server": url}
+    train(tmp_path, {"iterations": 0, "advantage.reward": table})
+    assert key not in (tmp_path / "config.toml").read_text()
+    with pytest.raises(ValueError, match=f"contact {url}"):
+        train(tmp_path, None, None, resume=True, allow_import=True)
+    with pytest.raises(ValueError, match=r"give advantage\.reward\.api_key again"):
+        train(tmp_path, None, None, resume=True, trust=True)
+    train(tmp_path, {"advantage.reward.api_key": key}, None, resume=True, trust=True)

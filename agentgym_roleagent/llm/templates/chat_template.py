@@ -150,6 +150,13 @@ class ChatTemplate:
         )
         return dataclasses.replace(message, content=content, reasoning=thought if thinks else "")
 
+    def as_logged(self, message: Message) -> Message:
+        """As `as_its_own`, but reasoning that this model has no place for keeps its tags."""
+        if self._family is None and message.reasoning:
+            tagged = Message("assistant", message.content, message.reasoning).text
+            return dataclasses.replace(message, content=tagged, reasoning="")
+        return self.as_its_own(message)
+
     def call_openings(self, tools: Tools) -> tuple[Tokens, ...]:
         """How a reply begins that calls each of these, to the first token after the name."""
         openings = []

@@ -24,6 +24,7 @@ class Chart:
     """Which episodes it is of, unless each series says so."""
     gaps: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """For each series, the iterations that were logged without it."""
+    axis: str = "iteration"
 
     def drawn(self) -> dict[str, Any]:
         """As the page's script takes it. A missing value is None."""
@@ -32,7 +33,7 @@ class Chart:
             for name, own in self.series.items()
         ]
         shown = {"title": self.title, "unit": self.unit, "stacked": self.stacked, "note": self.note}
-        return {**shown, "axis": "iteration", "series": series}
+        return {**shown, "axis": self.axis, "series": series}
 
 
 def draw_up(run: StoredRun, survey: Survey) -> dict[str, list[Chart]]:
@@ -72,6 +73,11 @@ def draw_up(run: StoredRun, survey: Survey) -> dict[str, list[Chart]]:
             Chart("Groups", "share", signal),
             lines("Entropy", "number", entropy="Entropy"),
             lines("Score and reward", "number", score="Score", reward="Reward"),
+            *(
+                Chart(key.removeprefix("info."), "number", {"Mean": take(key)})
+                for key in [*unused]
+                if key.startswith("info.")
+            ),
             lines("Steps in an episode", "number", episode_length="Mean"),
             lines(
                 "Wasted steps",
@@ -108,7 +114,17 @@ def draw_up(run: StoredRun, survey: Survey) -> dict[str, list[Chart]]:
     if curves := {name: curve for name, curve in success.items() if curve}:
         gaps = {training: [*run.metrics]}
         drawn["learning"].insert(0, Chart("Success", "share", curves, gaps=gaps))
+    if losses := _warm_start_losses(run):
+        drawn["learning"].append(Chart("Warm start: loss", "number", losses, axis="batch"))
     return drawn
+
+
+def _warm_start_losses(run: StoredRun) -> dict[str, Series]:
+    losses = {
+        label: {batch: row[key] for batch, row in run.warm_start.items() if key in row}
+        for key, label in (("loss", "Imitated"), ("held_out_loss", "Held out"))
+    }
+    return {label: series for label, series in losses.items() if series}
 
 
 def success_curves(run: StoredRun, survey: Survey) -> dict[str, Series]:

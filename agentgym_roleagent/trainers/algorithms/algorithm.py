@@ -70,7 +70,6 @@ class Algorithm:
     def of(cls, config: Config, suite: Suite) -> Self:
         own, update = config.advantage, config.update
         for role, function, arguments in (
-            ("advantage", own.function, ["episodes"]),
             ("reward", own.reward, ["episode"]),
             ("filter", own.keep_group, ["episodes"]),
             *(("objective", each, ["groups"]) for each in update.objectives or ()),
@@ -92,10 +91,8 @@ class Algorithm:
             # The policy's steps have room for one objective.
             joint = not any(each.joint for each in objectives)
             objectives.append(Objective("revision", [teaching.objective], weight, joint))
-        module = importlib.import_module(f"{__package__}.{ALGORITHMS[config.algorithm].advantage}")
-        built_in = functools.partial(module.advantage, settings=own)
         return cls(
-            own.function or built_in,
+            _advantage(config),
             own.reward,
             own.keep_group,
             tuple(objectives),
@@ -156,6 +153,17 @@ class Algorithm:
         if not isinstance(verdict := self.keep_group(episodes), bool | np.bool_):
             raise wrong_result("filter", self.keep_group, "True or False", verdict)
         return bool(verdict)
+
+
+def _advantage(config: Config) -> Callable[[Episodes], Any]:
+    """The user's, which gets the built-in one if it asks for it, or else that one."""
+    module = importlib.import_module(f"{__package__}.{ALGORITHMS[config.algorithm].advantage}")
+    built_in = functools.partial(module.advantage, settings=config.advantage)
+    if (own := config.advantage.function) is None:
+        return built_in
+    if own.takes("built_in"):
+        own = Function.of({"function": own, "built_in": built_in})
+    return own.check("advantage", "episodes")
 
 
 def _rewarded(reward: Function, episode: Episode) -> Episode:

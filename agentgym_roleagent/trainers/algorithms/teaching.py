@@ -18,7 +18,8 @@ class Verdicts:
     @classmethod
     def of(cls, settings: EditActConfig, advantage: AdvantageConfig) -> Self:
         # About the advantage of a win, in a group that wins half.
-        normalised = advantage.divide_by_std or advantage.function
+        is_all_own = advantage.function and not advantage.function.takes("built_in")
+        normalised = advantage.divide_by_std or is_all_own
         unit = 1.0 if normalised else advantage.reward_scale / 2
         return cls(-unit * settings.penalty, unit * settings.bonus)
 

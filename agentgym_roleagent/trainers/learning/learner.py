@@ -1,6 +1,7 @@
 """Turns training samples into optimiser steps. It knows no algorithm's name."""
 
 import math
+import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -114,6 +115,12 @@ class Learner:
         counts = {"updates": len(norms) - skipped, "skipped_updates": skipped}
         grad_norm = {"grad_norm": sum(norms) / len(norms)} if norms else {}
         return {**self._means(measured), **grad_norm, **seconds, **counts}
+
+    @during("a pass")
+    def cross_entropy(self, rows: batching.Rows) -> float:
+        """The mean over their scored tokens. Nothing is learnt."""
+        known = self._logprobs(self._scorer, rows)
+        return -statistics.fmean(logprob for row in rows for logprob in known[_key(row)])
 
     def _size(self, row: TrainingSample) -> float:
         """What the row adds to the divisor of its mini-batch's loss."""

@@ -1,7 +1,7 @@
 """LoRA through peft. The weights beneath the adapter are the reference model."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +47,21 @@ class Adapter:
             layer.lora_B[_NAME].weight.zero_()
 
     @torch.no_grad()
+    def fit(self, weights: Mapping[str, torch.Tensor]) -> None:
+        """Become the adapter that comes nearest to giving these plain weights."""
+        for name, layer in self._layers.items():
+            change = weights[f"{name}.weight"] - layer.base_layer.weight
+            change = (change.T if layer.fan_in_fan_out else change) / layer.scaling[_NAME]
+            down, up = layer.lora_A[_NAME].weight, layer.lora_B[_NAME].weight
+            rank = min(len(down), *change.shape)
+            with torch.random.fork_rng(devices=[]):
+                torch.manual_seed(0)
+                left, sizes, right = torch.svd_lowrank(change, min(2 * rank, *change.shape))
+            roots = sizes[:rank].sqrt()
+            up.zero_()[:, :rank] = left[:, :rank] * roots
+            down[:rank] = (right[:, :rank] * roots).T
+
+    @torch.no_grad()
     def plain_weights(self, *, merged: bool) -> Iterator[tuple[str, torch.Tensor]]:
         """Those of a model with no adapter: beneath this one, or behaving as it does."""
         for name, weight in self._module.state_dict().items():
@@ -56,10 +71,10 @@ class Adapter:
             if ".lora_" not in name:
                 yield name.replace(".base_layer.", "."), weight
 
-    def save(self, folder: Path, base: Path | None = None) -> None:
-        """In peft's layout. `base` has the weights beneath, which a warm start has changed."""
+    def save(self, folder: Path, base: str | None = None) -> None:
+        """In peft's layout. `base` names the weights beneath, which a warm start changes."""
         config = copy.copy(self._wrapped.peft_config[_NAME])
-        config.task_type, config.base_model_name_or_path = "CAUSAL_LM", base and str(base.resolve())
+        config.task_type, config.base_model_name_or_path = "CAUSAL_LM", base
         config.save_pretrained(str(folder))
         weights = {name: weight.detach().cpu() for name, weight in self._own_weights().items()}
         safetensors.torch.save_file(weights, folder / _WEIGHTS)

@@ -95,8 +95,6 @@ class Demonstrator:
 
     def wins(self) -> list[Demonstration]:
         """The steps of the episodes that an expert wins, using only what an agent sees."""
-        if not self._settings.steps:
-            return []
         if self._settings.recorded:
             return self._replay_wins(self._settings.recorded)
         sources = [

@@ -3,15 +3,17 @@
 import dataclasses
 import functools
 import itertools
+import math
+import statistics
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from agentgym_roleagent._errors import BadSettingError
 from agentgym_roleagent._support import derive_seed, shuffled_for_ever
+from agentgym_roleagent.chat.logs import Chat
 from agentgym_roleagent.conversation import Conversation
-from agentgym_roleagent.display import Display
-from agentgym_roleagent.llm.interfaces import Sampler
+from agentgym_roleagent.display import Display, Pace
 from agentgym_roleagent.llm.local.sampling.bursts import allowed_along
 from agentgym_roleagent.llm.templates.chat_template import ChatTemplate, TemplateRefusalError
 from agentgym_roleagent.llm.templates.transcript import Transcript
@@ -22,6 +24,7 @@ from agentgym_roleagent.settings.training import WarmStartConfig
 from agentgym_roleagent.trainers import interrupts
 from agentgym_roleagent.trainers.learning.policy import Policy
 from agentgym_roleagent.trainers.samples import joined, that_fit
+from agentgym_roleagent.trainers.supervised.chats import Chats, chat_samples
 from agentgym_roleagent.trainers.supervised.demonstrations import Demonstration
 from agentgym_roleagent.types import TrainingSample
 
@@ -29,38 +32,83 @@ _EXAMPLES = "examples to imitate"
 _NONE_FITS = "No example to imitate fits the model. Lower prompt.history."
 
 
+_Rows = list[TrainingSample]
+_LINES_IN_THE_LOG = 10
+
+
 def warm_start(
+    policy: Policy,
+    suite: Suite,
+    examples: Sequence[Demonstration],
+    chats: Chats,
+    settings: WarmStartConfig,
+    seed: int,
+    display: Display,
+    log: Callable[[list[dict[str, float]]], None],
+) -> None:
+    """It imitates the `chats` if there are any, or else the `examples`."""
+    sampler, seed = policy.sampler, derive_seed(seed, "warm start")
+
+    def rows_of(chat: Chat) -> _Rows:
+        return joined(that_fit(chat_samples(sampler.template, chat), sampler, _EXAMPLES))
+
+    held_out = [row for chat in chats.held_out for row in rows_of(chat)]
+    if chats.training:
+        stream = _for_ever(lambda at: rows_of(chats.training[at]), len(chats.training), seed)
+        source = f"{len(chats.training)} chats, with {len(chats.held_out)} more held out"
+    else:
+        stream = _demonstrations(policy, suite, examples, settings, seed)
+        source = f"{len(examples)} steps of play"
+    display.say(f"Warm start: {settings.steps} batches from {source}.")
+    own = settings.model_dump(include={"learning_rate", "optimizer", "warmup", "decay"})
+    learner = policy.learner(**own, epochs=1, minibatch_size=sys.maxsize)
+    every, pace = math.ceil(settings.steps / _LINES_IN_THE_LOG), Pace(settings.steps)
+    losses, logged = [], []
+    with display.bar("Warm start", settings.steps) as advance:
+        for step in range(settings.steps):
+            batch = [row for rows in itertools.islice(stream, settings.batch_size) for row in rows]
+            learner.optimizer.set_rate(done := step + 1, settings.steps)
+            losses.append(learner.update(batch, step)["cross_entropy"])
+            if done % every == 0 or done == settings.steps:
+                row = {"batch": done, "loss": statistics.fmean(losses)}
+                line = f"batch {done}/{settings.steps}  loss {row['loss']:.3f}"
+                if held_out:
+                    row["held_out_loss"] = learner.cross_entropy(held_out)
+                    line += f"  held-out loss {row['held_out_loss']:.3f}"
+                display.say(f"  {line}{pace.time_left(done)}")
+                logged.append(row)
+                log(logged)
+                losses.clear()
+            advance()
+            interrupts.stop_if_asked()
+
+
+def _demonstrations(
     policy: Policy,
     suite: Suite,
     examples: Sequence[Demonstration],
     settings: WarmStartConfig,
     seed: int,
-    display: Display,
-) -> None:
-    sampler, seed = policy.sampler, derive_seed(seed, "warm start")
+) -> Iterator[_Rows]:
+    """The rows of one step after another or, in a conversation, of one episode after another."""
+    sampler = policy.sampler
     encode = functools.partial(
         imitation_samples, sampler.template, policy.encoders(suite), settings.restrict_actions
     )
-    if any(source.prompt.conversation for source in suite.sources.values()):
-        stream = _episodes(examples, sampler, encode, seed)
-    else:
-        samples = encode(examples)
-        if not (samples := that_fit(samples, sampler, _EXAMPLES)):
+    if not any(source.prompt.conversation for source in suite.sources.values()):
+        if not (samples := that_fit(encode(examples), sampler, _EXAMPLES)):
             raise BadSettingError(_NONE_FITS, "prompt.history")
-        stream = ([row] for row in shuffled_for_ever(samples, seed))
-    own = settings.model_dump(include={"learning_rate", "optimizer", "warmup", "decay"})
-    learner = policy.learner(**own, epochs=1, minibatch_size=sys.maxsize)
-    with display.bar("Warm start", settings.steps) as advance:
-        for step in range(settings.steps):
-            batch = [row for rows in itertools.islice(stream, settings.batch_size) for row in rows]
-            learner.optimizer.set_rate(step + 1, settings.steps)
-            result = learner.update(batch, step)
-            advance()
-            interrupts.stop_if_asked()
-    display.say(
-        f"Warm start: {settings.steps} batches from {len(examples)} steps of play, "
-        f"last loss {result['cross_entropy']:.3f}."
-    )
+        return ([row] for row in shuffled_for_ever(samples, seed))
+    episodes = [[*own] for _, own in itertools.groupby(examples, lambda each: each.episode)]
+
+    def rows_of(number: int) -> _Rows:
+        rows = encode(episodes[number])
+        if episodes[number][0].prediction_prompt is None:
+            return joined(that_fit(rows, sampler, _EXAMPLES))
+        actions, predictions = (that_fit(rows[n::2], sampler, _EXAMPLES) for n in (0, 1))
+        return joined(actions) + predictions
+
+    return _for_ever(rows_of, len(episodes), seed)
 
 
 def imitation_samples(
@@ -110,23 +158,9 @@ def imitation_samples(
     return samples
 
 
-def _episodes(
-    examples: Sequence[Demonstration],
-    sampler: Sampler,
-    encode: Callable[[Sequence[Demonstration]], list[TrainingSample]],
-    seed: int,
-) -> Iterator[list[TrainingSample]]:
-    """The rows of one episode after another. Each is encoded when it is first drawn."""
-    episodes = [[*own] for _, own in itertools.groupby(examples, lambda each: each.episode)]
-
-    @functools.cache
-    def rows_of(number: int) -> list[TrainingSample]:
-        rows = encode(episodes[number])
-        if episodes[number][0].prediction_prompt is None:
-            return joined(that_fit(rows, sampler, _EXAMPLES))
-        actions, predictions = (that_fit(rows[n::2], sampler, _EXAMPLES) for n in (0, 1))
-        return joined(actions) + predictions
-
-    if not any(map(rows_of, range(len(episodes)))):
+def _for_ever(encode: Callable[[int], _Rows], count: int, seed: int) -> Iterator[_Rows]:
+    """Each conversation is encoded when it is first drawn."""
+    rows_of = functools.cache(encode)
+    if not any(map(rows_of, range(count))):
         raise BadSettingError(_NONE_FITS, "prompt.history")
-    return filter(None, map(rows_of, shuffled_for_ever(range(len(episodes)), seed)))
+    return filter(None, map(rows_of, shuffled_for_ever(range(count), seed)))

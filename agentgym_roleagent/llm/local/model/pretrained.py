@@ -25,7 +25,7 @@ def load_to_train(name: str, texts: Iterable[str], *, seed: int, **shape: Any) -
 def load_pretrained(name: str) -> tuple[Any, Any]:
     """Return the model, in float32, and its tokenizer. No code from the model's folder is run."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    if _is_adapter(name):
+    if is_adapter(name):
         return _load_merged(name)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     load_config(name)
@@ -80,7 +80,7 @@ def _attends_both_ways(config: Any) -> bool:
     return not getattr(config, "is_causal", True)
 
 
-def _is_adapter(name: str) -> bool:
+def is_adapter(name: str) -> bool:
     return transformers.utils.find_adapter_config_file(name) is not None
 
 

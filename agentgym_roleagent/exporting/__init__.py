@@ -1,0 +1,1 @@
+"""Writes a run's model as a folder that stands alone."""

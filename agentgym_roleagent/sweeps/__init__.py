@@ -1,0 +1,1 @@
+"""Many runs as one experiment: arms of settings, each with several seeds."""
