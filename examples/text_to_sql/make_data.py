@@ -1,7 +1,7 @@
 """Writes what a team would already have: a database, a file of tasks, and logs of an older agent.
 
-All three are generated. The older agent is a script. On questions about a city, it often forgets
-that the table spells cities in lower case, so there is something left for RL to mend.
+All three are generated. The older agent is a script. It often forgets to count only the orders that
+were paid, so there is something left for RL to mend.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ from shop import SYSTEM, make_env
 
 CITIES = ["Oslo", "Lima", "Cairo", "Delhi", "Paris", "Tokyo", "Rome", "Dublin", "Sydney", "Boston"]
 ITEMS = ["lamp", "desk", "chair", "kettle", "rug", "clock", "mirror", "shelf", "vase", "sofa"]
-# Each is a question, and the query that answers it.
+# Each is a question, and the query that would answer it if all orders were paid.
 KINDS = {
     "city": (
         "How many orders from {city} cost over {price}?",
@@ -42,19 +42,19 @@ def chat(question: str, sql: str, result: int) -> list[dict]:
 def main() -> None:
     rng, tasks, chats = random.Random(0), {}, []
     with contextlib.closing(sqlite3.connect("shop.db")) as db, db:
-        db.execute("CREATE TABLE orders (city TEXT, item TEXT, price INTEGER)")
+        db.execute("CREATE TABLE orders (city TEXT, item TEXT, price INTEGER, paid INTEGER)")
         for _ in range(400):
-            row = rng.choice(CITIES).lower(), rng.choice(ITEMS), rng.randrange(1, 100)
-            db.execute("INSERT INTO orders VALUES (?, ?, ?)", row)
+            row = rng.choice(CITIES), rng.choice(ITEMS), rng.randrange(1, 100), rng.randrange(2)
+            db.execute("INSERT INTO orders VALUES (?, ?, ?, ?)", row)
         while len(tasks) < 300:
             kind = rng.choice([*KINDS])
             about = {"city": rng.choice(CITIES), "item": rng.choice(ITEMS)}
             about["price"] = rng.randrange(20, 80)
             question, careless = (text.format(**about) for text in KINDS[kind])
-            sql = careless.replace(about["city"], about["city"].lower())
+            sql = f"{careless} AND paid = 1"
             [answer] = db.execute(sql).fetchone()
             tasks[question] = {"question": question, "kind": kind, "answer": str(answer)}
-            logged = sql if rng.random() < 0.35 else careless
+            logged = sql if rng.random() < 0.4 else careless
             chats.append(chat(question, logged, *db.execute(logged).fetchone()))
     Path("tasks.jsonl").write_text("".join(json.dumps(each) + "\n" for each in tasks.values()))
     tools = make_env().tool_schemas

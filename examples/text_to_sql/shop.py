@@ -4,7 +4,7 @@ import sqlite3
 
 from agentgym_roleagent.envs import Rubric, ToolEnv
 
-SYSTEM = "Query the table orders(city, item, price). Then reply with only the number."
+SYSTEM = "Query orders(city, item, price, paid), and count only paid ones. Reply with the number."
 
 
 def query(sql: str, task: dict) -> list:

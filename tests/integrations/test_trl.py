@@ -1,5 +1,7 @@
 """Real steps of TRL's `GRPOTrainer`, with a tiny random model."""
 
+import functools
+
 import gymnasium
 import pytest
 from helpers import generated
@@ -9,8 +11,15 @@ pytest.importorskip("trl")
 import torch
 from trl import GRPOConfig, GRPOTrainer
 
-from agentgym_roleagent import wrappers
-from agentgym_roleagent.integrations.trl import EnvRollout, episode_reward, task_dataset
+from agentgym_roleagent import credit, wrappers
+from agentgym_roleagent.curriculum import Curriculum
+from agentgym_roleagent.envs import EpisodeError
+from agentgym_roleagent.integrations.trl import (
+    EnvRollout,
+    StepCreditTrainer,
+    episode_reward,
+    task_dataset,
+)
 from agentgym_roleagent.llm.local.model.tiny import build_tiny
 from agentgym_roleagent.spaces import TextSpace
 from agentgym_roleagent.types import Task
@@ -37,7 +46,7 @@ class Replies(gymnasium.Env):
         return "once<end> more", float("<action>" in action), len(self.replies) == 2, False, {}
 
 
-def make_trainer(tmp_path, make_env=Replies, reply_tokens=1, template=None, **settings):
+def make_trainer(tmp_path, make_env=Replies, reply_tokens=1, template=None, own=None, **settings):
     model, tokenizer = build_tiny(["red green once more"], layers=1, width=32, seed=0)
     # Whole actions as single tokens, so that a random model sometimes writes one.
     tokenizer.add_tokens([f"<action>{number}</action>" for number in range(64)])
@@ -54,7 +63,8 @@ def make_trainer(tmp_path, make_env=Replies, reply_tokens=1, template=None, **se
         disable_tqdm=True,
         **{**defaults, **settings},
     )
-    return GRPOTrainer(
+    kind = GRPOTrainer if own is None else functools.partial(StepCreditTrainer, **own)
+    return kind(
         model,
         reward_funcs=episode_reward,
         args=config,
@@ -169,3 +179,90 @@ def test_what_would_train_wrongly_is_refused(tmp_path):
         trainer.rollout_func([[{"role": "user", "content": "red"}]], trainer)
     with pytest.raises(ValueError, match="needs GRPOTrainer"):
         episode_reward(prompts=["red"], completions=["a"])
+
+
+def credited(tmp_path, make_env=Replies, **own):
+    """The advantages of the tokens that were sampled, and the episodes, of one batch."""
+    trainer, batches = make_trainer(tmp_path, make_env, 2, own=own), []
+    generate = trainer._generate_and_score_completions
+    trainer._generate_and_score_completions = lambda rows: (
+        batches.append(generate(rows)) or batches[0]
+    )
+    trainer.train()
+    [batch] = batches
+    sampled = (batch["completion_mask"] * batch["tool_mask"]).bool()
+    assert not batch["advantages"][~sampled].any()
+    return batch["advantages"][sampled].tolist(), trainer.rollout_func.latest
+
+
+def predicting():
+    def predictor(requests):
+        return [["once more" * (len(each.command) % 2)] for each in requests]
+
+    return wrappers.WorldInAgent(Replies(), horizon=1, predictor=predictor, gamma=0.5)
+
+
+@pytest.mark.parametrize("make_env", [Replies, predicting])
+def test_each_reply_has_its_own_steps_advantage(tmp_path, make_env):
+    found, rows = credited(tmp_path, make_env, advantage={"gamma": 0.5, "invalid_penalty": 0})
+    steps = [step for row in rows for step in row.episode.steps]
+    expected = credit.step_advantages(
+        rewards=[10 * step.reward for step in steps],
+        episodes=[number // 2 for number in range(16)],
+        groups=[number // 8 for number in range(16)],
+        states=[step.observation for step in steps],
+        prediction_returns=[step.prediction_return for step in steps],
+        gamma=0.5,
+    )
+    lengths = [length for row in rows for length in row.reply_lengths]
+    assert found == pytest.approx(expected.repeat(lengths).tolist(), abs=1e-5)
+    assert (expected[::2] != expected[1::2]).any()
+    assert any(step.prediction_return for step in steps) == (make_env is predicting)
+
+
+@pytest.mark.parametrize("own", [None, {}])
+@pytest.mark.parametrize("method", ["reset", "step"])
+def test_an_episode_error_costs_one_episode(tmp_path, own, method):
+    made = []
+
+    def broken(*_, **__):
+        raise EpisodeError("The server is down.")
+
+    def make():
+        made.append(env := Replies())
+        if len(made) == 2:
+            setattr(env, method, broken)
+        return env
+
+    trainer = make_trainer(tmp_path, make, own=own)
+    with pytest.warns(UserWarning, match="1 of 8 episodes met an error"):
+        trainer.train()
+    assert logged(trainer, "env/errors") == [1 / 8] and logged(trainer, "grad_norm")[0] > 0
+
+
+class RedIsHard(Replies):
+    def step(self, action):
+        *result, info = super().step(action)
+        return *result, {**info, "success": self.starts[-1][0] != "red"}
+
+
+def test_a_curriculum_chooses_the_tasks_and_is_resumed(tmp_path):
+    def trainer_with(curriculum):
+        sizes = {"per_device_train_batch_size": 2, "num_generations": 2, "max_steps": 30}
+        trainer = make_trainer(tmp_path, RedIsHard, own={"curriculum": curriculum}, **sizes)
+        trainer.args.save_strategy = "steps"
+        return trainer
+
+    options = {"half_life": 4, "max_share": 1.0, "shortlist": 1}
+    first, second = (Curriculum(Replies.tasks, **options) for _ in range(2))
+    (trainer := trainer_with(first)).train()
+    played = [task for task, _ in trainer.rollout_func._envs[0].starts]
+    assert played.count("red") > 12
+    trainer_with(second).train(resume_from_checkpoint=True)
+    assert second.counts["analyses"] >= first.counts["analyses"] > 0
+
+
+def test_what_step_credit_would_ignore_is_refused(tmp_path):
+    for own, cause in (({"algorithm": "cope"}, "algorithm"), ({"advantage": {"gama": 1}}, "gamma")):
+        with pytest.raises(ValueError, match=cause):
+            make_trainer(tmp_path, own=own)

@@ -260,7 +260,7 @@ def test_trl_gets_the_same_row(played):
         source.settings["function"](),
         **source.prompt.model_dump(include={"style", "history", "system"}),
     )
-    row = EpisodeRow(env, played.sampler.template, *env.reset(options={"task_id": "0"}))
+    row = EpisodeRow(env, played.sampler.template, "0", seed=0)
     for completion in played.completions:
         assert row.context == completion.prompt_ids
         row.step(completion)

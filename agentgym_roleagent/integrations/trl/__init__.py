@@ -9,5 +9,6 @@ from agentgym_roleagent.integrations.trl.rollout import (  # noqa: E402
     episode_reward,
     task_dataset,
 )
+from agentgym_roleagent.integrations.trl.step_credit import StepCreditTrainer  # noqa: E402
 
-__all__ = ["EnvRollout", "episode_reward", "task_dataset"]
+__all__ = ["EnvRollout", "StepCreditTrainer", "episode_reward", "task_dataset"]

@@ -10,13 +10,15 @@ import datasets
 import torch
 
 from agentgym_roleagent._support import derive_seed
+from agentgym_roleagent.envs.base import EpisodeError
 from agentgym_roleagent.envs.tasks import tasks_of
 from agentgym_roleagent.integrations.trl.episode_row import EpisodeRow
 from agentgym_roleagent.llm.interfaces import SampleRequest
 from agentgym_roleagent.llm.local.model.causal_lm import CausalLM
 from agentgym_roleagent.llm.local.sampling.transformers_sampler import TransformersSampler
-from agentgym_roleagent.types import ResetResult, TextEnv
-from agentgym_roleagent.wrappers.base import check_task_began, own_layers
+from agentgym_roleagent.rollout.collector import warn_of_errors
+from agentgym_roleagent.types import TextEnv
+from agentgym_roleagent.wrappers.base import own_layers
 
 # GRPOConfig's settings that change sampling, with the values at which they do nothing.
 _UNSUPPORTED = {
@@ -36,25 +38,28 @@ def task_dataset(env: TextEnv) -> Any:
 
 def episode_reward(
     *,
-    env_reward: Sequence[float] | None = None,
+    env_reward: Sequence[float | None] | None = None,
     success: Sequence[bool] = (),
     out_of_tokens: Sequence[bool] = (),
     log_metric: Callable[[str, float], None] = lambda name, value: None,
     **_: Any,
-) -> list[float]:
+) -> list[float | None]:
     """Return each episode's total reward; pass it to `GRPOTrainer(reward_funcs=...)`.
 
     The trainer gives the arguments, the first three from what `EnvRollout` returns.
 
     Args:
-        env_reward: The sum of each episode's rewards.
+        env_reward: The sum of each episode's rewards, or None if it met an error. TRL then leaves
+            it out of its group.
         success: Whether each was won. The mean is logged as `env/success`.
         out_of_tokens: Whether each ran out of tokens. The mean is logged as `env/out_of_tokens`.
         log_metric: The trainer's function that logs a value under a name.
     """
     if env_reward is None:
         raise ValueError("episode_reward needs GRPOTrainer(rollout_func=EnvRollout(...)).")
-    log_metric("env/success", statistics.fmean(success))
+    if scored := [won for won, paid in zip(success, env_reward, strict=True) if paid is not None]:
+        log_metric("env/success", statistics.fmean(scored))
+    log_metric("env/errors", 1 - len(scored) / len(env_reward))
     log_metric("env/out_of_tokens", statistics.fmean(out_of_tokens))
     return list(env_reward)
 
@@ -81,6 +86,7 @@ class EnvRollout:
         self._make_env = make_env
         self._max_reply_tokens = max_reply_tokens
         self._envs: list[TextEnv] = []
+        self.latest: list[EpisodeRow] = []
 
     def __call__(self, prompts: Sequence[str], trainer: Any) -> dict[str, list[Any]]:
         """Play the episodes, and return their tokens, with what `episode_reward` needs.
@@ -100,8 +106,10 @@ class EnvRollout:
                 trainer.processing_class,
                 template_arguments=trainer.args.chat_template_kwargs,
             )
-            plays = [
-                EpisodeRow(env, sampler.template, *_begin(env, task_id, trainer))
+            # A group's episodes face the same world, even when they are spread over processes.
+            moment = trainer.args.seed, trainer.state.global_step
+            plays = self.latest = [
+                EpisodeRow(env, sampler.template, task_id, derive_seed(*moment, task_id))
                 for env, task_id in zip(self._envs, prompts, strict=False)
             ]
             self._play_out(plays, sampler, trainer.args, model.context)
@@ -111,13 +119,20 @@ class EnvRollout:
                 "max_completion_length, or shorten the prompts or the env's step limit.",
                 stacklevel=2,
             )
+        errors = [f"{task}: {p.error}" for task, p in zip(prompts, plays, strict=True) if p.error]
+        if len(errors) == len(plays):
+            raise EpisodeError(f"Every episode met an error. The first was of {errors[0]}")
+        warn_of_errors(errors, len(plays))
+        episodes = [play.episode for play in plays]
         return {
             "prompt_ids": [list(play.prompt_ids) for play in plays],
             "completion_ids": [play.completion_ids for play in plays],
             "logprobs": [play.logprobs for play in plays],
             "env_mask": [play.sampled for play in plays],
-            "env_reward": [play.reward for play in plays],
-            "success": [play.success for play in plays],
+            "env_reward": [
+                sum(s.reward for s in each.steps) if each else None for each in episodes
+            ],
+            "success": [bool(each and each.success) for each in episodes],
             "out_of_tokens": [not play.ended for play in plays],
         }
 
@@ -170,14 +185,6 @@ class EnvRollout:
             ]
             for play, reply in zip(plays, sampler.sample(requests), strict=True):
                 play.step(reply)
-
-
-def _begin(env: TextEnv, task_id: str, trainer: Any) -> ResetResult:
-    # A group's episodes face the same world, even when they are spread over processes.
-    seed = derive_seed(trainer.args.seed, trainer.state.global_step, task_id)
-    observation, info = env.reset(seed=seed, options={"task_id": task_id})
-    check_task_began(task_id, info.get("task_id", task_id))
-    return observation, info
 
 
 def _refuse_unsupported(trainer: Any) -> None:
