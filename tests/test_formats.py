@@ -11,6 +11,8 @@ from agentgym_roleagent.editing.judge.examples import read_examples, write_examp
 from agentgym_roleagent.episodes import append_episodes, read_episodes
 from agentgym_roleagent.report.runs import read_run
 from agentgym_roleagent.runs.clock import read_spans
+from agentgym_roleagent.runs.run_folder import RunFolder
+from agentgym_roleagent.sweeps import sweep
 
 RUN = Path(__file__).parent / "formats/run-v1"
 
@@ -120,3 +122,21 @@ def test_v1_examples_and_a_v1_judge_open_whole(samples):
             "--json",
         )
     assert json.loads(output)["judge"]["examples"] == len(examples)
+
+
+def test_v1_hindsight_opens_whole(tmp_path):
+    from agentgym_roleagent.trainers.algorithms.hindsight import Replay
+
+    folder, replay = RUN.with_name("hindsight-v1"), Replay()
+    replay.load(folder)
+    replay.save(tmp_path)
+    assert replay.draw(4, seed=0)
+    assert (tmp_path / "hindsight.json").read_text() == (folder / "hindsight.json").read_text()
+    [lost] = read_episodes(folder / "episodes.jsonl")
+    won, *_ = lost.relabelled()
+    assert won.task.description in won.prompts()[0][0]["content"] and any(won.imitation_weights)
+
+
+def test_a_v1_sweep_and_warm_start_log_open():
+    sweep._refuse_another_folder(RUN.with_name("sweep-v1"))
+    assert RunFolder(RUN.with_name("records-v1")).warm_start(lambda row: row["batch"]) == [3, 6]

@@ -1,5 +1,7 @@
 """`roleagent data`."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +14,7 @@ from agentgym_roleagent.cli.errors import plain_errors
 from agentgym_roleagent.display import for_terminal
 from agentgym_roleagent.envs.alfworld import dataset
 from agentgym_roleagent.envs.alfworld.download import RELEASE_URL, download_games
+from agentgym_roleagent.envs.files.fetching import OnProgress
 from agentgym_roleagent.envs.files.opening import as_path
 
 app = typer.Typer(help="Get and prepare benchmark data.", no_args_is_help=True)
@@ -50,27 +53,46 @@ def index(
 
 @app.command()
 def download(
-    name: Annotated[str, typer.Argument(help="The benchmark: alfworld.")],
+    name: Annotated[
+        str, typer.Argument(help="alfworld, search-questions, search-corpus or search-index.")
+    ],
     data_dir: Annotated[
-        Path | None, typer.Option(help="Default: $ALFWORLD_DATA, or else ~/.cache/alfworld.")
+        Path | None,
+        typer.Option(
+            help="Where to put it. ALFWorld's default: $ALFWORLD_DATA, or ~/.cache/alfworld."
+        ),
     ] = None,
-    url: Annotated[str, typer.Option(help="Where to get the archive.")] = RELEASE_URL,
+    url: Annotated[str | None, typer.Option(help="Another address to get it from.")] = None,
 ) -> None:
-    """Download a benchmark's official release."""
+    """Download a benchmark's data from its authors."""
+    from agentgym_roleagent.envs.search import download as search
+
     with plain_errors():
-        check_choice("The benchmark", name, ("alfworld",))
-        folder = (data_dir or dataset.default_data_dir()).expanduser()
-        if dataset.installed_splits(folder) == dataset.SPLITS:
-            _say(f"{folder} already holds ALFWorld games; nothing was changed.")
-            return
-        with Progress(*Progress.get_default_columns(), DownloadColumn()) as progress:
-            bar = progress.add_task("ALFWorld", total=None)
-            download_games(
-                folder, url, lambda done, total: progress.update(bar, completed=done, total=total)
-            )
-        _say(f"ALFWorld is in {folder}.")
-        if folder != dataset.default_data_dir():
-            _say("To use it, pass that folder as data_dir, or set ALFWORLD_DATA to it.")
+        check_choice("The benchmark", name, ("alfworld", *search.FILES))
+        if name == "alfworld":
+            return _download_alfworld(data_dir or dataset.default_data_dir(), url or RELEASE_URL)
+        if data_dir is None:
+            raise ValueError("Say where Search-R1's files should go, with --data-dir.")
+        with _bar(name) as on_progress:
+            files = search.download(name, data_dir.expanduser(), url or search.HUB_URL, on_progress)
+        _say(f"Downloaded: {', '.join(map(str, files))}.")
+
+
+def _download_alfworld(folder: Path, url: str) -> None:
+    if dataset.installed_splits(folder := folder.expanduser()) == dataset.SPLITS:
+        return _say(f"{folder} already holds ALFWorld games; nothing was changed.")
+    with _bar("ALFWorld") as on_progress:
+        download_games(folder, url, on_progress)
+    _say(f"ALFWorld is in {folder}.")
+    if folder != dataset.default_data_dir():
+        _say("To use it, pass that folder as data_dir, or set ALFWORLD_DATA to it.")
+
+
+@contextlib.contextmanager
+def _bar(title: str) -> Iterator[OnProgress]:
+    with Progress(*Progress.get_default_columns(), DownloadColumn()) as progress:
+        bar = progress.add_task(title, total=None)
+        yield lambda done, total: progress.update(bar, completed=done, total=total)
 
 
 def _say(text: str) -> None:

@@ -211,3 +211,21 @@ def test_rewards_match_webshops_own(shop, test_data, scorer, least):
         pytest.importorskip("en_core_web_sm")
     rewards = webshop_parity.compare_rewards(shop, test_data, scorer)
     assert rewards["equal"] >= least and rewards["same_success"] == 500
+
+
+def products_and_goals(split, **shop):
+    goals = gymnasium.make("RoleAgent-WebShop-v0", split=split, **shop).unwrapped.tasks
+    return [goals.goal(task).product.asin for task in goals], goals
+
+
+def test_the_product_splits_share_no_product_and_lose_no_goal():
+    (trained, train), (tested, test) = map(products_and_goals, ("products/train", "products/test"))
+    assert tested and not {*trained} & {*tested}
+    assert {*train, *test} == {*products_and_goals("all")[1]}
+    assert train.find(test[0].id) is None and test.find(test[0].id) == test[0]
+
+
+def test_the_usual_test_split_is_mostly_of_known_products(test_data):
+    shop = {"data_dir": test_data / "webshop", "scorer": "approximate"}
+    trained, tested = (products_and_goals(split, **shop)[0] for split in ("train", "test"))
+    assert sum(map({*trained}.__contains__, tested)) == 481

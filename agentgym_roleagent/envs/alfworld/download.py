@@ -2,21 +2,17 @@
 
 import http.client
 import tempfile
-import urllib.request
 import zipfile
 import zlib
-from collections.abc import Callable
 from pathlib import Path
 
 from agentgym_roleagent.envs.alfworld.dataset import RELEASE_FOLDER, installed_splits
+from agentgym_roleagent.envs.files.fetching import OnProgress, fetch
 
 RELEASE_URL = "https://github.com/alfworld/alfworld/releases/download/0.4.2/json_2.1.3_tw-pddl.zip"
-_TIMEOUT_SECONDS = 60
 
 
-def download_games(
-    data_dir: Path, url: str, on_progress: Callable[[int, int | None], None]
-) -> None:
+def download_games(data_dir: Path, url: str, on_progress: OnProgress) -> None:
     target = data_dir / RELEASE_FOLDER
     if target.exists() and any(target.iterdir()):
         raise FileExistsError(
@@ -28,7 +24,7 @@ def download_games(
     with tempfile.TemporaryDirectory(dir=data_dir, prefix=".download-") as staging:
         archive = Path(staging, "games.zip")
         try:
-            _fetch(url, archive, on_progress)
+            fetch(url, archive, on_progress)
         except (OSError, http.client.HTTPException) as error:
             raise OSError(f"Could not download {url}: {error}") from error
         try:
@@ -39,14 +35,3 @@ def download_games(
         if not installed_splits(Path(staging)):
             raise ValueError(f"{url} holds no ALFWorld games under {RELEASE_FOLDER}.")
         Path(staging, RELEASE_FOLDER).replace(target)
-
-
-def _fetch(url: str, path: Path, on_progress: Callable[[int, int | None], None]) -> None:
-    with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as reply, path.open("wb") as file:
-        length = reply.headers.get("Content-Length")
-        total = int(length) if length else None
-        while chunk := reply.read(1 << 16):
-            file.write(chunk)
-            on_progress(file.tell(), total)
-        if total is not None and file.tell() != total:
-            raise OSError(f"the connection closed after {file.tell():,} of {total:,} bytes")

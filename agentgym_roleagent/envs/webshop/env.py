@@ -21,7 +21,8 @@ class WebShopEnv(TaskEnv):
     """Find and buy a product by `search[words]` and `click[button]`. Buying ends the episode.
 
     Args:
-        split: `train`, `test` or `all`; with human goals, also `valid`.
+        split: `train`, `test` or `all`; with human goals, also `valid`. Unlike those,
+            `products/train` and `products/test` share no product.
         data_dir: The folder with WebShop's `items_*.json`. Without it, a small generated shop.
         goals: `synthetic` or `human`.
         catalogue: The products' file in `data_dir`. The default is `items_shuffle_1000.json`, or

@@ -1,5 +1,6 @@
 """Goals, made on demand from their products: the full shop has millions."""
 
+import functools
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from agentgym_roleagent.types import Task
 _LIMITS = [10.0 * step for step in range(1, 100)]
 _NO_LIMIT = 1_000_000.0
 _TEST_GOALS, _VALID_GOALS = 500, 1000
+_BY_PRODUCT = ("products/train", "products/test")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,8 +39,11 @@ class Goals(Sequence[Task]):
         spans = {"train": range(valid, total), "test": range(test), "all": range(total)}
         if goal_set == "human":
             spans["valid"] = range(test, valid)
-        check_choice(f"With {goal_set} goals, split", split, spans)
-        self._span, self._shuffled = spans[split], split != "all"
+        check_choice(f"With {goal_set} goals, split", split, [*spans, *_BY_PRODUCT])
+        self._split, self._order = split, catalogue.goal_order[goal_set]
+        if split in _BY_PRODUCT:
+            self._order = _by_product(catalogue, goal_set, split)
+        self._span = spans.get(split, range(len(self._order)))
         self._key = (catalogue.folder, goal_set, split, price_seed)
 
     @property
@@ -52,8 +57,8 @@ class Goals(Sequence[Task]):
         if isinstance(index, slice):
             return tuple(self[each] for each in range(len(self))[index])
         number = self._span[index]
-        if self._shuffled:
-            number = int(self._catalogue.goal_order[self._goal_set][number])
+        if self._split != "all":
+            number = int(self._order[number])
         row = int(self._starts.searchsorted(number, side="right")) - 1
         return self._task(row, number - int(self._starts[row]))
 
@@ -86,10 +91,12 @@ class Goals(Sequence[Task]):
         if not (digits.isdecimal() and len(digits) < 19 and int(digits) < self._starts[-1]):
             return None
         number = int(digits)
-        if int(self._catalogue.goal_places[self._goal_set][number]) not in self._span:
-            return None
         row = int(self._starts.searchsorted(number, side="right")) - 1
-        return row, number - int(self._starts[row])
+        if self._split in _BY_PRODUCT:
+            is_listed = _is_in(self._split, row)
+        else:
+            is_listed = int(self._catalogue.goal_places[self._goal_set][number]) in self._span
+        return (row, number - int(self._starts[row])) if is_listed else None
 
     def _goal(self, row: int, variant: int) -> Goal:
         product = self._catalogue.product(row)
@@ -113,6 +120,18 @@ class Goals(Sequence[Task]):
         above = [limit for limit in _LIMITS if limit > price][:4]
         rng = random.Random(derive_seed(self._price_seed, product.asin, draw))
         return max(rng.sample(above, 2)) if len(above) > 1 else _NO_LIMIT
+
+
+def _is_in(split: str, rows: Any) -> Any:
+    """Every fifth product is held out. WebShop's catalogues are already shuffled."""
+    return (rows % 5 == 0) == (split == "products/test")
+
+
+@functools.lru_cache(maxsize=4)
+def _by_product(catalogue: Catalogue, goal_set: str, split: str) -> Any:
+    """The numbers of the split's goals, in WebShop's shuffle."""
+    order = catalogue.goal_order[goal_set]
+    return order[_is_in(split, catalogue.goal_starts[goal_set].searchsorted(order, "right") - 1)]
 
 
 def _combination(product: Product, number: int) -> list[tuple[str, str]]:
