@@ -157,6 +157,9 @@ def run_training(
         )
     if summary is None:
         return {}
+    if config.only_imitates:
+        display.say(f"With no env, nothing was evaluated. The model is in {out / 'model'}.")
+        return summary
     display.say(
         f"Held-out success went from {summary['success_before']:.1%} to "
         f"{summary['success_after']:.1%} in {summary['seconds']:.0f} s. The run is in {out}."

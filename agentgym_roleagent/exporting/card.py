@@ -24,10 +24,11 @@ def model_card(folder: RunFolder, config: Config, adapter: bool) -> str:
         head["base_model"] = base
     began = "random weights" if base == TINY_MODEL else _code(_without_paths(base))
     settings = tomli_w.dumps(_without_paths(config.stored()))
+    method = "imitation" if config.only_imitates else config.algorithm
     parts = [
         "---\n" + "".join(f"{key}: {json.dumps(value)}\n" for key, value in head.items()) + "---",
         f"# An agent's {'LoRA adapter' if adapter else 'model'}",
-        f"It was trained from {began} by agentgym-roleagent, with {config.algorithm}.",
+        f"It was trained from {began} by agentgym-roleagent, with {method}.",
         "## Results",
         _results(folder, config),
         "## Use",
@@ -43,6 +44,10 @@ def _results(folder: RunFolder, config: Config) -> str:
         latest = folder.checkpoints.latest()
         done = read_progress(latest).iteration if latest else 0
         return f"None: the run was not finished. It was last saved after {done} iterations."
+    if config.only_imitates:
+        loss = summary.get("held_out_loss")
+        said = "It only imitated chats, and was not scored on any task."
+        return said if loss is None else f"{said} Its loss on held-out chats is {loss:.3f}."
     first = "After the warm start" if config.warm_start.steps else "Before RL"
     rows = [
         [label, f"{summary[f'success_{at}']:.1%}", f"{summary.get(f'reward_{at}', 0):.3f}"]

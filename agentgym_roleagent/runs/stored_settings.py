@@ -55,6 +55,8 @@ def evaluation_settings(
     env = factory.with_functions(env)
     if isinstance(agent, str) and "base_url" not in given and RunFolder(Path(agent)).exists():
         run = RunFolder(Path(agent))
+        if run.config().only_imitates:
+            return evaluation_settings(str(run.model), env, given, allow_import=False, trust=False)
         trained = _as_trained(run.config(), env)
         if "prompt" in given or "template" in given:
             trained |= {"prompt": None, "template": None}

@@ -328,6 +328,11 @@ class Config(Section):
         return self.advantage.state_weight
 
     @property
+    def only_imitates(self) -> bool:
+        """Whether it has chats, and neither an env nor any RL."""
+        return bool(self.warm_start.chats) and not (self.iterations or self.env or self.eval.env)
+
+    @property
     def shards(self) -> bool:
         """Whether several ranks would each hold a slice of the weights."""
         return self.parallel != "ddp" and not self.model.lora_rank

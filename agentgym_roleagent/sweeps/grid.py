@@ -101,6 +101,8 @@ def _of_an_arm(
             config = load_config(recipe, changes=[*changes, {"seed": seed}])
             config.stored()
             refuse_hidden_keys(config)
+            if config.only_imitates:
+                raise ValueError("A sweep compares held-out success, so it needs an env.")
         except ValueError as error:
             raise ValueError(f"{arm.name}: {error}") from None
         yield Job(arm, config, out / f"{_folder_name(arm.name)}-seed{seed}")

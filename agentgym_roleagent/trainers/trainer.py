@@ -48,6 +48,7 @@ from agentgym_roleagent.trainers.playing import NothingPlayedError, Players
 from agentgym_roleagent.trainers.supervised import fitting
 from agentgym_roleagent.trainers.supervised.chats import load_chats
 from agentgym_roleagent.trainers.supervised.demonstrations import Demonstration, Demonstrator, texts
+from agentgym_roleagent.trainers.supervised.imitation_only import ImitationOnly
 from agentgym_roleagent.trainers.supervised.shared_start import SharedStart
 from agentgym_roleagent.trainers.supervised.warm_start import warm_start
 from agentgym_roleagent.trainers.trackers import check_trackers, open_trackers
@@ -94,7 +95,11 @@ def train(
         ranks.wait()
         resources.enter_context(naming_a_full_disk(out))
         with with_advice(config, out):
-            trainer = _Trainer(config, folder, display, resources, ranks, starts)
+            trainer: _Trainer | ImitationOnly
+            if config.only_imitates:
+                trainer = ImitationOnly(config, folder, display, ranks)
+            else:
+                trainer = _Trainer(config, folder, display, resources, ranks, starts)
         # The first rank must not write until the others have read.
         ranks.wait()
         if ranks.first and not resume:

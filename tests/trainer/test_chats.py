@@ -160,3 +160,16 @@ def test_a_bad_line_is_named(tmp_path, line, cause):
 def test_chats_that_would_not_be_used_are_refused(tmp_path):
     for setting, cause in (("warm_start.steps=0", "steps is 0"), ("warm_start.slips=0.1", "slips")):
         assert cause in roleagent("train", "warm_start.chats=a", setting, "--out", tmp_path, code=1)
+
+
+def test_with_no_env_a_run_only_imitates(tmp_path):
+    logs = written(tmp_path / "chats.jsonl", [chat(task["question"]) for task in TASKS])
+    imitation = {"chats": logs, "steps": 80, "batch_size": 4, "learning_rate": 0.01}
+    recipe = {"iterations": 0, "model": {"name": "tiny", "tiny_width": 32}, "warm_start": imitation}
+    run = tmp_path / "run"
+    assert ra.train(recipe, run, quiet=True)["held_out_loss"] < 0.1
+    summary = ra.evaluate(run, tmp_path / "scored", env=doors, tasks=5, quiet=True)
+    assert summary["conditions"]["judge-off"]["success"] == 1
+    roleagent("report", run)
+    roleagent("export", run, "--out", tmp_path / "out")
+    assert "held-out chats is 0.0" in (tmp_path / "out/README.md").read_text()
