@@ -75,8 +75,8 @@ def train(
     Under torchrun, every rank but the first returns {}.
 
     Args:
-        recipe: A TOML file, an algorithm's name, or a dict of settings. None is the demo or, with
-            `resume`, the run's own settings.
+        recipe: A TOML file, an algorithm's name, or a dict of settings. None is a small default or,
+            with `resume`, the run's own settings.
         out: A new folder for the run.
         settings: Changes to the recipe, with the command's dotted keys. None restores a default.
         resume: Go on with the run in `out`, from its checkpoint.

@@ -216,3 +216,9 @@ def test_with_unequal_seeds_the_difference_is_that_of_the_ends(run):
     cope, grpo = compared(ours + theirs).arms
     assert cope.difference.mean == pytest.approx(cope.end.mean - grpo.end.mean)
     assert not cope.difference.beyond_noise
+
+
+def test_hindsight_sets_runs_apart_without_the_curriculum(run):
+    paths = [run("g2po", 0, ["1100"], aiw__hindsight=weight) for weight in (0, 0.08, 0.2)]
+    names = [arm.name for arm in compared(paths).arms]
+    assert names == ["g2po", "g2po+hindsight", "g2po+hindsight aiw.hindsight=0.2"]

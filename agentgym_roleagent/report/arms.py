@@ -11,6 +11,7 @@ from agentgym_roleagent.settings.algorithms import ALGORITHMS, implied
 from agentgym_roleagent.settings.base import is_incidental
 
 _PARTS = ("wia", "aiw", "cope", "editact")
+_OF_HINDSIGHT = ("aiw.hindsight", "aiw.achieved")
 _IGNORED = {"seed", "algorithm", *(f"{part}.enabled" for part in _PARTS)}
 
 
@@ -55,7 +56,8 @@ def _method(run: Run) -> str:
         for name, each in ALGORITHMS.items()
         if (each.advantage, each.parts) == (advantage, parts)
     )
-    return next(named, "+".join([advantage, *parts]))
+    method = next(named, "+".join([advantage, *parts]))
+    return f"{method}+hindsight" if run.settings.get("aiw.hindsight") else method
 
 
 def _applies(key: str, run: Run) -> bool:
@@ -64,6 +66,8 @@ def _applies(key: str, run: Run) -> bool:
     defaults = implied(settings["algorithm"], settings.get("update.loss"))
     if key in defaults and defaults[key] == settings.get(key):
         return False
+    if key in _OF_HINDSIGHT:
+        return bool(settings.get("aiw.hindsight"))
     return section not in _PARTS or bool(settings.get(f"{section}.enabled"))
 
 

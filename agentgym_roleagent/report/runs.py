@@ -10,7 +10,15 @@ from agentgym_roleagent.runs.reader import read_stored_run
 from agentgym_roleagent.runs.run_folder import RunFolder
 from agentgym_roleagent.settings.algorithms import ALGORITHMS
 
-_METHOD_PHASES = ("prediction", "curriculum", "forecast", "objective", "editing", "revision")
+_METHOD_PHASES = (
+    "prediction",
+    "curriculum",
+    "forecast",
+    "objective",
+    "editing",
+    "revision",
+    "hindsight",
+)
 
 
 @dataclass(frozen=True, slots=True)

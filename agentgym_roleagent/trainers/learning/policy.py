@@ -58,6 +58,7 @@ class Policy:
                 heads=settings.tiny_heads,
                 key_heads=settings.tiny_key_heads,
                 phrases=settings.tiny_phrases,
+                shared_words=settings.tiny_shared_words,
             )
         self.model = self._place(module)
         self.scorer = Scorer(self.model)

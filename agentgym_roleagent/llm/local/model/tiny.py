@@ -25,6 +25,7 @@ def build_tiny(
     heads: int = 8,
     key_heads: int | None = None,
     phrases: str | None = None,
+    shared_words: bool = False,
 ) -> tuple[Any, Any]:
     """Return a random model, and a tokenizer in which each common word of `texts` is one token.
 
@@ -32,7 +33,9 @@ def build_tiny(
     """
     texts = map(well_formed, texts)
     tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=_byte_pairs(texts) if phrases is None else _whole_phrases(texts, phrases),
+        tokenizer_object=_byte_pairs(texts)
+        if phrases is None
+        else _whole_phrases(texts, phrases, shared_words),
         eos_token=_END,
         # It learns its tools from examples, so it is told only their names.
         chat_template=(
@@ -111,8 +114,11 @@ def _byte_pairs(texts: Iterable[str]) -> Any:
     return backend
 
 
-def _whole_phrases(texts: Iterable[str], phrases: str) -> Any:
-    """What the texts lack is spelt in the fewest pieces. Byte pairs would double the vocabulary."""
+def _whole_phrases(texts: Iterable[str], phrases: str, shared_words: bool) -> Any:
+    """What the texts lack is spelt in bytes or, if words are shared, in the fewest pieces.
+
+    Byte pairs would double the vocabulary. Without shared words, pieces learnt worse than bytes.
+    """
     try:
         splitter = _splitter(f" (?:{phrases})|{_WORD}")
     except Exception as error:
@@ -123,8 +129,12 @@ def _whole_phrases(texts: Iterable[str], phrases: str) -> Any:
             counts[piece] += times
     pieces = [_END, _REPLY, *sorted(pre_tokenizers.ByteLevel.alphabet())]
     pieces = [*dict.fromkeys([*pieces, *(piece for piece, _ in counts.most_common())])]
-    equally_likely = [(piece, -1.0) for piece in pieces[:_VOCABULARY]]
-    backend = tokenizers.Tokenizer(tokenizers.models.Unigram(equally_likely))
+    if shared_words:
+        model = tokenizers.models.Unigram([(piece, -1.0) for piece in pieces[:_VOCABULARY]])
+    else:
+        vocabulary = {piece: number for number, piece in enumerate(pieces[:_VOCABULARY])}
+        model = tokenizers.models.BPE(vocabulary, [], ignore_merges=True)
+    backend = tokenizers.Tokenizer(model)
     backend.add_special_tokens([_END, _REPLY])
     # With a space before it, a message's first word is the same token as it is elsewhere.
     backend.normalizer, backend.pre_tokenizer = tokenizers.normalizers.Prepend(" "), splitter
