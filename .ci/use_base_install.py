@@ -9,7 +9,7 @@ from agentgym_roleagent import wrappers
 
 package = importlib.resources.files("agentgym_roleagent")
 assert "site-packages" in str(package) and not importlib.util.find_spec("torch")
-assert all(package.joinpath(name).is_file() for name in ("py.typed", "runs/demo.toml"))
+assert all(package.joinpath(name).is_file() for name in ("py.typed", "settings/recipes/demo.toml"))
 
 for name, split in (("ALFWorld", "generated/test"), ("WebShop", "test"), ("SearchQA", "test")):
     base = gymnasium.make(f"RoleAgent-{name}-v0", split=split)

@@ -129,6 +129,7 @@ def _whole_phrases(texts: Iterable[str], phrases: str, shared_words: bool) -> An
             counts[piece] += times
     pieces = [_END, _REPLY, *sorted(pre_tokenizers.ByteLevel.alphabet())]
     pieces = [*dict.fromkeys([*pieces, *(piece for piece, _ in counts.most_common())])]
+    model: Any
     if shared_words:
         model = tokenizers.models.Unigram([(piece, -1.0) for piece in pieces[:_VOCABULARY]])
     else:
