@@ -265,7 +265,9 @@ def test_trl_gets_the_same_row(played):
         assert row.context == completion.prompt_ids
         row.step(completion)
     sampled = [token for token, own in zip(row.completion_ids, row.sampled, strict=True) if own]
-    assert row.success and sampled == [n for each in played.completions for n in each.token_ids]
+    assert row.episode.success and sampled == [
+        n for each in played.completions for n in each.token_ids
+    ]
 
 
 @pytest.mark.parametrize("name", FAMILIES)
