@@ -12,7 +12,6 @@ import torch
 import transformers
 from rich.console import Console
 
-from agentgym_roleagent.chat.messages import user_turn
 from agentgym_roleagent.display import Display
 from agentgym_roleagent.llm.interfaces import SampleRequest
 from agentgym_roleagent.llm.local.model import pretrained
@@ -96,7 +95,7 @@ def logprobs(check: Check) -> dict:
     # There are more requests than places in the batch, so that places are used again.
     requests = [
         SampleRequest(
-            policy.sampler.encode_prompt(user_turn(step.prompt)),
+            policy.sampler.template.encode_prompt(step.prompt),
             seed,
             workload.reply_length(seed, config.rollout.max_new_tokens, REPLY_SPREAD),
             temperature=1.0,

@@ -147,7 +147,7 @@ def test_a_dead_rank_ends_the_job_and_it_resumes_at_another_size(tmp_path, start
     settings = [*start, "rollout.tasks=3", "parallel=fsdp", "model.gradient_checkpointing=true"]
     run = tmp_path / "run"
     train(run, *settings, "iterations=1")
-    job = launch(run, "--resume", "iterations=1000")
+    job = launch(run, "--resume", "--allow-import", "iterations=1000")
     try:
         deadline = time.monotonic() + 200
         while max(int(each.name[:5]) for each in run.glob("checkpoints/0????")) < 2:
@@ -169,6 +169,7 @@ def test_a_dead_rank_ends_the_job_and_it_resumes_at_another_size(tmp_path, start
 def test_two_ranks_learn_from_hindsight_as_one_process_does(tmp_path):
     settings = ["rooms-zero", "iterations=2", "rollout.tasks=4", "rollout.record_every=1"]
     settings += ["env.games=60", "eval.tasks=2", "update.learning_rate=1e-5"]
+    settings += ["env.max_episode_steps=60"]
     _, expected = train(tmp_path / "one", *settings)
     on_two_ranks(tmp_path / "two", *settings)
     rows = map(json.loads, (tmp_path / "two/metrics.jsonl").read_text().splitlines())
