@@ -12,6 +12,11 @@ from agentgym_roleagent.chat.messages import reasoning_of, text_of, tool_calls_o
 
 Message: TypeAlias = Mapping[str, Any]
 
+ROLES = {
+    **{role: role for role in ("system", "user", "assistant", "tool")},
+    **{"developer": "system", "function": "tool"},
+}
+"""Each role that a message may have, and the one that a chat template knows it by."""
 TEXT_PARTS = ("text", "input_text", "output_text", "thinking", "reasoning", "refusal")
 _OF_ANY_ITEM = ("type", "id", "call_id", "status")
 

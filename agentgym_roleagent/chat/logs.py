@@ -14,11 +14,6 @@ from agentgym_roleagent.response.tool_replies import with_calls_read
 from agentgym_roleagent.response.tool_schemas import definitions
 from agentgym_roleagent.types import Episode
 
-_ROLES = {
-    **{role: role for role in ("system", "user", "assistant", "tool")},
-    **{"developer": "system", "function": "tool"},
-}
-
 
 @dataclass(frozen=True, slots=True)
 class Chat:
@@ -71,7 +66,7 @@ def chat_of_episode(episode: Episode) -> Chat:
 
 
 def _message(number: int, written: Mapping[str, Any]) -> Message:
-    if (role := _ROLES.get(str(written.get("role")).strip().lower())) is None:
+    if (role := dialects.ROLES.get(str(written.get("role")).strip().lower())) is None:
         raise ValueError(f"message {number} has the role {written.get('role')!r:.40}")
     content = written.get("content")
     if not isinstance(content, str | list | None):

@@ -83,9 +83,9 @@ class OneTurnRequest(Request):
 
     def write(self, choice: Choice, model: str, prompt_tokens: int, reply_tokens: int) -> str:
         whole = self.with_choice(self.empty_answer(model, prompt_tokens, reply_tokens), choice)
-        answer = OneTurn(self, json.dumps(whole).encode())
-        self.note(answer, {})
-        return self.as_stream(whole) if self.fields.get("stream") else json.dumps(whole)
+        body = json.dumps(whole)
+        self.note(self.read(body.encode()), {})
+        return self.as_stream(whole) if self.fields.get("stream") else body
 
     def echo(self, message: Json) -> Mapping[str, Any]:
         return self.choice_in(self.with_choice({}, Choice(message, "stop"))).message

@@ -55,9 +55,10 @@ def evaluation_settings(
     env = factory.with_functions(env)
     if isinstance(agent, str) and "base_url" not in given and RunFolder(Path(agent)).exists():
         run = RunFolder(Path(agent))
-        if run.config().only_imitates:
+        config = run.config()
+        if config.only_imitates:
             return evaluation_settings(str(run.model), env, given, allow_import=False, trust=False)
-        trained = _as_trained(run.config(), env)
+        trained = _as_trained(config, env)
         if "prompt" in given or "template" in given:
             trained |= {"prompt": None, "template": None}
         found = Settings.read({"agent": run.model, **trained, **settings})

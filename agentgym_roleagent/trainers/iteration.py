@@ -91,7 +91,7 @@ class Iterations:
     def learn(self, rollout: Rollout) -> dict[str, Any]:
         """Update the weights and then the schedules. Return the line to log."""
         config, iteration, groups = self.config, rollout.iteration, rollout.groups
-        started, episodes = time.perf_counter(), _episodes(groups)
+        started, episodes = time.perf_counter(), rollout.episodes
         self.policy.rest_sampler()
         self.learner.optimizer.set_rate(iteration, config.iterations)
         learned = self._update(rollout, derive_seed(config.seed, iteration))

@@ -7,7 +7,7 @@ from typing import Any
 
 from agentgym_roleagent.chat import requests
 from agentgym_roleagent.chat.answers import Choice
-from agentgym_roleagent.chat.dialects import TEXT_PARTS
+from agentgym_roleagent.chat.dialects import ROLES, TEXT_PARTS
 from agentgym_roleagent.chat.in_words import callable_tools
 from agentgym_roleagent.chat.messages import read_message
 from agentgym_roleagent.chat.responses import History
@@ -19,8 +19,6 @@ from agentgym_roleagent.response.reply import Reply
 from agentgym_roleagent.response.tool_replies import response_of
 from agentgym_roleagent.response.tool_schemas import definitions
 from agentgym_roleagent.types import Response
-
-_ROLES = {"developer": "system", "function": "tool"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,9 +75,9 @@ class Chat:
         return _answer(request.as_sent, Choice(sent.as_dict(), ending), whole), sent, response
 
     def _message(self, sent: Mapping[str, Any]) -> Message:
-        role, content = _ROLES.get(sent["role"], sent["role"]), sent.get("content")
-        if role not in ("system", "user", "assistant", "tool"):
-            raise ValueError(f"There is no role {role!r}.")
+        role, content = ROLES.get(sent["role"]), sent.get("content")
+        if role is None:
+            raise ValueError(f"There is no role {sent['role']!r}.")
         for part in content if isinstance(content, list) else ():
             if part["type"] not in TEXT_PARTS:
                 raise ValueError(f"The policy reads only text, and not {part['type']}.")
