@@ -60,8 +60,14 @@ def read_episodes(path: str | os.PathLike[str]) -> Iterator[Episode]:
     """
     for source, record in json_lines(Path(path), "an episode"):
         with reading(source, "an episode"):
-            episode = build(Episode, check_version(record, VERSION), "the record")
+            episode = episode_from(record)
         yield episode
+
+
+def episode_from(record: Any) -> Episode:
+    """The inverse of `episode_line`, once that is read as JSON."""
+    episode: Episode = build(Episode, check_version(record, VERSION), "the record")
+    return episode
 
 
 def journals_of(file: Path) -> Path:

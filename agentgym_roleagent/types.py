@@ -403,6 +403,14 @@ class SideQuestion(AtAStep):
     """Its prompt is a question that follows them."""
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Turns(SideQuestion):
+    """It is answered by the policy's turns at `steps`, with `between` in place of their results."""
+
+    steps: tuple[int, ...]
+    between: str
+
+
 class Revision(AtAStep):
     """Its reply is the turn that a judge executed in place of the policy's. It has no prompt."""
 
@@ -424,6 +432,12 @@ class TrainingSample:
     turns: int = 1
     episode: Hashable = None
     """Rows that name the same one share their tokens, and so go through the model together."""
+    objective: str = "imitation"
+    """The term of the loss that a cross-entropy row is part of."""
+
+    @property
+    def term(self) -> str:
+        return "policy" if self.loss == "pg" else self.objective
 
     @property
     def scored(self) -> Tokens:

@@ -5,9 +5,47 @@ import random
 import torch
 import transformers
 
-from agentgym_roleagent.llm.interfaces import SampleRequest
+from agentgym_roleagent.llm.interfaces import Lease, SampleRequest
 
 PACKABLE = ["llama", "mistral", "olmo2", "qwen2", "qwen3", "smollm3"]
+_WINDOW = {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}
+_LONGROPE = {
+    "rope_type": "longrope",
+    "original_max_position_embeddings": 70,
+    "short_factor": [1.0] * 4,
+    "long_factor": [1.0, 2.0, 3.0, 4.0],
+}
+OTHER_FAMILIES = {
+    "qwen3_5_text": {
+        "layer_types": ["linear_attention", "full_attention"],
+        **dict.fromkeys(("linear_key_head_dim", "linear_value_head_dim"), 8),
+        **dict.fromkeys(("linear_num_key_heads", "linear_num_value_heads"), 2),
+    },
+    "gemma3_text": {**_WINDOW, "final_logit_softcapping": 2.0},
+    "gemma4_text": {
+        "sliding_window": 6,
+        "layer_types": 2 * _WINDOW["layer_types"],
+        "num_hidden_layers": 4,
+        "num_kv_shared_layers": 2,
+        "global_head_dim": 8,
+        "hidden_size_per_layer_input": 4,
+        "vocab_size_per_layer_input": 512,
+    },
+    "gpt_oss": {**_WINDOW, "num_local_experts": 2, "num_experts_per_tok": 1},
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "granite": {"logits_scaling": 2.0},
+    "granitemoehybrid": {
+        "layer_types": ["mamba", "attention"],
+        "mamba_n_heads": 4,
+        "mamba_d_state": 4,
+        "mamba_chunk_size": 8,
+        "num_local_experts": 0,
+        "shared_intermediate_size": 32,
+    },
+    "phi3": {"rope_parameters": _LONGROPE, "original_max_position_embeddings": 70},
+    "olmo3": _WINDOW,
+}
+"""Models that run in padded batches."""
 
 
 def build(architecture, vocabulary, **changes):
@@ -34,6 +72,23 @@ def varied_requests(count, *, restricted=False, seed=0):
         temperature = rng.choice([0, 0.7, 1.0])
         requests.append(SampleRequest(prompt, number, rng.randint(1, 30), temperature, choices))
     return requests
+
+
+def converse(sampler, turns=6):
+    """The requests and completions of three conversations that grow at uneven rates."""
+    rng, played = random.Random(0), []
+    texts = {Lease(): tuple(range(2, 2 + length)) for length in (3, 20, 20)}
+    with sampler.session():
+        for turn in range(turns):
+            requests = [
+                SampleRequest(text, 10 * turn + number, 2 + number, 0.7, lease=lease)
+                for number, (lease, text) in enumerate(texts.items())
+            ]
+            for request, reply in zip(requests, sampler.sample(requests), strict=True):
+                news = tuple(rng.choices(range(2, 200), k=rng.choice([1, 25, 40])))
+                texts[request.lease] += reply.token_ids + news
+                played.append((request, reply))
+    return played
 
 
 @torch.no_grad()

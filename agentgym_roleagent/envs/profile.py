@@ -1,7 +1,7 @@
 """All that generic code may ask about a kind of env, so that it need name none."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -41,6 +41,7 @@ class Profile:
     tasks_are_questions: bool = False
     descriptions_name_tasks: bool = True
     """Whether two tasks with one description may be the same. A built-in game's id says so."""
+    shorten: Callable[[str], str] = str
 
     @property
     def winning_reward(self) -> float:
@@ -62,6 +63,7 @@ class Profile:
             not built_in or base.may_block,
             built_in and base.tasks_are_questions,
             not built_in or base.tasks_are_questions,
+            getattr(base, "shorten", str),
         )
 
 

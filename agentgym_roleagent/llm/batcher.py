@@ -25,6 +25,7 @@ Purpose: TypeAlias = Literal["acting", "side question", "judging"]
 
 _SECONDS_BETWEEN_WATCHES = 0.1
 _SECONDS_TO_A_FIRST_STALL, _SECONDS_TO_A_LATER_STALL = 3.0, 0.1
+_SECONDS_TO_AN_EAGER_ROUND = 0.01
 _SECONDS_BETWEEN_LOOKS = 0.001
 
 
@@ -85,11 +86,14 @@ class Batcher:
     Otherwise the model runs in rounds, once every episode waits, on their calls in their order.
     Then no batch depends on timing. But `entangled` episodes may wait for each other, as agents
     that share a semaphore do, so a round also begins when none of them has called for a while.
+    An `eager` batcher hardly waits at all, so that a slow env holds up only its own episode.
     """
 
-    def __init__(self, *, entangled: bool = False) -> None:
+    def __init__(self, *, entangled: bool = False, eager: bool = False) -> None:
         self.usage = collections.defaultdict[Purpose, Usage](Usage)
         self._patience = _SECONDS_TO_A_FIRST_STALL if entangled else float("inf")
+        if eager:
+            self._patience = _SECONDS_TO_AN_EAGER_ROUND
         self._workers: dict[int, _Worker] = {}
         self._ready = collections.deque[tuple[_Worker, list[Completion] | None]]()
         self._finished = collections.deque[tuple[int, Any]]()
@@ -193,14 +197,11 @@ class Batcher:
         """Until one is heard from. Return whether the episodes seem to wait for each other."""
         began, busy = time.monotonic(), self._busy_threads
         while busy and self._busy_threads == busy:
-            self._receive(_SECONDS_BETWEEN_WATCHES)
+            patience = self._patience if self._held or self._under_way else float("inf")
+            self._receive(min(patience, _SECONDS_BETWEEN_WATCHES))
             watch()
-            if (
-                (self._held or self._under_way)
-                and self._busy_threads == busy
-                and time.monotonic() - began > self._patience
-            ):
-                self._patience = _SECONDS_TO_A_LATER_STALL
+            if self._busy_threads == busy and time.monotonic() - began > patience:
+                self._patience = min(patience, _SECONDS_TO_A_LATER_STALL)
                 return True
         return False
 

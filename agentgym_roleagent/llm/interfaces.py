@@ -43,6 +43,8 @@ class SampleRequest:
     lease: Lease | None = field(default=None, compare=False)
     stop: tuple[str, ...] = ()
     """Texts that end the reply, which is then given without them."""
+    is_aside: bool = False
+    """Whether it is a question on the side, which the lease's conversation will not go on from."""
 
 
 class Stream(Protocol):

@@ -19,6 +19,14 @@ def forecast_question(count: int, compact: bool) -> str:
     return f"\n\nPlan ahead: list {actions}. Write only commands, with no tags or reasoning."
 
 
+def turns_question(count: int, compact: bool) -> tuple[str, str]:
+    """The question that asks for one action a turn, and what asks for each further one."""
+    if compact:
+        return f" | next {count}", "next"
+    actions = "your next action" if count == 1 else f"your next {count} actions, one a turn"
+    return f"\n\nPlan ahead: give {actions}, with no reasoning. None will be run.", "And then?"
+
+
 def looks_like_forecast(reply: str) -> bool:
     """Whether a reply gives several bare commands, one a line, where one action was asked for."""
     acting = answer_of(reply).partition("<predict>")[0]

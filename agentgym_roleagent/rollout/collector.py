@@ -31,12 +31,19 @@ class Job:
 
 
 class Collector:
-    """It has `count` runners, and so plays that many episodes at once."""
+    """It has `count` runners, and so plays that many episodes at once. `eager` is `Batcher`'s."""
 
     def __init__(
-        self, suite: Suite, stack: Stack, make_player: Callable[[Source], Player], count: int
+        self,
+        suite: Suite,
+        stack: Stack,
+        make_player: Callable[[Source], Player],
+        count: int,
+        *,
+        eager: bool = False,
     ) -> None:
-        self.suite, self.batcher = suite, Batcher()
+        self.suite, self._eager = suite, eager
+        self.batcher = Batcher()
         """The batcher of the latest episodes, which knows what they cost."""
         with contextlib.ExitStack() as opened:
             self.runners = [
@@ -59,7 +66,7 @@ class Collector:
 
     def _play(self, jobs: Sequence[Job]) -> Generator[tuple[int, Played]]:
         runners, shared = self.runners[: len(jobs)], collections.deque(range(len(jobs)))
-        batcher = self.batcher = Batcher(entangled=self.suite.has_outside_agents)
+        batcher = self.batcher = Batcher(entangled=self.suite.has_outside_agents, eager=self._eager)
         # A local model's jobs are dealt beforehand, so that no batch depends on timing.
         is_local = any(
             isinstance(each, LocalPlayer) for r in runners for each in r.players.values()

@@ -6,7 +6,7 @@ import itertools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.chat.in_words import callable_tools, must_call, with_options_said
@@ -24,7 +24,7 @@ from agentgym_roleagent.roles.situation import admissible_actions
 from agentgym_roleagent.rollout.loop import Player
 from agentgym_roleagent.rollout.players import reply_text
 from agentgym_roleagent.rollout.suite import Source
-from agentgym_roleagent.settings.training import PromptConfig
+from agentgym_roleagent.settings.training import Config, PromptConfig
 from agentgym_roleagent.types import Completion, Response, Step, TextEnv, Tokens, with_whole_prompts
 
 _PREDICT_TAG = "<predict>"
@@ -37,6 +37,17 @@ class Decoding:
     max_role_tokens: int
     restrict_actions: bool
     inline_predictions: bool
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        rollout, wia = config.rollout, config.wia
+        return cls(
+            temperature=rollout.temperature,
+            max_new_tokens=rollout.max_new_tokens,
+            max_role_tokens=wia.max_new_tokens,
+            restrict_actions=rollout.restrict_actions,
+            inline_predictions=wia.enabled and wia.mode == "inline",
+        )
 
 
 class ReplyEncoder:
@@ -68,6 +79,15 @@ class ReplyEncoder:
                 step.action, finished=not self.decoding.inline_predictions
             )
         return self._action(step.response)
+
+    def bare(self, response: Response) -> Tokens:
+        """A whole turn with only its action."""
+        style, writer = self.prompt.style, self.prompt.writer
+        response = dataclasses.replace(response, reasoning="", predictions=())
+        if style == "tools" and not writer:
+            return self._template.encode_reply(message_for(response))
+        style = "action" if style == "think" else style
+        return self._template.encode_reply(reply_text(response, style, writer))
 
     def _command(self, command: str) -> Tokens:
         return self._action(Response(command=command))
@@ -168,7 +188,9 @@ class LocalPlayer(Player):
         self, prompts: Sequence[Tokens], limit: int, temperature: float, purpose: Purpose
     ) -> list[Reply]:
         requests = [
-            SampleRequest(ids, next(self._seeds), limit, temperature, lease=self._lease)
+            SampleRequest(
+                ids, next(self._seeds), limit, temperature, lease=self._lease, is_aside=True
+            )
             for ids in prompts
         ]
         if self._lease and not all(self._sampler.fits(len(ids), limit) for ids in prompts):

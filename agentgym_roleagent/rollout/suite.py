@@ -39,6 +39,9 @@ class Source:
         is_a_users = not built_in_class(self.settings) or self.settings.get("wrappers")
         return bool(is_a_users or "step_timeout" in self.settings or self.profile.may_block)
 
+    def as_shown(self, observation: str) -> str:
+        return self.profile.shorten(observation) if self.prompt.style == "brief" else observation
+
     def start(self, task: Task, seed: int) -> dict[str, Any]:
         """The arguments of `reset`."""
         own_id = task.id.removeprefix(f"{self.name}:") if self.name else task.id

@@ -111,5 +111,3 @@ def refuse_contradictions(config: "Config") -> None:
         raise ValueError(f"update.policy_loss would replace update.loss={update.loss}; give one.")
     if update.objective_weight and not update.objectives:
         raise ValueError("update.objective_weight does nothing without update.objectives.")
-    if update.objectives and config.cope.enabled and config.cope.update == "joint":
-        raise ValueError("update.objectives join the policy's step, so cope.update cannot.")

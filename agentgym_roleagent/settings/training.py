@@ -178,6 +178,7 @@ class RolloutConfig(Section):
     vllm_memory: Annotated[float, Field(gt=0, lt=1)] = 0.4
     schedule: OwnFunction | None = None
     record_every: Count = 1
+    staleness: Annotated[int, Field(ge=0, le=1)] = 0
 
 
 class AdvantageConfig(Section):
@@ -206,6 +207,12 @@ class WiaConfig(Section):
     rescale: bool = True
     audit_rate: Fraction = 0.05
     max_new_tokens: Count = 256
+    loss_weight: NonNegative = 0.05
+
+    @property
+    def teaches(self) -> bool:
+        """Inline predictions are part of the reply, which the policy gradient trains."""
+        return self.enabled and self.mode == "separate" and self.loss_weight > 0
 
 
 class AiwConfig(Section):
@@ -228,6 +235,7 @@ class AiwConfig(Section):
 class CopeConfig(Section):
     enabled: bool = False
     window: Count = 3
+    layout: Literal["turns", "list"] = "list"
     update: Literal["separate", "joint"] = "separate"
     weight: Positive | None = None
     skip_invalid: bool = True
@@ -356,6 +364,8 @@ class Config(Section):
             raise ValueError("LoRA leaves little to shard: use parallel='ddp' with it.")
         if self.rollout.restrict_actions and self.rollout.engine == "vllm":
             raise ValueError("rollout.restrict_actions needs rollout.engine='transformers'.")
+        if self.rollout.staleness and self.rollout.engine == "vllm":
+            raise ValueError("rollout.staleness needs rollout.engine='transformers'.")
         if ":" in self.model.device and self.rollout.engine == "vllm":
             raise ValueError("vLLM takes the first GPU; choose it with CUDA_VISIBLE_DEVICES.")
         if self.editact.model_fields_set and "enabled" not in self.editact.model_fields_set:

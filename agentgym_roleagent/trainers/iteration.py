@@ -1,15 +1,19 @@
 """One iteration of RL: play groups of episodes, then learn from them."""
 
+import contextlib
 import dataclasses
 import functools
 import time
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from rich.console import Console
+
 from agentgym_roleagent._support import derive_seed
+from agentgym_roleagent._threads import OwnThread
 from agentgym_roleagent.display import Display
 from agentgym_roleagent.rollout.suite import Suite
 from agentgym_roleagent.runs.run_folder import RunFolder
@@ -25,8 +29,6 @@ from agentgym_roleagent.trainers.learning.ranks import Ranks
 from agentgym_roleagent.trainers.playing import NothingPlayedError, Players
 from agentgym_roleagent.trainers.samples import policy_samples, target_samples, that_fit
 from agentgym_roleagent.types import Episode, Group, TrainingSample
-
-_OF_AN_OBJECTIVE = ("cross_entropy", "accuracy", "seconds_cross_entropy")
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,28 +92,49 @@ class Iterations:
 
     def learn(self, rollout: Rollout) -> dict[str, Any]:
         """Update the weights and then the schedules. Return the line to log."""
-        config, iteration, groups = self.config, rollout.iteration, rollout.groups
-        started, episodes = time.perf_counter(), rollout.episodes
         self.policy.rest_sampler()
-        self.learner.optimizer.set_rate(iteration, config.iterations)
-        learned = self._update(rollout, derive_seed(config.seed, iteration))
-        learned["seconds_log_probs"] = learned.pop("log_prob_seconds")
-        updated = time.perf_counter()
-        syncing = self.policy.sync()
-        steering = self.ranks.from_first(lambda: self._steer(iteration, groups))
-        steered = time.perf_counter()
+        learned = self._timed_update(rollout, self.display)
+        learned["seconds_sync"] = self.policy.sync()
+        return self._row(rollout, self._steer(rollout), learned)
 
+    def start_learning(self, rollout: Rollout) -> Callable[[], dict[str, Any]]:
+        """As `learn`, but the sampler may play on until the function that this returns is called.
+
+        The schedules come first, so that they are not stale.
+        """
+        started, steering = time.perf_counter(), self._steer(rollout)
+        with contextlib.closing(OwnThread()) as thread:
+            update = thread.submit(
+                lambda: self._timed_update(rollout, Display(Console(quiet=True)))
+            )
+
+        def finish() -> dict[str, Any]:
+            learned = update.result() | {"seconds_sync": self.policy.sync()}
+            return self._row(rollout, steering, learned) | {
+                "seconds": time.perf_counter() - started
+            }
+
+        return finish
+
+    def _timed_update(self, rollout: Rollout, display: Display) -> dict[str, Any]:
+        started, optimizer = time.perf_counter(), self.learner.optimizer
+        optimizer.set_rate(rollout.iteration, self.config.iterations)
+        learned = self._update(rollout, derive_seed(self.config.seed, rollout.iteration), display)
+        learned["seconds_log_probs"] = learned.pop("log_prob_seconds")
+        learned["seconds_update"] = time.perf_counter() - started - _seconds(learned)
+        return learned | {"learning_rate": optimizer.rate}
+
+    def _row(
+        self, rollout: Rollout, steering: dict[str, Any], learned: dict[str, Any]
+    ) -> dict[str, Any]:
+        config, groups, episodes = self.config, rollout.groups, rollout.episodes
         row: dict[str, Any] = {
-            **(steering or {}),
+            **steering,
             **metrics.rollout_metrics(groups, rollout.tasks, config.rollout, config.advantage),
             **dict.fromkeys(("kl", "entropy", "logprob_gap")),
             **learned,
-            "learning_rate": self.learner.optimizer.rate,
             **(metrics.edit_metrics(episodes) if config.editact.enabled else {}),
             **rollout.costs,
-            "seconds_update": updated - started - _seconds(learned),
-            "seconds_sync": syncing,
-            "seconds_curriculum": 0.0 if steering is None else steered - updated - syncing,
         }
         row["seconds"] = _seconds(row)
         if config.cope.enabled:
@@ -150,11 +173,16 @@ class Iterations:
         ]
 
     @during("sampling")
-    def _steer(self, iteration: int, groups: Sequence[Group]) -> dict[str, Any] | None:
-        return self.schedules.learn(iteration, groups) if self.schedules else None
+    def _steer(self, rollout: Rollout) -> dict[str, Any]:
+        started, schedules = time.perf_counter(), self.schedules
+        figures = self.ranks.from_first(
+            lambda: schedules.learn(rollout.iteration, rollout.groups) if schedules else None
+        )
+        seconds = 0.0 if figures is None else time.perf_counter() - started
+        return {**(figures or {}), "seconds_curriculum": seconds}
 
-    def _update(self, rollout: Rollout, seed: int) -> dict[str, Any]:
-        """The policy's steps, with any joint objective, and then each separate one's."""
+    def _update(self, rollout: Rollout, seed: int, display: Display) -> dict[str, Any]:
+        """The policy's steps, with the joint objectives, and then each separate one's."""
         learner, objectives, groups = self.learner, [*self.algorithm.objectives], rollout.kept
         settings, by_env = self.config.update, self.policy.encoders(self.suite)
         encoders = [by_env[self.suite.source_of(group.task).name] for group in groups]
@@ -173,37 +201,35 @@ class Iterations:
             rows[objective.name] = target_samples(targets, self.policy.sampler, groups, encoders)
             seconds[objective.name] = time.perf_counter() - started
         if self.config.aiw.hindsight:
-            started, weight = (
-                time.perf_counter(),
-                hindsight.weight_at(self.config, rollout.iteration),
-            )
+            started = time.perf_counter()
             rows["hindsight"] = self._in_hindsight(rollout.groups, seed)
             seconds["hindsight"] = time.perf_counter() - started
-            # The policy's steps have room for one objective.
-            has_room = not any(each.joint for each in objectives)
-            objectives.append(Objective("hindsight", (), weight, has_room))
+            weight = hindsight.weight_at(self.config, rollout.iteration)
+            objectives.append(Objective("hindsight", (), weight))
 
-        joint = next((each for each in objectives if each.joint), None)
-        total = settings.epochs * (len(samples) + sum(map(len, rows.values())))
-        with self.display.bar("Update", total) as advance:
-            joining, weight = (rows[joint.name], joint.weight) if joint else ([], 1.0)
-            learned: dict[str, Any] = learner.update(samples + joining, seed, advance, weight)
-            learned["seconds_forecast"] = 0.0
-            in_the_same_steps = {
-                key: learned.pop(key) for key in _OF_AN_OBJECTIVE if key in learned
-            }
-            for objective in objectives:
-                name, own = objective.name, in_the_same_steps
-                if not objective.joint:
-                    started = time.perf_counter()
-                    own = learner.update(rows[name], seed, advance, objective.weight)
-                    own["seconds_cross_entropy"] = time.perf_counter() - started
-                    for key in ("updates", "skipped_updates"):
-                        learned[key] += own[key]
-                learned[f"{name}_samples"] = len(rows[name])
-                learned[f"{name}_loss"] = own.get("cross_entropy")
-                learned[f"{name}_accuracy"] = own.get("accuracy")
-                learned[f"seconds_{name}"] = seconds[name] + own.get("seconds_cross_entropy", 0.0)
+        weights, separate = {each.name: each.weight for each in objectives}, []
+        for objective in objectives:
+            name = objective.name
+            named = [dataclasses.replace(row, objective=name) for row in rows[name]]
+            if objective.joint:
+                samples += named
+            else:
+                separate.append((name, named))
+        total = settings.epochs * (len(samples) + sum(len(own) for _, own in separate))
+        with display.bar("Update", total) as advance:
+            learned: dict[str, Any] = learner.update(samples, seed, advance, weights)
+            for name, own in separate:
+                started = time.perf_counter()
+                result = learner.update(own, seed, advance, weights)
+                learned |= {key: each for key, each in result.items() if key.startswith(name)}
+                learned[f"seconds_{name}"] = time.perf_counter() - started
+                for key in ("updates", "skipped_updates"):
+                    learned[key] += result[key]
+        learned.setdefault("seconds_forecast", 0.0)
+        for name in rows:
+            learned = dict.fromkeys((f"{name}_loss", f"{name}_accuracy")) | learned
+            learned[f"{name}_samples"] = len(rows[name])
+            learned[f"seconds_{name}"] = seconds[name] + learned.get(f"seconds_{name}", 0.0)
         return learned
 
     def _in_hindsight(self, groups: Sequence[Group], seed: int) -> list[TrainingSample]:

@@ -49,6 +49,9 @@ class Estimate:
             "sampling": state | self._sampling(),
             "learning": state | self._gradients() | self._a_pass(),
         }
+        if self.config.rollout.staleness:
+            sampling, learning = phases.pop("sampling"), phases["learning"]
+            learning |= {f"sampler's {n}": size for n, size in sampling.items() if n not in state}
         kind = self.hardware.kind
         return {
             name: parts | {"overhead": _BASE[kind] + _GAPS[kind] * sum(parts.values())}
@@ -127,7 +130,7 @@ class Estimate:
             parts["weights"] += 4 * self._trained
         elif config.update.kl_weight:
             parts["reference"] = weights if self._shards > 1 else self._frozen_copy
-        if self._shards > 1 and config.rollout.engine != "vllm":
+        if config.rollout.staleness or (self._shards > 1 and config.rollout.engine != "vllm"):
             parts["sampler's copy"] = self._frozen_copy
         return parts
 
@@ -152,9 +155,12 @@ class Estimate:
             slots = min(slots, max(episodes, config.eval.tasks))
         places = slots * slot_cache.room_for(self.row_tokens)
         read = max(tokens_in_a_reading(shape.hidden, self.hardware.kind), self.row_tokens)
-        if not shape.packed:
+        if not shape.packed and config.prompt.conversation:
+            # Each conversation has its own cache, and a copy of it in the batch.
+            places *= 2
+        elif not shape.packed:
             read = slots * self.row_tokens
-        rounded = shape.head + shape.linear * (self._shards == 1)
+        rounded = shape.head + shape.linear * ("sampler's copy" not in self._state())
         return {
             "rounded weights": 2 * rounded * self._bfloat16,
             "cache": places * shape.layers * 2 * shape.key_width * self._number,

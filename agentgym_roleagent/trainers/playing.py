@@ -32,8 +32,11 @@ class Players:
         at_once: int,
         ranks: Ranks,
         display: Display,
+        *,
+        eager: bool = False,
     ) -> None:
-        self._collector = Collector(suite, stack, local_players(sampler, decoding), at_once)
+        players = local_players(sampler, decoding)
+        self._collector = Collector(suite, stack, players, at_once, eager=eager)
         self._sampler, self._ranks, self._display = sampler, ranks, display
         self.close = self._collector.close
 

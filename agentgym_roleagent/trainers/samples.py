@@ -14,11 +14,14 @@ from agentgym_roleagent.rollout.local_player import ReplyEncoder
 from agentgym_roleagent.types import (
     AtAStep,
     Completion,
+    Episode,
     Group,
     Revision,
+    Step,
     Target,
     Tokens,
     TrainingSample,
+    Turns,
     with_whole_prompts,
 )
 
@@ -95,30 +98,47 @@ def target_samples(
     samples = []
     for target in targets:
         if isinstance(target, AtAStep):
-            completion = acting(target.group, target.episode)[target.step]
-            row = _at_a_step(
-                target, groups[target.group], completion, template, encoders[target.group]
-            )
+            episode = groups[target.group].episodes[target.episode]
+            completions = acting(target.group, target.episode)
+            row = _at_a_step(target, episode, completions, template, encoders[target.group])
         else:
             prompt_ids = template.encode_prompt(as_conversation(target.prompt))
             row = TrainingSample(prompt_ids, template.encode_reply(target.reply), "ce")
-        samples.append(dataclasses.replace(row, weight=target.weight / mean / len(row.token_ids)))
+        samples.append(dataclasses.replace(row, weight=target.weight / mean / len(row.scored)))
     return that_fit(samples, sampler, "targets")
 
 
 def _at_a_step(
-    target: AtAStep, group: Group, acting: Completion, template: ChatTemplate, encoder: ReplyEncoder
+    target: AtAStep,
+    episode: Episode,
+    completions: Sequence[Completion],
+    template: ChatTemplate,
+    encoder: ReplyEncoder,
 ) -> TrainingSample:
-    allowed = tuple[Tokens, ...]()
+    acting = completions[target.step]
+    shared = (target.group, target.episode) if encoder.prompt.conversation else None
     if isinstance(target, Revision):
-        prompt_ids, step = acting.prompt_ids, group.episodes[target.episode].steps[target.step]
-        ids = encoder.revision(step, restricted=bool(acting.choices))
+        ids = encoder.revision(episode.steps[target.step], restricted=bool(acting.choices))
         allowed = allowed_along(ids, acting.choices) if ids in acting.choices else ()
-    else:
-        prompt_ids = template.with_question(acting.prompt_ids, str(target.prompt))
-        ids = template.encode_reply(target.reply)
-    episode = (target.group, target.episode) if encoder.prompt.conversation else None
-    return TrainingSample(prompt_ids, ids, "ce", allowed=allowed, episode=episode)
+        return TrainingSample(acting.prompt_ids, ids, "ce", allowed=allowed, episode=shared)
+    prompt_ids = template.with_question(acting.prompt_ids, str(target.prompt))
+    if not isinstance(target, Turns):
+        return TrainingSample(prompt_ids, template.encode_reply(target.reply), "ce", episode=shared)
+    ids, mask = (), tuple[bool, ...]()
+    for number in target.steps:
+        between = template.after_a_reply(target.between) if ids else ()
+        turn = _action(episode.steps[number], completions[number], encoder)
+        ids += between + turn
+        mask += (False,) * len(between) + (True,) * len(turn)
+    return TrainingSample(prompt_ids, ids, "ce", mask=mask, episode=shared)
+
+
+def _action(step: Step, completion: Completion, encoder: ReplyEncoder) -> Tokens:
+    """As the policy wrote it, unless there was more to the turn, or it was a judge's."""
+    response = step.response
+    if response.reasoning or step.edited or encoder.decoding.inline_predictions:
+        return encoder.bare(response)
+    return completion.token_ids
 
 
 def that_fit(

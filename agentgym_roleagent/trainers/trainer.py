@@ -7,7 +7,7 @@ import itertools
 import json
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,7 @@ from agentgym_roleagent.trainers import (
 )
 from agentgym_roleagent.trainers.algorithms.algorithm import Algorithm
 from agentgym_roleagent.trainers.evaluator import Evaluator
-from agentgym_roleagent.trainers.iteration import Iterations
+from agentgym_roleagent.trainers.iteration import Iterations, Rollout
 from agentgym_roleagent.trainers.learning.advice import with_advice
 from agentgym_roleagent.trainers.learning.allocator import sparing_the_collector
 from agentgym_roleagent.trainers.learning.policy import Policy
@@ -53,11 +53,14 @@ from agentgym_roleagent.trainers.supervised.shared_start import SharedStart
 from agentgym_roleagent.trainers.supervised.warm_start import warm_start
 from agentgym_roleagent.trainers.trackers import check_trackers, open_trackers
 from agentgym_roleagent.trainers.watching import Watcher
+from agentgym_roleagent.types import Episode
 
 OnIteration = Callable[[dict[str, Any]], object]
 
 _PROBE_EPISODES, _VOCABULARY_EPISODES = 16, 500
 _PATIENCE = 3
+# Whatever the algorithm, so that runs which are compared have the same start.
+_WORDS_OF_SIDE_QUESTIONS = "| next | predict<predict></predict>"
 _OPTIMIZER, _ADAPTER = "optimizer.safetensors", "adapter"
 
 
@@ -127,6 +130,10 @@ class _Trainer:
         self._resources, self._checkpoints = resources, folder.checkpoints
         config.stored()  # This refuses a setting that no file could hold.
         config.prompt.check_functions()
+        if config.rollout.staleness and ranks.size > 1:
+            raise ValueError(
+                f"rollout.staleness works in one process, and this run has {ranks.size}."
+            )
         check_trackers(config.log_to)
         saved_model = folder.model if folder.model.is_dir() else None
         planning.refuse_if_too_large(config, ranks.size, saved_model)
@@ -159,6 +166,7 @@ class _Trainer:
         # Whether the weights, the optimiser and the schedules are all as of `_progress`.
         self._between_iterations = False
         self._empty_iterations = 0
+        self._played_ahead: dict[int, Rollout | None] = {}
 
         policy, self._schedules = self._policy, None
         if ranks.first:
@@ -206,8 +214,8 @@ class _Trainer:
                 self._start()
             self._between_iterations = True
             self._resources.enter_context(sparing_the_collector())
-            # The thread that feeds a GPU must not wait for long.
-            if self._policy.model.device.type == "cpu":
+            # The thread that feeds a GPU must not wait for long, and nor must an update's.
+            if self._policy.model.device.type == "cpu" and not config.rollout.staleness:
                 self._resources.enter_context(taking_long_turns())
             self._policy.sync()
             before = self._evaluator.evaluate(0)
@@ -269,6 +277,8 @@ class _Trainer:
         self._examples, seen, unseen = self._ranks.from_first(self._rehearse)
         words = texts(seen, self._training if self._learns_words_from_chance else None)
         words = itertools.chain(words, self._chats.texts())
+        if config.model.tiny_phrases:
+            words = itertools.chain(words, [_WORDS_OF_SIDE_QUESTIONS])
         policy = Policy(config, words, saved=done.model if done else None, ranks=self._ranks)
         if done:
             done.load_adapter(policy)
@@ -319,7 +329,10 @@ class _Trainer:
             # Each episode keeps a place in the sampler's cache until it ends.
             at_once = min(at_once, config.rollout.batch_size)
         stack = environments.stack_for(config, learning=learning, judge=judge)
-        players = Players(suite, stack, policy.sampler, decoding, at_once, ranks, self._display)
+        eager = learning and bool(config.rollout.staleness)
+        players = Players(
+            suite, stack, policy.sampler, decoding, at_once, ranks, self._display, eager=eager
+        )
         return self._resources.enter_context(contextlib.closing(players))
 
     def _load(self, checkpoint: Path) -> None:
@@ -382,7 +395,7 @@ class _Trainer:
         for iteration in range(self._progress.iteration + 1, config.iterations + 1):
             try:
                 with self._clock.timing("train", iteration):
-                    row = self._iterate(iteration)
+                    self._iterate(iteration)
                 self._evaluate_if_due()
             finally:
                 if self._progress.iteration == iteration:
@@ -391,6 +404,7 @@ class _Trainer:
                 self._watcher.refresh_the_report()
             if on_iteration and self._ranks.first:
                 on_iteration(json.loads(to_text(self._progress.metrics)))
+            row = self._progress.metrics
             failures = failures + 1 if row["skipped_updates"] else 0
             if failures >= _PATIENCE and not row["updates"]:
                 raise FloatingPointError(
@@ -403,36 +417,54 @@ class _Trainer:
             ):
                 self._save()
 
-    def _iterate(self, iteration: int) -> dict[str, Any]:
+    def _iterate(self, iteration: int) -> None:
+        config, ahead = self._config, self._played_ahead
+        rollout = ahead.pop(iteration) if ahead else self._play(iteration)
+        if rollout is None:
+            return self._conclude(iteration, (), lambda: metrics.of_nothing(config.rollout))
+        if not config.rollout.staleness:
+            learn = functools.partial(self._iterations.learn, rollout)
+            return self._conclude(iteration, rollout.episodes, learn)
+        # Whatever cuts the play short, the update ends first.
+        with contextlib.ExitStack() as afterwards:
+            with interrupts.held_back():
+                self._between_iterations = False
+                finish = self._iterations.start_learning(rollout)
+                afterwards.callback(self._conclude, iteration, rollout.episodes, finish)
+            if iteration < config.iterations:
+                ahead[iteration + 1] = self._play(iteration + 1)
+
+    def _play(self, iteration: int) -> Rollout | None:
         try:
             rollout, self._empty_iterations = self._iterations.play(iteration), 0
         except NothingPlayedError:
             # With few tasks an iteration, one bad task can be all of it, and resuming would draw
             # that task again.
-            rollout, self._empty_iterations = None, self._empty_iterations + 1
+            self._empty_iterations += 1
             if self._empty_iterations >= _PATIENCE or self._config.rollout.tasks > _PATIENCE:
                 raise
+            return None
+        return rollout
+
+    def _conclude(
+        self, iteration: int, episodes: Sequence[Episode], learn: Callable[[], dict[str, Any]]
+    ) -> None:
         with interrupts.held_back():
             self._between_iterations = False
             row = {
                 "iteration": iteration,
                 "task_set": self._training.name,
                 "state_key": self._config.advantage.state_key,
-                **(
-                    self._iterations.learn(rollout)
-                    if rollout
-                    else metrics.of_nothing(self._config.rollout)
-                ),
+                **learn(),
             }
             self._progress = dataclasses.replace(
                 self._progress, iteration=iteration, metrics=json_safe(row)
             )
             self._between_iterations = True
-            if self._ranks.first and rollout:
+            if self._ranks.first and episodes:
                 metrics.warn_of_silent_failure(row)
             if self._watcher:
-                self._watcher.show(row, rollout.episodes if rollout else ())
-        return row
+                self._watcher.show(row, episodes)
 
     def _log(self) -> None:
         if self._ranks.first:

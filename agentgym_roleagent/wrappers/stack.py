@@ -61,7 +61,7 @@ def wrap(
     if state_key != "observation" or StateHash not in has:
         env = StateHash(env, state_key)
     if wia is not None:
-        env = WorldInAgent(env, **wia)
+        env = WorldInAgent(env, **{"brief": (reply_style or style) == "brief", **wia})
     keeps_its_prompt = Prompt in has and not (callable(style) or template)
     if not outside and (not keeps_its_prompt or system or examples or history == "all"):
         # The raw style passes on whatever the env gives, and so its own prompt.

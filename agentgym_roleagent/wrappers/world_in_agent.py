@@ -11,6 +11,7 @@ from agentgym_roleagent.credit.returns import (
     modulated_returns,
     prediction_returns,
 )
+from agentgym_roleagent.roles.actor import Guide
 from agentgym_roleagent.roles.predictor import PredictionRequest
 from agentgym_roleagent.roles.situation import Situation, first_situation, next_situation
 from agentgym_roleagent.types import (
@@ -60,6 +61,7 @@ class WorldInAgent(PredictingWrapper):
         rescale: See `credit.prediction_returns`.
         audit_rate: The share of episodes that a predictor is asked about in full, so that its
             measured accuracy is not that of successes only.
+        brief: Compare with observations as the `brief` prompt style shows them.
 
     >>> import gymnasium
     >>> env = gymnasium.make("RoleAgent-ALFWorld-v0", split="generated/test", max_episode_steps=1)
@@ -79,6 +81,7 @@ class WorldInAgent(PredictingWrapper):
         similarity: str = "characters",
         rescale: bool = True,
         audit_rate: float = 0.05,
+        brief: bool = False,
     ) -> None:
         if not 0 <= audit_rate <= 1:
             raise ValueError(f"audit_rate must be in [0, 1]; got {audit_rate!r}.")
@@ -92,9 +95,11 @@ class WorldInAgent(PredictingWrapper):
             predictor=self._predictor,
             rescale=rescale,
             audit_rate=audit_rate,
+            brief=brief,
         )
         self._rescale = rescale
         self._audit_rate = audit_rate
+        self._as_shown = Guide.of(env).shorten if brief else str
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -121,7 +126,7 @@ class WorldInAgent(PredictingWrapper):
     def _credit(self) -> PredictionCredit:
         returns = discounted_returns(self._rewards, gamma=self._gamma)
         predictions = self._predictions(returns)
-        states = [situation.observation for situation in self._situations]
+        states = [self._as_shown(situation.observation) for situation in self._situations]
         scores, copy_scores = np.full((2, len(returns), self.horizon), np.nan)
         for step, predicted in predictions.items():
             for ahead, state in enumerate(states[step + 1 : step + 1 + self.horizon]):

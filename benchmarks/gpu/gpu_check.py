@@ -1,11 +1,13 @@
-"""Check the trainer on a GPU, and time it there, in under 10 minutes and with no download.
+"""Check the trainer on a GPU, and time it there, with no download. Each takes under 10 minutes.
 
-python -m benchmarks.gpu.gpu_check
-python -m benchmarks.gpu.gpu_check --only logprobs alfworld --out results.jsonl
+python -m benchmarks.gpu.gpu_check --only tests demo logprobs official_games
+python -m benchmarks.gpu.gpu_check --only sliding conversations --out results.jsonl
+python -m benchmarks.gpu.gpu_check --only sliding_beside_plain
+python -m benchmarks.gpu.gpu_check --only conversations_beside_plain
 
 It runs from the source tree. Each part has its own process, so one that fails or hangs leaves the
-others alone, and its result is a line of JSON as soon as it is known. The models have random
-weights and the games are generated, so nothing here is a result about learning but the demo's.
+others alone, and its result is a line of JSON as soon as it is known. `official_games` needs those
+in $ALFWORLD_DATA. The timed parts have random weights and generated games.
 """
 
 import argparse
@@ -22,8 +24,15 @@ import psutil
 
 HERE = Path(__file__).resolve().parent
 # The parts of one stage run side by side. A part that is timed has its stage to itself.
-STAGES = (("model",), ("tests", "demo", "logprobs"), ("side_by_side",), ("alfworld",))
-SECONDS_FOR_A_PART = 300
+STAGES = (
+    ("model",),
+    ("tests", "demo", "logprobs", "official_games"),
+    ("sliding",),
+    ("conversations",),
+    ("sliding_beside_plain",),
+    ("conversations_beside_plain",),
+)
+SECONDS_FOR_A_PART = 540
 
 
 def run_part(name: str, args: argparse.Namespace, scratch: Path) -> dict:

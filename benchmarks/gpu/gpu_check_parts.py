@@ -30,6 +30,8 @@ LARGEST_GAP = 0.03
 LARGEST_GRADIENT_ERROR = 0.1
 SHORT_DEMO = ["iterations=1", "warm_start.steps=2", "warm_start.episodes=8", "eval.tasks=2"]
 SHORT_DEMO += ["rollout.tasks=2", "model.tiny_width=32"]
+WHOLE_HISTORY = ["prompt.history=all", "prompt.style=compact"]
+LEAST_SUCCESS = 0.9
 
 
 @dataclass(frozen=True)
@@ -38,16 +40,16 @@ class Check:
     scratch: Path
     settings: list[str]
 
-    def config(self, steps: int = 50) -> Config:
+    def config(self, *changes: str) -> Config:
         """The batch of the 1.5B recipe: 16 tasks of 8 episodes, in rooms of the official size."""
         sizes = {"size": "full", "tasks": 16, "group_size": 8, "reply": 100, "minibatch": 256}
         settings = ["algorithm=gigpo", "model.precision=bfloat16", "update.microbatch_tokens=8192"]
         if self.tiny:
             sizes = {"size": "tiny", "tasks": 2, "group_size": 2, "reply": 4, "minibatch": 12}
         args = argparse.Namespace(
-            settings=settings + self.settings,
+            settings=[*settings, *changes, *self.settings],
             device="auto" if self.tiny else "cuda",
-            steps=min(steps, 6) if self.tiny else steps,
+            steps=6 if self.tiny else 50,
             **sizes,
         )
         return iteration.configure(args, str(self.scratch / "model"))
@@ -81,6 +83,15 @@ def demo(check: Check) -> dict:
     summary = trainer.train(config, check.scratch / "demo", Display(Console()))
     kept = {key: summary[key] for key in ("device", "success_before", "success_after", "seconds")}
     return {"passed": check.tiny or kept["success_after"] > kept["success_before"], **kept}
+
+
+def official_games(check: Check) -> dict:
+    """`alfworld-cpu`, which trains conversations with Muon."""
+    stand_ins = ["env.split=generated/train", "eval.env.split=generated/test", "env.games=20"]
+    config = load_config("alfworld-cpu", [*SHORT_DEMO, *stand_ins] if check.tiny else [])
+    summary = trainer.train(config, check.scratch / "official", Display(Console()))
+    kept = {key: summary[key] for key in ("device", "task_set", "success_after", "seconds")}
+    return {"passed": check.tiny or kept["success_after"] >= LEAST_SUCCESS, **kept}
 
 
 def logprobs(check: Check) -> dict:
@@ -137,13 +148,25 @@ def logprobs(check: Check) -> dict:
     }
 
 
-def side_by_side(check: Check) -> dict:
-    """The plain loop would take the whole ten minutes over 50 steps."""
-    return _timed(check.config(steps=6), ["plain"])
-
-
-def alfworld(check: Check) -> dict:
+def sliding(check: Check) -> dict:
     return _timed(check.config(), [])
+
+
+def conversations(check: Check) -> dict:
+    return _timed(check.config(*WHOLE_HISTORY), [])
+
+
+def sliding_beside_plain(check: Check) -> dict:
+    return _timed(check.config(_fewer_tasks(check)), ["plain"])
+
+
+def conversations_beside_plain(check: Check) -> dict:
+    return _timed(check.config(*WHOLE_HISTORY, _fewer_tasks(check)), ["plain"])
+
+
+def _fewer_tasks(check: Check) -> str:
+    """With all 16, the plain loop would outlast the ten minutes."""
+    return f"rollout.tasks={1 if check.tiny else 4}"
 
 
 def _timed(config: Config, against: list[str]) -> dict:
@@ -151,7 +174,8 @@ def _timed(config: Config, against: list[str]) -> dict:
     return {"passed": results["ours"]["logprob_gap"] < LARGEST_GAP, **results}
 
 
-PARTS = {each.__name__: each for each in (model, tests, demo, logprobs, side_by_side, alfworld)}
+_TIMED = (sliding, conversations, sliding_beside_plain, conversations_beside_plain)
+PARTS = {each.__name__: each for each in (model, tests, demo, official_games, logprobs, *_TIMED)}
 
 if __name__ == "__main__":
     name, size, scratch, *settings = sys.argv[1:]

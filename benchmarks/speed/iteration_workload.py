@@ -28,6 +28,16 @@ SHAPES = {name.partition("/")[2]: sizes for name, sizes in shapes.KNOWN.items()}
 SHAPES["toy"] = ("llama", 2048, 64, 128, 2, 4, 2, True, 8192)
 # A sixth of SmolLM2-135M's layers and of its vocabulary, with room for a conversation of 50 steps.
 SHAPES["small"] = ("llama", 8192, 576, 1536, 5, 9, 3, True, 16384)
+# The same sizes, with each family's own kinds of layer.
+SHAPES["small-qwen3.5"] = ("qwen3_5_text", 8192, 576, 1536, 4, 9, 3, True, 16384)
+SHAPES["small-gemma3"] = ("gemma3_text", 8192, 576, 1536, 6, 9, 3, True, 16384)
+_OF_A_FAMILY = {
+    "qwen3_5_text": {
+        **dict.fromkeys(("head_dim", "linear_key_head_dim", "linear_value_head_dim"), 64),
+        **dict.fromkeys(("linear_num_key_heads", "linear_num_value_heads"), 9),
+    },
+    "gemma3_text": {"head_dim": 64, "sliding_window": 512},
+}
 
 
 def wander(config: Config, episodes: int) -> list[demonstrations.Demonstration]:
@@ -58,6 +68,7 @@ def write_random_model(shape: str, config: Config, folder: Path) -> None:
         SHAPES[shape],
         bos_token_id=None,
         eos_token_id=tokenizer.eos_token_id,
+        **_OF_A_FAMILY.get(SHAPES[shape][0], {}),
     )
     torch.manual_seed(0)
     with placement.find_device(config.model.device):
@@ -118,8 +129,19 @@ def following(config: Config, episodes: list[list[str]], spread: float = 0.0):
     async def scripted(sampler, requests):
         [request] = requests
         length = reply_length(request.seed, request.max_new_tokens, spread)
-        [done] = await Call(sampler, [dataclasses.replace(request, max_new_tokens=length)])
-        text = f"<action>{commands[request.seed]}</action>"
-        return [dataclasses.replace(done, text=text, finish_reason="stop")]
+        asked = dataclasses.replace(request, max_new_tokens=max(length - 1, 1))
+        [done] = await Call(sampler, [asked])
+        # With a stop token at its end, a reply stays in its conversation as it was sampled.
+        stop, free = sampler.template.stops[:1], ((),) * len(done.token_ids)
+        return [
+            dataclasses.replace(
+                done,
+                token_ids=done.token_ids + stop,
+                logprobs=(*done.logprobs, 0.0),
+                allowed=(*free, stop),
+                text=f"<action>{commands[request.seed]}</action>",
+                finish_reason="stop",
+            )
+        ]
 
     return mock.patch("agentgym_roleagent.rollout.local_player.Call", scripted)

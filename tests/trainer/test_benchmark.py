@@ -55,7 +55,9 @@ def test_the_gpu_check_at_a_tiny_size(tmp_path, monkeypatch, in_this_process):
     results = {name: part(check) for name, part in gpu_check_parts.PARTS.items()}
     assert all(each["passed"] for each in results.values())
     assert 0 < results["logprobs"]["sampler_to_float32"]["mean"] < 0.01
-    timed = results["side_by_side"]
+    timed = results["sliding_beside_plain"]
+    whole = results["conversations"]
+    assert whole["ours"]["computed_tokens"] <= whole["workload"]["final_tokens"]
     assert timed["workload"]["mean_reply_tokens"] == pytest.approx(4, abs=1)
 
 
@@ -80,7 +82,7 @@ def test_a_part_that_fails_or_hangs_does_not_stop_the_rest(tmp_path, monkeypatch
     assert gpu_check.main(["--out", str(tmp_path / "out")]) == 1
     results = read_parts(tmp_path / "out")
     assert "a fault" in results["demo"]["error"] and "stopped after" in results["tests"]["error"]
-    assert results["logprobs"]["passed"] and results["alfworld"]["passed"]
+    assert results["logprobs"]["passed"] and results["sliding"]["passed"]
 
 
 def read_parts(path):

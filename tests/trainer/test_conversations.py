@@ -241,7 +241,7 @@ def test_joint_forecasts_branch_from_the_policys_own_pass():
     question = len(sampler.template.with_question((), targets[0].prompt))
     own = sum(question + len(row.token_ids) for row in forecasts)
     assert len(forecasts) == 36 and read <= final_tokens(groups) + own
-    assert metrics["seconds_cross_entropy"] > 0
+    assert metrics["seconds_imitation"] > 0
 
 
 @pytest.mark.parametrize("as_on_gpu", [False, True])

@@ -5,7 +5,15 @@ import warnings
 
 import pytest
 import torch
-from tiny_models import PACKABLE, build, dense_flash, plain_logprobs, varied_requests
+from tiny_models import (
+    OTHER_FAMILIES,
+    PACKABLE,
+    build,
+    converse,
+    dense_flash,
+    plain_logprobs,
+    varied_requests,
+)
 from training import QUICK, train
 
 from agentgym_roleagent.llm.interfaces import SampleRequest
@@ -115,9 +123,26 @@ def test_the_gradient_in_bfloat16_is_near_the_exact_one(tiny, extra, request, tm
         "model.lora_rank=4 model.gradient_checkpointing=true",
         "model.lora_rank=4 model.compile=true rollout.restrict_actions=false",
         "algorithm=all aiw.analyst=policy editact.enabled=true editact.judge=policy",
+        "prompt.history=all update.optimizer=muon warm_start.optimizer=muon",
+        "prompt.history=all model.lora_rank=4 model.compile=true algorithm=all aiw.analyst=rules",
     ],
 )
 def test_a_run_trains_and_resumes(tmp_path, settings):
     summary, [row] = train(tmp_path, *ON_GPU, *settings.split())
     assert summary["device"].startswith("cuda") and row["logprob_gap"] < 0.05
     train(tmp_path, "--resume", "iterations=2")
+
+
+def test_play_goes_on_during_the_update(tmp_path):
+    settings = ["rollout.staleness=1", "prompt.history=all", "model.compile=true", "iterations=3"]
+    _, rows = train(tmp_path, *ON_GPU, *settings)
+    assert [row["ratio"] for row in rows] == pytest.approx([1, 1, 1], abs=0.2)
+
+
+@pytest.mark.parametrize("family", ["qwen3_5_text", "gemma3_text"])
+def test_a_kept_cache_gives_the_logprobs_of_a_plain_pass(tiny, family):
+    plain = build(family, len(tiny[1]), **OTHER_FAMILIES[family]).cuda()
+    sampler = TransformersSampler(placement.place(copy.deepcopy(plain), "cuda", "float32"), tiny[1])
+    for request, completion in converse(sampler):
+        expected = plain_logprobs(plain, request, completion)
+        assert completion.logprobs == pytest.approx(expected, abs=5e-3)

@@ -116,7 +116,7 @@ def gradients(model, samples, weight=1.0, minibatch_size=8):
     learner.optimizer.parts[0].step = lambda: seen.append(
         torch.cat([each.grad.flatten() for each in model.module.parameters()])
     )
-    learner.update(samples, 0, ce_weight=weight)
+    learner.update(samples, 0, weights={"imitation": weight})
     return seen
 
 
@@ -135,7 +135,7 @@ def test_accuracy_is_the_share_of_target_tokens_ranked_first(model):
     likeliest = model.forward(*model.pad_left([(3, 4)]), keep=1)[0].argmax().item()
     right = TrainingSample((3, 4), (likeliest,), "ce")
     rows = [right, right, right, dataclasses.replace(right, token_ids=(abs(likeliest - 1),))]
-    assert Learner(Scorer(model), UpdateConfig()).update(rows, 0)["accuracy"] == 0.75
+    assert Learner(Scorer(model), UpdateConfig()).update(rows, 0)["imitation_accuracy"] == 0.75
 
 
 @pytest.mark.parametrize("update", ["separate", "joint"])

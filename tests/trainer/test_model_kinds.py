@@ -6,6 +6,7 @@ import peft
 import pytest
 import torch
 import transformers
+from tiny_models import OTHER_FAMILIES
 from training import RECYCLING, invoke, train, weights
 
 from agentgym_roleagent.llm.local.model import pretrained
@@ -94,6 +95,18 @@ def test_it_trains_an_adapter_that_peft_loads(tmp_path, save, kind):
     adapted = peft.AutoPeftModelForCausalLM.from_pretrained(run / "checkpoints/00002/adapter")
     merged, ids = pretrained.load_saved(run / "model")[0], torch.tensor([[5, 6, 7]])
     torch.testing.assert_close(adapted(ids).logits, merged(ids).logits, atol=1e-5, rtol=1e-4)
+
+
+def test_qwen3_5_trains_in_conversations_and_says_that_it_loses_its_vision(tmp_path, save):
+    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2}
+    parts = {"text_config": ATTENTION | OTHER_FAMILIES["qwen3_5_text"], "vision_config": vision}
+    start = save("qwen3_5", parts, transformers.AutoModelForImageTextToText)
+    with pytest.warns(UserWarning, match="without its vision tower"):
+        pretrained.load_to_train(str(start), (), seed=0)
+    settings = [f"model.name={start}", "prompt.history=all", "iterations=2"]
+    _, rows = train(tmp_path / "run", *QUICK, *settings)
+    assert rows[1]["logprob_gap"] < 1e-4 and rows[1]["kl"] > 1e-6
+    assert pretrained.load_saved(tmp_path / "run/model")[0].config.model_type == "qwen3_5_text"
 
 
 T5 = {"vocab_size": 320, "d_model": 16, "d_ff": 16, "d_kv": 8, "num_heads": 2, "num_layers": 1}

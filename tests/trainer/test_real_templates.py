@@ -18,7 +18,7 @@ from agentgym_roleagent.envs import ToolEnv
 from agentgym_roleagent.episodes import append_episodes
 from agentgym_roleagent.integrations.trl.episode_row import EpisodeRow
 from agentgym_roleagent.llm.local.model.causal_lm import CausalLM
-from agentgym_roleagent.llm.local.sampling.local_sampler import LocalSampler
+from agentgym_roleagent.llm.local.sampling.local_sampler import LocalSampler, template_of
 from agentgym_roleagent.rollout.collector import Collector
 from agentgym_roleagent.rollout.local_player import Decoding, ReplyEncoder, local_players
 from agentgym_roleagent.rollout.stack import Stack
@@ -136,7 +136,7 @@ class Reciting(LocalSampler):
         self.tokenizer.bos_token = "<s>"
         self.arguments = {} if family.thinking is None else {"enable_thinking": family.thinking}
         model = CausalLM(build("qwen2", len(self.tokenizer)), pack=False)
-        super().__init__(model, self.tokenizer, self.arguments)
+        super().__init__(template_of(model, self.tokenizer, self.arguments), model.context)
 
     def _sample(self, requests):
         [request], ids = requests, self.tokenizer.encode(self.replies.pop(0))

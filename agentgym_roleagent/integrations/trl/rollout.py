@@ -13,7 +13,7 @@ from agentgym_roleagent._support import derive_seed
 from agentgym_roleagent.envs.base import EpisodeError
 from agentgym_roleagent.envs.tasks import tasks_of
 from agentgym_roleagent.integrations.trl.episode_row import EpisodeRow
-from agentgym_roleagent.llm.interfaces import SampleRequest
+from agentgym_roleagent.llm.interfaces import Lease, SampleRequest
 from agentgym_roleagent.llm.local.model.causal_lm import CausalLM
 from agentgym_roleagent.llm.local.sampling.transformers_sampler import TransformersSampler
 from agentgym_roleagent.rollout.collector import warn_of_errors
@@ -112,7 +112,8 @@ class EnvRollout:
                 EpisodeRow(env, sampler.template, task_id, derive_seed(*moment, task_id))
                 for env, task_id in zip(self._envs, prompts, strict=False)
             ]
-            self._play_out(plays, sampler, trainer.args, model.context)
+            with sampler.session():
+                self._play_out(plays, sampler, trainer.args, model.context)
         if not all(play.ended for play in plays):
             warnings.warn(
                 "Some episodes ran out of tokens, and count as far as they got. Raise "
@@ -172,6 +173,7 @@ class EnvRollout:
         def goes_on(play: EpisodeRow) -> bool:
             return not play.ended and reply_limit(play) > 0
 
+        leases = {play: Lease() for play in plays}
         for play in plays:
             sampler.check_fits(len(play.prompt_ids), 1)
         while plays := [play for play in plays if goes_on(play)]:
@@ -179,7 +181,12 @@ class EnvRollout:
             seeds = torch.randint(2**62, (len(plays),)).tolist()
             requests = [
                 SampleRequest(
-                    play.context, seed, reply_limit(play), config.temperature, stop=play.stop
+                    play.context,
+                    seed,
+                    reply_limit(play),
+                    config.temperature,
+                    lease=leases[play],
+                    stop=play.stop,
                 )
                 for play, seed in zip(plays, seeds, strict=True)
             ]

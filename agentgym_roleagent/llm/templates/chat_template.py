@@ -177,6 +177,12 @@ class ChatTemplate:
             end -= 1
         return prompt[:end] + self.encode(self.plain(question, "user")) + closing
 
+    def after_a_reply(self, message: str) -> Tokens:
+        """What follows a reply's stop token, for a user's message and up to the next reply."""
+        text = self.render(Conversation([QUESTION, ANSWER, Message("user", message)]))
+        following = text.rpartition(ANSWER.content)[2]
+        return self.encode(following.partition(self.stop_texts[self.stops[0]])[2])
+
     def read(self, completion: Completion, tools: Tools) -> Reply:
         """The one place where a local model's text is taken apart."""
         text, cut_off = completion.text, completion.finish_reason == "length"

@@ -24,6 +24,7 @@ from agentgym_roleagent.trainers.algorithms import (
     dynamic,
     progpo,
     teaching,
+    wia,
 )
 from agentgym_roleagent.types import Episode, Target
 
@@ -38,7 +39,7 @@ class Objective:
     """What the keys of its metrics begin with."""
     functions: Sequence[Callable[[list[Episodes]], Any]]
     weight: float
-    joint: bool
+    joint: bool = True
     """Whether it is part of the policy's optimiser steps, or has its own after them."""
 
     def targets(self, groups: list[Episodes]) -> list[Target]:
@@ -84,13 +85,14 @@ class Algorithm:
             forecast = functools.partial(cope.objective, settings=config.cope, suite=suite)
             joint = config.cope.update == "joint"
             objectives.append(Objective("forecast", [forecast], config.cope.loss_weight, joint))
+        if config.wia.teaches:
+            predict = functools.partial(wia.objective, suite=suite)
+            objectives.append(Objective("wia", [predict], config.wia.loss_weight))
         if update.objectives:
             weight = update.objective_weight or _OBJECTIVE_WEIGHT
-            objectives.append(Objective("objective", update.objectives, weight, joint=True))
+            objectives.append(Objective("objective", update.objectives, weight))
         if config.editact.enabled and (weight := config.editact.revision_weight):
-            # The policy's steps have room for one objective.
-            joint = not any(each.joint for each in objectives)
-            objectives.append(Objective("revision", [teaching.objective], weight, joint))
+            objectives.append(Objective("revision", [teaching.objective], weight))
         return cls(
             _advantage(config),
             own.reward,

@@ -1,12 +1,13 @@
 """CoPE (Yu et al., arXiv 2610.20597): from each step of a win, forecast the actions to come."""
 
+import bisect
 from collections.abc import Iterator, Sequence
 
-from agentgym_roleagent.roles.forecaster import forecast_prompt, forecast_question
+from agentgym_roleagent.roles.forecaster import forecast_prompt, forecast_question, turns_question
 from agentgym_roleagent.roles.situation import situation_before
 from agentgym_roleagent.rollout.suite import Suite
 from agentgym_roleagent.settings.training import CopeConfig
-from agentgym_roleagent.types import Episode, SideQuestion, Target
+from agentgym_roleagent.types import Episode, SideQuestion, Step, Target, Turns
 
 
 def objective(
@@ -17,24 +18,32 @@ def objective(
         for member, episode in wins.items():
             prompt = suite.source_of(episode.task).prompt
             weight = 1 / len(wins) if settings.group_weighting else 1.0
-            for step, ahead in _commands_ahead(episode, settings):
-                reply = "\n".join(ahead)
-                if prompt.history == "all":
+            for step, ahead in _steps_ahead(episode, settings):
+                at = {"group": place, "episode": member, "step": step}
+                reply = "\n".join(_command(episode.steps[each]) for each in ahead)
+                if settings.layout == "turns":
+                    question, between = turns_question(len(ahead), prompt.compact)
+                    yield Turns(question, reply, weight, steps=ahead, between=between, **at)
+                elif prompt.history == "all":
                     question = forecast_question(len(ahead), prompt.compact)
-                    yield SideQuestion(
-                        question, reply, weight, group=place, episode=member, step=step
-                    )
+                    yield SideQuestion(question, reply, weight, **at)
                 else:
                     seen = situation_before(episode, step)
                     question = forecast_prompt(seen, len(ahead), prompt.history, prompt.compact)
                     yield Target(question, reply, weight)
 
 
-def _commands_ahead(episode: Episode, settings: CopeConfig) -> Iterator[tuple[int, list[str]]]:
-    commands = [
-        " ".join(step.response.command.split()) if step.valid or not settings.skip_invalid else ""
-        for step in episode.steps
+def _steps_ahead(episode: Episode, settings: CopeConfig) -> Iterator[tuple[int, tuple[int, ...]]]:
+    usable = [
+        number
+        for number, step in enumerate(episode.steps)
+        if _command(step) and (step.valid or not settings.skip_invalid)
     ]
-    for number in range(len(commands)):
-        if ahead := [command for command in commands[number:] if command][: settings.window]:
-            yield number, ahead
+    for number in range(len(episode.steps)):
+        first = bisect.bisect_left(usable, number)
+        if ahead := usable[first : first + settings.window]:
+            yield number, tuple(ahead)
+
+
+def _command(step: Step) -> str:
+    return " ".join(step.response.command.split())

@@ -4,7 +4,7 @@ import math
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -34,6 +34,7 @@ class Learner:
 
     Args:
         exact_sampler: The samples' log-probs are this model's own, and so are the old policy's.
+        stale: The samples are from earlier weights, whose log-probs stand as the old policy's.
         importance_cap: For samples from another engine: weigh each token by old policy over
             sampler, up to this.
         reply_limit: The tokens that each reply counts as, if the average is `constant`.
@@ -48,17 +49,15 @@ class Learner:
         temperature: float = 1.0,
         reference: Score | None = None,
         exact_sampler: bool = False,
+        stale: bool = False,
         importance_cap: float | None = None,
         ranks: Ranks = ALONE,
         reply_limit: int = 1,
         words: Tensor | None = None,
     ) -> None:
         self._scorer, self._config, self._temperature = scorer, config, temperature
-        self._exact_sampler, self._importance_cap, self._ranks = (
-            exact_sampler,
-            importance_cap,
-            ranks,
-        )
+        self._exact_sampler, self._stale = exact_sampler or stale, stale
+        self._importance_cap, self._ranks = importance_cap, ranks
         self._token_loss, self._reply_limit = losses.policy_loss(config), reply_limit
         self.reference = reference
         self.optimizer = Optimizer(scorer.module, config, ranks, words)
@@ -69,11 +68,12 @@ class Learner:
         samples: _Rows,
         seed: int,
         on_samples: Callable[[int], None] = lambda count: None,
-        ce_weight: float = 1.0,
+        weights: Mapping[str, float] | None = None,
     ) -> dict[str, float]:
         """Pass over `samples` in each epoch, with a step a mini-batch. Return the means to log.
 
-        A mini-batch's loss is its policy loss + `ce_weight` times its cross-entropy.
+        A mini-batch's loss is its policy loss + each objective's cross-entropy. `weights` has
+        those of the objectives, which are otherwise 1.
         """
         config, started = self._config, self._now()
         minibatches = [
@@ -96,19 +96,20 @@ class Learner:
         norms = []
         for number, minibatch in enumerate(minibatches):
             # The weight of all such tokens, so that no split or skipped row changes it.
-            weights = defaultdict[str, float](float)
+            sizes = defaultdict[str, float](float)
             for row in minibatch:
-                weights[row.loss] += self._size(row)
-            scales = {kind: (ce_weight if kind == "ce" else 1) / weights[kind] for kind in weights}
-            for rows, ce_share in _read_together([*filter(self._counts, minibatch)]):
+                sizes[row.term] += self._size(row)
+            scales = {term: (weights or {}).get(term, 1) / size for term, size in sizes.items()}
+            known_old = old if number or self._stale else None
+            for rows, shares in _read_together([*filter(self._counts, minibatch)]):
                 started = self._now()
                 for batch in self._microbatches(rows):
-                    terms = self._learn(batch, scales, old if number else None, reference)
+                    terms = self._learn(batch, scales, known_old, reference)
                     for name, values in terms.items():
                         measured[name].append(values.detach().float())
                     on_samples(len(batch) * self._ranks.size)
-                if ce_share:
-                    seconds["seconds_cross_entropy"] += ce_share * (self._now() - started)
+                for objective, share in shares.items():
+                    seconds[f"seconds_{objective}"] += share * (self._now() - started)
             with during("an optimiser step"):
                 norms.append(self.optimizer.step())
         skipped = sum(not math.isfinite(norm) for norm in norms)
@@ -162,23 +163,23 @@ class Learner:
     def _learn(
         self, batch: _Rows, scales: dict[str, float], old: _Known | None, reference: _Known
     ) -> dict[str, Tensor]:
-        pg, ce = ([row for row in batch if row.loss == kind] for kind in ("pg", "ce"))
-        scores = self._scorer(Request(pg + ce, self._temperature, detail=True))
-        edge, parts, terms = sum(len(row.scored) for row in pg), [], dict[str, Tensor]()
-        if pg:
-            own = Scores(*(each[:edge] for each in scores))
-            loss, terms = self._policy_loss(pg, own, old, reference)
-            parts.append((pg, loss))
-        if ce:
-            logprobs, likeliest = scores.logprobs[edge:], scores.likeliest[edge:]
-            terms |= {"cross_entropy": -logprobs, "accuracy": logprobs == likeliest}
-            parts.append((ce, -logprobs))
+        by_term = _by_term(batch)
+        ordered = [row for rows in by_term.values() for row in rows]
+        scores = self._scorer(Request(ordered, self._temperature, detail=True))
         # FSDP averages the ranks' gradients, which are parts of one sum.
         ranks = self._ranks.size if self.optimizer.sharded else 1
-        total = scores.logprobs.new_zeros(())
-        for rows, loss in parts:
+        total, terms, end = scores.logprobs.new_zeros(()), dict[str, Tensor](), 0
+        for term, rows in by_term.items():
+            start, end = end, end + sum(len(row.scored) for row in rows)
+            own = Scores(*(each[start:end] for each in scores))
+            if term == "policy":
+                loss, measured = self._policy_loss(rows, own, old, reference)
+            else:
+                loss = -own.logprobs
+                measured = {f"{term}_loss": loss, f"{term}_accuracy": own.logprobs == own.likeliest}
+            terms |= measured
             weights = self._floats(each for row in rows for each in row.weights)
-            total = total + ranks * scales.get(rows[0].loss, 0.0) * (weights * loss).sum()
+            total = total + ranks * scales.get(term, 0.0) * (weights * loss).sum()
         torch.autograd.backward(total)
         return {} if batch is _FILLER else terms
 
@@ -232,7 +233,8 @@ class Learner:
 
     def _now(self) -> float:
         if self._scorer.model.device.type == "cuda":
-            torch.cuda.synchronize(self._scorer.model.device)
+            # Not the whole device, on which a sampler may be recording a graph.
+            torch.cuda.current_stream(self._scorer.model.device).synchronize()
         return time.perf_counter()
 
 
@@ -240,11 +242,32 @@ def _key(row: TrainingSample) -> Hashable:
     return row.prompt_ids, row.token_ids, row.allowed, row.mask
 
 
-def _read_together(rows: batching.Rows) -> list[tuple[batching.Rows, float]]:
-    """Rows to split into passes, with the share of their tokens that cross-entropy alone needs."""
-    pg, ce = ([row for row in rows if row.loss == kind] for kind in ("pg", "ce"))
+def _by_term(rows: _Rows) -> dict[str, batching.Rows]:
+    """The policy's come first."""
+    by_term = defaultdict(list)
+    for row in sorted(rows, key=lambda row: row.loss != "pg"):
+        by_term[row.term].append(row)
+    return {**by_term}
+
+
+def _read_together(rows: batching.Rows) -> list[tuple[batching.Rows, dict[str, float]]]:
+    """Rows to split into passes, with the share of their tokens that each objective alone needs."""
+    apart = _by_term(rows)
+    pg = apart.pop("policy", [])
     played = {row.episode for row in pg} - {None}
-    if not any(row.episode in played for row in ce):
-        return [(some, share) for some, share in ((pg, 0.0), (ce, 1.0)) if some]
-    own, whole = (len(PrefixTree(map(text_of, some)).tokens) for some in (pg, rows))
-    return [(rows, 1 - own / whole)]
+    branching = {
+        name: apart.pop(name)
+        for name, own in [*apart.items()]
+        if any(row.episode in played for row in own)
+    }
+    together = [row for row in rows if row.term not in apart]
+    shares = {}
+    if branching:
+        trunk, whole = _tokens(pg), _tokens(together)
+        shares = {name: (_tokens(pg + own) - trunk) / whole for name, own in branching.items()}
+    parts = [(together, shares), *((own, {name: 1.0}) for name, own in apart.items())]
+    return [part for part in parts if part[0]]
+
+
+def _tokens(rows: _Rows) -> int:
+    return len(PrefixTree(map(text_of, rows)).tokens)

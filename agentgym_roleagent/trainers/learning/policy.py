@@ -67,8 +67,9 @@ class Policy:
         if settings.lora_rank:
             self.adapter = Adapter(module, settings.lora_rank, settings.lora_alpha, config.seed)
         # Ranks decode at their own pace, so a sampler cannot share sharded weights.
-        copied = self.sharded and rollout.engine != "vllm"
-        self._replica = self._frozen(copy.deepcopy(module)) if copied else None
+        # And one that plays during the update needs weights that stand still.
+        copied = rollout.staleness or (self.sharded and rollout.engine != "vllm")
+        self._replica = self._replica_of(module) if copied else None
         if settings.gradient_checkpointing:
             self.model.checkpoint_layers()
         if self.sharded:
@@ -93,13 +94,7 @@ class Policy:
                 template_arguments=settings.template_arguments,
             )
         self._check_sync = SyncCheck(self.sampler, self.scorer)
-        self.decoding = Decoding(
-            temperature=rollout.temperature,
-            max_new_tokens=rollout.max_new_tokens,
-            max_role_tokens=config.wia.max_new_tokens,
-            restrict_actions=rollout.restrict_actions,
-            inline_predictions=config.wia.enabled and config.wia.mode == "inline",
-        )
+        self.decoding = Decoding.of(config)
 
     def encoders(self, suite: Suite) -> dict[str, ReplyEncoder]:
         """For each env, by its name."""
@@ -117,6 +112,7 @@ class Policy:
             config.update.model_copy(update=changes),
             temperature=config.rollout.temperature,
             exact_sampler=own and not self.model.bfloat16,
+            stale=bool(config.rollout.staleness),
             importance_cap=None if own else config.update.importance_cap,
             ranks=self._ranks,
             reply_limit=config.rollout.max_new_tokens,
@@ -142,8 +138,8 @@ class Policy:
             self._check_sync()
         elif self._replica:
             targets = self._replica.module.state_dict()
-            for name, weight in self._named_weights():
-                targets[name].copy_(weight)
+            for name, weight in self.model.module.state_dict().items():
+                targets[name].copy_(sharding.whole(weight))
         return time.perf_counter() - started
 
     def reference(self, folder: Path) -> Score:
@@ -188,6 +184,16 @@ class Policy:
     def _place(self, module: Any) -> CausalLM:
         settings = self._config.model
         return placement.place(module, settings.device, settings.precision, settings.compile)
+
+    def _replica_of(self, module: Any) -> CausalLM:
+        settings = self._config.model
+        # torch cannot compile in one thread while another runs compiled code.
+        compile = False if self._config.rollout.staleness else settings.compile
+        replica = placement.place(
+            copy.deepcopy(module), settings.device, settings.precision, compile
+        )
+        replica.freeze()
+        return replica
 
     def _frozen(self, module: Any, rounded: bool = True) -> CausalLM:
         model = self._place(module)

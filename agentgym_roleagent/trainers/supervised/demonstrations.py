@@ -210,7 +210,7 @@ class Demonstrator:
             self.assumed_full_rewards[source.task_set] = source.profile.winning_reward
         horizon, examples, settings = self._horizon(task), [], source.prompt
         self._played += 1
-        results = results_of(episode)
+        results = [*map(source.as_shown, results_of(episode))]
         for step, (prompt, offered, meant) in enumerate(player.turns):
             future, question = tuple(results[step : step + horizon]), None
             response = dataclasses.replace(meant, predictions=future)

@@ -67,7 +67,7 @@ def train_judge(
             learner.optimizer.set_rate(step, total)
             stream = mixed if step <= settings.mid_steps else streams[0]
             result = learner.update(list(itertools.islice(stream, settings.batch_size)), step)
-            losses.append(result["cross_entropy"])
+            losses.append(result["imitation_loss"])
             advance()
             if step == total or step % max(total // _REPORTS, 1) == 0:
                 model.check_weights()

@@ -18,7 +18,10 @@ from agentgym_roleagent.trainers.supervised.chats import Chats
 _ONLY_FOR_RL = (
     *("algorithm", "iterations", "save_every", "log_to"),
     *("advantage.", "aiw.", "cope.", "editact.", "eval."),
-    *(f"rollout.{key}" for key in ("tasks", "group_size", "rounds", "schedule", "record_every")),
+    *(
+        f"rollout.{key}"
+        for key in ("tasks", "group_size", "rounds", "schedule", "record_every", "staleness")
+    ),
 )
 _OF_THE_UPDATE = ("max_grad_norm", "weight_decay", "microbatch_tokens", "microbatch_size")
 

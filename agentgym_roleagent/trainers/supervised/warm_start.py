@@ -68,7 +68,7 @@ def warm_start(
         for step in range(settings.steps):
             batch = [row for rows in itertools.islice(stream, settings.batch_size) for row in rows]
             learner.optimizer.set_rate(done := step + 1, settings.steps)
-            losses.append(learner.update(batch, step)["cross_entropy"])
+            losses.append(learner.update(batch, step)["imitation_loss"])
             if done % every == 0 or done == settings.steps:
                 row = {"batch": done, "loss": statistics.fmean(losses)}
                 line = f"batch {done}/{settings.steps}  loss {row['loss']:.3f}"

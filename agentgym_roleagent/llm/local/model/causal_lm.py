@@ -176,7 +176,7 @@ class CausalLM:
         use_cache: bool = False,
         cache: Any = None,
     ) -> tuple[torch.Tensor, Any]:
-        """Return the logits of the last `keep` positions, and the key-value cache if any."""
+        """Return the logits of the last `keep` positions, or of all for 0, and any cache."""
         optional = {
             "position_ids": (mask.cumsum(-1) - 1).clamp(min=0)[:, -ids.shape[1] :],
             "logits_to_keep": keep,
@@ -188,6 +188,22 @@ class CausalLM:
         with self.autocast():
             output = self.module(input_ids=ids, attention_mask=mask, **arguments)
         return output.logits[:, -keep:], output.get(self._cache_name)
+
+    def logits_at(
+        self, ids: torch.Tensor, mask: torch.Tensor, places: torch.Tensor
+    ) -> torch.Tensor:
+        """(places, vocabulary), where a place counts along the rows. The head sees no other."""
+        selected = False
+
+        def select(_: Any, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+            nonlocal selected
+            selected = True
+            return (inputs[0].flatten(0, 1).index_select(0, places)[None], *inputs[1:])
+
+        with self.module.get_output_embeddings().register_forward_pre_hook(select):
+            logits = self.forward(ids, mask, keep=0)[0]
+        # A model may use its head's weights without calling it.
+        return logits[0] if selected else logits.flatten(0, 1).index_select(0, places)
 
 
 def context_of(config: Any) -> int | None:

@@ -1,6 +1,7 @@
 """Loads a Hugging Face model."""
 
 import os
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,14 @@ def load_to_train(name: str, texts: Iterable[str], *, seed: int, **shape: Any) -
     """Return the model and its tokenizer. The other arguments are for a new tiny one."""
     if name == TINY_MODEL:
         return build_tiny(texts, seed=seed, **shape)
-    return load_pretrained(name)
+    module, tokenizer = load_pretrained(name)
+    had_vision = not is_adapter(name) and getattr(load_config(name), "vision_config", None)
+    if had_vision and not hasattr(module.config, "vision_config"):
+        warnings.warn(
+            f"Only the text model of {name} is trained and saved, without its vision tower.",
+            stacklevel=1,
+        )
+    return module, tokenizer
 
 
 def load_pretrained(name: str) -> tuple[Any, Any]:

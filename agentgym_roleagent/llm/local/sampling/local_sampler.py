@@ -11,20 +11,20 @@ from agentgym_roleagent.llm.templates.chat_template import ChatTemplate
 from agentgym_roleagent.types import Completion, Tokens
 
 
-class LocalSampler:
-    """`template_arguments` go to the chat template, as `{"enable_thinking": False}` may."""
+def template_of(
+    model: CausalLM, tokenizer: Any, arguments: Mapping[str, Any] | None = None
+) -> ChatTemplate:
+    """`arguments` go to the chat template, as `{"enable_thinking": False}` may."""
+    stops = model.module.generation_config.eos_token_id
+    return ChatTemplate(tokenizer, arguments, stops if isinstance(stops, list) else [stops])
 
+
+class LocalSampler:
     can_restrict = True
 
-    def __init__(
-        self, model: CausalLM, tokenizer: Any, template_arguments: Mapping[str, Any] | None = None
-    ) -> None:
-        configured = model.module.generation_config.eos_token_id
-        stops = configured if isinstance(configured, list) else [configured]
-        self.template = ChatTemplate(tokenizer, template_arguments, stops)
-        self.stops = self.template.stops
+    def __init__(self, template: ChatTemplate, context: int | None) -> None:
+        self.template, self.stops, self._context = template, template.stops, context
         self.computed_tokens = 0
-        self._context = model.context
 
     def fits(self, prompt_tokens: int, reply_tokens: int) -> bool:
         return self._context is None or prompt_tokens + reply_tokens <= self._context

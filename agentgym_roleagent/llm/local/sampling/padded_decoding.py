@@ -1,20 +1,25 @@
 """Decodes a padded batch through a model's own forward pass and cache, so it suits any model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from agentgym_roleagent.llm.local.model.causal_lm import CausalLM
 from agentgym_roleagent.llm.local.sampling.bursts import Burst, Decode, Stops, draw
+from agentgym_roleagent.llm.local.sampling.kept_caches import TAIL, KeptCaches, Prefix, joined
 from agentgym_roleagent.types import Tokens
 
 
-def decode_padded(model: CausalLM, rows: list[Decode], stops: Stops, steps: int) -> None:
+def decode_padded(
+    model: CausalLM, rows: list[Decode], stops: Stops, steps: int, kept: KeptCaches | None = None
+) -> None:
     """Finish each of the `rows`. Those that have ended leave the batch after every `steps`."""
-    decoder = _Decoder(model, [row.request.prompt_ids for row in rows])
-    for prompt, row in {row.request.prompt_ids: row for row in rows}.items():
-        row.read = len(prompt) - 1
+    prompts = [row.request.prompt_ids for row in rows]
+    prefixes = dict(zip(prompts, kept.read(rows), strict=True)) if kept else {}
+    decoder = _Decoder(model, prompts, prefixes)
+    for prompt, row in dict(zip(prompts, rows, strict=True)).items():
+        row.read += (TAIL if kept else len(prompt)) - 1
     while True:
         # Past a row's limit there may be no position for it in the model.
         count = min(steps, *(row.left for row in rows))
@@ -32,14 +37,18 @@ def decode_padded(model: CausalLM, rows: list[Decode], stops: Stops, steps: int)
 
 
 class _Decoder:
-    """It reads each distinct prompt once."""
+    """It reads each distinct prompt once, or only its tail if there are `prefixes`."""
 
-    def __init__(self, model: CausalLM, prompts: Sequence[Tokens]) -> None:
+    def __init__(
+        self, model: CausalLM, prompts: Sequence[Tokens], prefixes: Mapping[Tokens, Prefix]
+    ) -> None:
         self._model = model
         distinct: dict[Tokens, int] = {}
         self._sources = [distinct.setdefault(prompt, len(distinct)) for prompt in prompts]
         self._ids, self._mask = model.pad_left(list(distinct))
-        logits, self._cache = model.forward(self._ids, self._mask, 1, use_cache=True)
+        unread = self._ids[:, -TAIL:] if prefixes else self._ids
+        cache = joined([prefixes[prompt] for prompt in distinct]) if prefixes else None
+        logits, self._cache = model.forward(unread, self._mask, 1, use_cache=True, cache=cache)
         self.logits = logits[self._sources, -1]
 
     def advance(self, going: Sequence[int], tokens: Tensor) -> None:

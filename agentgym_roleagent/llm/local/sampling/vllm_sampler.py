@@ -12,7 +12,7 @@ from transformers.core_model_loading import revert_weight_conversion
 from agentgym_roleagent._support import require_extra
 from agentgym_roleagent.llm.interfaces import ContextOverflowError, SampleRequest
 from agentgym_roleagent.llm.local.model.causal_lm import CausalLM
-from agentgym_roleagent.llm.local.sampling.local_sampler import LocalSampler
+from agentgym_roleagent.llm.local.sampling.local_sampler import LocalSampler, template_of
 from agentgym_roleagent.types import Completion
 
 # As max_model_len: the model's context, or as much of it as the cache has room for.
@@ -34,7 +34,7 @@ class VllmSampler(LocalSampler):
         lora_rank: int,
         template_arguments: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(model, tokenizer, template_arguments)
+        super().__init__(template_of(model, tokenizer, template_arguments), model.context)
         _check_text_only(model.module.config)
         require_extra("vllm", "vllm")
         # Weights are handed over as tensors, so the engine must be in this process.

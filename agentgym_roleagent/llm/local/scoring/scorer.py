@@ -115,13 +115,16 @@ class Scorer(torch.nn.Module):
 
     def _padded(self, rows: Sequence[TrainingSample]) -> tuple[Tensor, list[int]]:
         """Logits, since only the model knows what it does to them after its head."""
-        lines: dict[Tokens, int] = {}
-        keep, places = max(len(row.token_ids) for row in rows), list[int]()
-        for row in rows:
-            end = keep * (1 + lines.setdefault(text_of(row), len(lines)))
+        texts = [*map(text_of, rows)]
+        lines = {text: number for number, text in enumerate(dict.fromkeys(texts))}
+        width, places = max(map(len, lines)), list[int]()
+        for text, row in zip(texts, rows, strict=True):
+            end = width * (1 + lines[text])
             places += _masked(range(end - len(row.token_ids), end), row)
-        logits, _ = self.model.forward(*self.model.pad_left(list(lines)), keep)
-        return logits.flatten(0, 1), places
+        numbers = {place: number for number, place in enumerate(dict.fromkeys(places))}
+        model = self.model
+        logits = model.logits_at(*model.pad_left([*lines]), send([*numbers], model.device))
+        return logits, [numbers[place] for place in places]
 
 
 def _masked(places: Iterable[int], row: TrainingSample) -> Iterable[int]:
