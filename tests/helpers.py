@@ -1,4 +1,5 @@
 import contextlib
+import importlib.util
 import json
 import re
 from pathlib import Path
@@ -161,5 +162,7 @@ def run_together(episodes, threaded=True):
 
 def needs_extras(text):
     """The marks of a case whose text names an integration that `make test` does not install."""
+    if re.search(r"integrations\.verl", text):
+        return [pytest.mark.skipif(not importlib.util.find_spec("verl"), reason="needs verl")]
     is_named = re.search(r"integrations(\.| import )(sb3|gem|openenv)", text)
     return [pytest.mark.extras] if is_named else []

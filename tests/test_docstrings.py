@@ -24,16 +24,17 @@ def own_docstring(value):
     return text.strip()
 
 
+def has_foreign_init(cls):
+    owner = next(base for base in cls.__mro__ if "__init__" in vars(base))
+    return owner is not object and not is_ours(owner)
+
+
 def arguments(value):
     if typing.is_typeddict(value):
         return list(value.__annotations__)
-    if isinstance(value, property):
+    if isinstance(value, property) or (inspect.isclass(value) and has_foreign_init(value)):
         return []
-    try:
-        parameters = inspect.signature(value).parameters.values()
-    except ValueError:
-        # An exception with no __init__ of its own has no signature.
-        return []
+    parameters = inspect.signature(value).parameters.values()
     named = [
         each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
     ]

@@ -68,7 +68,9 @@ class Stack:
             reply_style=prompt.style,
             history=prompt.history,
             parser=prompt.parser,
-            **prompt.model_dump(include={"system", "examples", "template"}, exclude_none=True),
+            **prompt.model_dump(
+                include={"system", "examples", "template", "spans"}, exclude_none=True
+            ),
             state_key=self.state_key,
             wia=wia,
             editact=editact,

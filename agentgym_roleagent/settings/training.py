@@ -1,5 +1,6 @@
 """A run's settings. docs/training.md describes each one."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -27,9 +28,16 @@ from agentgym_roleagent.settings.base import (
 )
 
 Style = Literal["think", "action", "compact", "brief", "raw", "tools"]
-_OF_AN_EXPERT = ("slips", "expert")
+_OF_AN_EXPERT = ("slips", "first_slips", "expert")
 _OF_AN_ENV = (*_OF_AN_EXPERT, "recorded", "restrict_actions", "horizon")
 _WITH_TOOLS = {"style": "tools", "history": "all"}
+
+
+def _a_pattern(text: str) -> str:
+    try:
+        return re.compile(text).pattern
+    except re.error as error:
+        raise ValueError(f"It is not a regular expression: {error}") from None
 
 
 class ModelConfig(Section):
@@ -47,6 +55,9 @@ class ModelConfig(Section):
     tiny_key_heads: Count | None = None
     tiny_phrases: Name | None = None
     tiny_shared_words: bool = False
+    tiny_vocabulary: Annotated[int, Field(ge=300)] = 2048
+    tiny_context: Count = 2048
+    tiny_learnt_words: Annotated[Name, AfterValidator(_a_pattern)] | None = None
 
     @model_validator(mode="after")
     def _check_the_heads(self) -> Self:
@@ -54,6 +65,8 @@ class ModelConfig(Section):
             raise ValueError("tiny_width must be a multiple of twice tiny_heads.")
         if self.tiny_heads % (self.tiny_key_heads or 1):
             raise ValueError("tiny_heads must be a multiple of tiny_key_heads.")
+        if self.tiny_learnt_words and not self.tiny_phrases:
+            raise ValueError("tiny_learnt_words needs tiny_phrases, which makes each word a token.")
         return self
 
 
@@ -72,6 +85,7 @@ class PromptOptions(Section):
     system: str | None = None
     examples: list[FewShotTurn] | None = None
     template: str | None = None
+    spans: Name | None = None
     parser: OwnFunction | None = None
     writer: OwnFunction | None = None
 
@@ -142,6 +156,7 @@ class WarmStartConfig(Section):
     held_out: Annotated[float, Field(ge=0, lt=1)] | None = None
     expert: dict[str, Any] | None = None
     slips: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    first_slips: Annotated[float, Field(ge=0, lt=1)] = 0.0
     episodes: Count = 1000
     batch_size: Count = 32
     learning_rate: Positive = 1e-5
@@ -207,7 +222,7 @@ class WiaConfig(Section):
     rescale: bool = True
     audit_rate: Fraction = 0.05
     max_new_tokens: Count = 256
-    loss_weight: NonNegative = 0.05
+    loss_weight: NonNegative = 0.0
 
     @property
     def teaches(self) -> bool:
@@ -385,8 +400,9 @@ class Config(Section):
             raise ValueError("aiw.achieved does nothing without a weight in aiw.hindsight.")
         if self.aiw.achieved == "analyst" and self.aiw.analyst == "rules":
             raise ValueError("aiw.achieved='analyst' needs a model in aiw.analyst.")
-        if self.model.tiny_shared_words and (self.model.lora_rank or self.parallel != "ddp"):
-            raise ValueError("model.tiny_shared_words needs all weights on each rank, and no LoRA.")
+        for key in ("tiny_shared_words", "tiny_learnt_words"):
+            if getattr(self.model, key) and (self.model.lora_rank or self.parallel != "ddp"):
+                raise ValueError(f"model.{key} needs all weights on each rank, and no LoRA.")
         algorithms.refuse_contradictions(self)
         if self.rollout.restrict_actions and self.prompt.style == "think":
             raise ValueError(

@@ -34,7 +34,12 @@ def find_shape(config: Config, saved: Path | None = None) -> shapes.Shape:
     if model.name == TINY_MODEL:
         return shapes.Shape.of(
             tiny.tiny_config(
-                model.tiny_layers, model.tiny_width, model.tiny_heads, model.tiny_key_heads
+                model.tiny_layers,
+                model.tiny_width,
+                model.tiny_heads,
+                model.tiny_key_heads,
+                model.tiny_vocabulary,
+                model.tiny_context,
             )
         )
     return shapes.Shape.of(shapes.find_config(str(saved or model.name)))

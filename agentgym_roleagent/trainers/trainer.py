@@ -56,6 +56,7 @@ from agentgym_roleagent.trainers.watching import Watcher
 from agentgym_roleagent.types import Episode
 
 OnIteration = Callable[[dict[str, Any]], object]
+_Steps = list[Demonstration]
 
 _PROBE_EPISODES, _VOCABULARY_EPISODES = 16, 500
 _PATIENCE = 3
@@ -274,11 +275,11 @@ class _Trainer:
             self._resources.callback(self._shared.close)
         done = self._shared if self._shared and self._shared.is_done else None
         self._imitates = bool(config.warm_start.steps) and not done
-        self._examples, seen, unseen = self._ranks.from_first(self._rehearse)
+        self._examples, seen, unseen, listed = self._ranks.from_first(self._rehearse)
         words = texts(seen, self._training if self._learns_words_from_chance else None)
         words = itertools.chain(words, self._chats.texts())
         if config.model.tiny_phrases:
-            words = itertools.chain(words, [_WORDS_OF_SIDE_QUESTIONS])
+            words = itertools.chain(words, listed, [_WORDS_OF_SIDE_QUESTIONS])
         policy = Policy(config, words, saved=done.model if done else None, ranks=self._ranks)
         if done:
             done.load_adapter(policy)
@@ -292,8 +293,8 @@ class _Trainer:
         is_new = model.name == TINY_MODEL and model.tiny_phrases is not None
         return is_new and not self._config.warm_start.steps
 
-    def _rehearse(self) -> tuple[list[Demonstration], list[Demonstration], list[Demonstration]]:
-        """Return the steps to imitate, those with random ones added, and random held-out ones."""
+    def _rehearse(self) -> tuple[_Steps, _Steps, _Steps, list[str]]:
+        """The steps to imitate, those with random ones added, random held-out ones, and words."""
         config, stack = self._config, environments.stack_for(self._config, learning=False)
 
         def demonstrator(suite: Suite) -> contextlib.closing[Demonstrator]:
@@ -315,7 +316,12 @@ class _Trainer:
             preflight.try_functions(config, self._training, training, seen)
             for task_set, full in training.assumed_full_rewards.items():
                 self._display.say(f"{task_set} gives no success, so a reward of {full:g} is a win.")
-            return wins, seen, unseen.wander(_PROBE_EPISODES)
+            return (
+                wins,
+                seen,
+                unseen.wander(_PROBE_EPISODES),
+                training.vocabulary() if config.model.tiny_phrases else [],
+            )
 
     def _players(self, suite: Suite, judge: WorldModel | None) -> Players:
         config, policy, ranks = self._config, self._policy, self._ranks

@@ -3,6 +3,7 @@
 from agentgym_roleagent.wrappers.agent_in_world import AgentInWorld
 from agentgym_roleagent.wrappers.edit_act import EditAct
 from agentgym_roleagent.wrappers.hindsight import Hindsight
+from agentgym_roleagent.wrappers.offer_spans import OfferSpans
 from agentgym_roleagent.wrappers.parse_reply import ParseReply
 from agentgym_roleagent.wrappers.prediction_bonus import PredictionBonus
 from agentgym_roleagent.wrappers.prompt import Prompt
@@ -15,6 +16,7 @@ __all__ = [
     "AgentInWorld",
     "EditAct",
     "Hindsight",
+    "OfferSpans",
     "ParseReply",
     "PredictionBonus",
     "Prompt",

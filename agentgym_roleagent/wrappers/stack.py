@@ -10,6 +10,7 @@ from agentgym_roleagent.wrappers.agent_in_world import AgentInWorld
 from agentgym_roleagent.wrappers.base import layers
 from agentgym_roleagent.wrappers.edit_act import EditAct
 from agentgym_roleagent.wrappers.hindsight import Hindsight
+from agentgym_roleagent.wrappers.offer_spans import OfferSpans
 from agentgym_roleagent.wrappers.parse_reply import ParseReply
 from agentgym_roleagent.wrappers.prompt import Prompt, PromptFunction
 from agentgym_roleagent.wrappers.record_episodes import RecordEpisodes
@@ -33,10 +34,11 @@ def wrap(
     examples: Sequence[Mapping[str, str]] = (),
     template: str | None = None,
     reply_style: str | None = None,
+    spans: str | None = None,
 ) -> TextEnv:
     """Make `env` give prompts and take replies.
 
-    Inner to outer: `ParseReply`, `StateHash`, `WorldInAgent`, `Prompt`, `EditAct`,
+    Inner to outer: `OfferSpans`, `ParseReply`, `StateHash`, `WorldInAgent`, `Prompt`, `EditAct`,
     `RecordEpisodes`, `Hindsight`, `AgentInWorld`. If `env` has its own parser, state hash, prompt
     or recording, that is kept, unless an argument replaces it.
 
@@ -48,6 +50,7 @@ def wrap(
         record_to: The `path` of `RecordEpisodes`.
         parser, reply_style: The `parser` and `style` of `ParseReply`. The latter is the prompt's,
             unless that is a function.
+        spans: The `form` of `OfferSpans`, which is otherwise left out.
     """
     optional = {"wia": wia, "editact": editact, "hindsight": hindsight, "aiw": aiw}
     for name, arguments in optional.items():
@@ -56,6 +59,8 @@ def wrap(
     has = {kind for layer in layers(env) for kind in type(layer).__mro__}
     # An outside agent writes its own prompts, and reads the replies itself.
     outside = Profile.of(env).writes_requests
+    if spans is not None:
+        env = OfferSpans(env, spans)
     if not outside and (parser or ParseReply not in has):
         env = ParseReply(env, parser, style=reply_style or ("think" if callable(style) else style))
     if state_key != "observation" or StateHash not in has:

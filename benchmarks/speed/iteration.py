@@ -222,9 +222,11 @@ def report(name: str, result: dict, tokens: int) -> dict:
 
 def configure(args: argparse.Namespace, model: str, *more_settings: str) -> Config:
     rooms = {"split": "generated/train", "size": args.size, "task_types": "pick_and_place_simple"}
+    # As in the baselines.
+    precision = "auto" if placement.find_device(args.device).type == "cuda" else "float32"
     settings = {
         "algorithm": "all",
-        "model": {"name": model, "device": args.device},
+        "model": {"name": model, "device": args.device, "precision": precision},
         "env": {**rooms, "max_episode_steps": args.steps},
         "rollout": {
             "tasks": args.tasks,

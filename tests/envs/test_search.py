@@ -5,7 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers import ROOT, make, roleagent
+from helpers import ROOT, make, play_expert, roleagent
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -51,6 +51,19 @@ def test_an_answer_is_scored(files, action, reward, f1):
     assert env.reset(options={"task_id": "q"})[0] == "Question: Capital of France?"
     _, paid, terminated, _, info = env.step(action)
     assert (paid, terminated, info["success"], info["f1"]) == (reward, True, reward, f1)
+
+
+@pytest.mark.parametrize(("top_k", "answer"), [(1, "Paris"), (0, "unknown")])
+def test_the_expert_of_a_real_question_only_quotes_what_search_shows(files, top_k, answer):
+    commands, info = play_expert(make("SearchQA", **files, top_k=top_k), "q")
+    assert commands == ["<search>Capital of France?</search>", f"<answer>{answer}</answer>"]
+    assert info["success"] == bool(top_k)
+
+
+@given(st.lists(st.text("ab .(", max_size=3), max_size=3), st.text("abAB .(", max_size=12))
+def test_a_quotation_is_in_the_text_and_is_golden(golden, text):
+    if (found := scoring.quoted(golden, text)) is not None:
+        assert found in text and found.lower() in golden
 
 
 @pytest.mark.parametrize("wrap", [lambda env: env, wrappers.ParseReply])

@@ -229,3 +229,35 @@ def test_the_usual_test_split_is_mostly_of_known_products(test_data):
     shop = {"data_dir": test_data / "webshop", "scorer": "approximate"}
     trained, tested = (products_and_goals(split, **shop)[0] for split in ("train", "test"))
     assert sum(map({*trained}.__contains__, tested)) == 481
+
+
+def test_tuning_is_carved_from_the_training_products():
+    rest, tuning, train = (
+        {*products_and_goals(f"products/{name}")[0]} for name in ("rest", "tuning", "train")
+    )
+    assert rest and tuning and not rest & tuning and rest | tuning == train
+
+
+def test_short_pages_and_results_by_position(tmp_path):
+    env = make(
+        "WebShop", data_dir=write_shop(tmp_path), split="all", short=True, results="positions"
+    )
+    assert env.reset(seed=0)[0] == "home"
+    page, *_, info = env.step("search[mug]")
+    assert page == "results" and "click[result 1]" in info["admissible_actions"]
+    assert not env.step("click[b000000001]")[4]["valid"]
+    page, *_, info = env.step("click[result 1]")
+    assert page == "item" and {*info["admissible_actions"]} <= {*env.unwrapped.vocabulary()}
+
+
+def test_the_shopper_who_has_to_look_goes_back_from_a_product_without_the_option(tmp_path):
+    options = {"Color": [{"value": "Green"}]}
+    lure = {**MUG, "asin": "B000000002", "name": "Mugs Mugs Mugs", "customization_options": options}
+    shop = write_shop(tmp_path, [MUG, lure])
+    env = make("WebShop", data_dir=shop, split="all", results="positions")
+    [task] = [each for each in env.unwrapped.tasks if "red" in each.description]
+    commands, info = play_expert(env, task.id, omniscient=False, query="mugs")
+    clicks = ["result 1", "< prev", "result 2", "red", "buy now"]
+    assert commands == ["search[mugs]", *(f"click[{each}]" for each in clicks)] and info["success"]
+    assert play_expert(env, task.id, query="mugs")[0][1] == "click[result 2]"
+    assert play_expert(env, task.id, query="{options} mugs")[0][0] == "search[red mugs]"

@@ -6,6 +6,7 @@ Ray is never started, so a dict stands in for the TransferQueue, and our sampler
 import asyncio
 import functools
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -39,10 +40,11 @@ from agentgym_roleagent.llm.local.sampling.transformers_sampler import Transform
 RECIPE = str(ROOT / "trainers/recycling.toml")
 FREE = ["rollout.restrict_actions=false"]
 GROUP = 4
+BINS = {"jar": "glass", "bottle": "glass", "box": "paper", "letter": "paper", "can": "metal"}
 
 
 class Server:
-    """It samples among the env's actions, so that a random model sometimes wins."""
+    """It samples among the env's actions, and is told every other answer, so that some win."""
 
     def __init__(self):
         words = [
@@ -54,7 +56,9 @@ class Server:
 
     async def generate(self, request_id, *, prompt_ids, sampling_params):
         encode = self.sampler.template.encode_reply
-        choices = tuple(encode(f"use {each}") for each in ("glass", "metal", "paper"))
+        held = re.findall(r"You hold a (\w+)", self.tokenizer.decode(prompt_ids))[-1]
+        bins = ("glass", "metal", "paper") if len(self.replies) % 2 else (BINS[held],)
+        choices = tuple(encode(f"use {each}") for each in bins)
         limit, heat = sampling_params["max_tokens"], sampling_params["temperature"]
         request = SampleRequest(tuple(prompt_ids), len(self.replies), limit, heat, choices)
         [reply] = self.sampler.sample([request])

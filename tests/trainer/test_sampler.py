@@ -5,9 +5,10 @@ import math
 import pytest
 import torch
 import transformers
+from tiny_models import plain_logprobs
 
 from agentgym_roleagent.conversation import Conversation
-from agentgym_roleagent.llm.interfaces import SampleRequest
+from agentgym_roleagent.llm.interfaces import Lease, SampleRequest
 from agentgym_roleagent.llm.local.model.causal_lm import CausalLM
 from agentgym_roleagent.llm.local.sampling.local_sampler import ContextOverflowError
 from agentgym_roleagent.llm.local.sampling.transformers_sampler import TransformersSampler
@@ -129,3 +130,20 @@ def test_a_model_without_a_chat_template_gets_plain_text(model, tiny):
 def test_a_prompt_over_the_context_is_refused(sampler):
     with pytest.raises(ContextOverflowError, match=r"2040 tokens .* context of 2048"):
         sampler.sample([SampleRequest((5,) * 2040, 0, 9, 1.0)])
+
+
+def test_equal_conversations_read_a_long_message_once(sampler, tiny):
+    leases, start, message = [Lease() for _ in range(4)], (2, 3, 4), tuple(range(5, 105))
+    with sampler.session():
+        replies = sampler.sample([SampleRequest(start, 0, 2, 1.0, lease=each) for each in leases])
+        texts = [start + reply.token_ids + message for reply in replies]
+        texts[-1] += (7,)
+        requests = [
+            SampleRequest(text, seed, 3, 1.0, lease=lease)
+            for seed, (text, lease) in enumerate(zip(texts, leases, strict=True))
+        ]
+        before = sampler.computed_tokens
+        replies = sampler.sample(requests)
+    assert sampler.computed_tokens - before < 2.5 * len(message)
+    for request, reply in zip(requests, replies, strict=True):
+        assert reply.logprobs == pytest.approx(plain_logprobs(tiny[0], request, reply), abs=1e-4)

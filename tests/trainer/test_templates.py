@@ -23,6 +23,9 @@ def sampler_with(turn="{{ m.content }}<turn>\n", prompt="<reply>", **options):
         f"{{% if add_generation_prompt %}}{prompt}{{% endif %}}"
     )
     sampler = TransformersSampler(CausalLM(module, pack=False), tokenizer, **options)
+    # The first session probes the model, which must not use up a text's tokens.
+    with sampler.session():
+        pass
 
     def say(text, limit):
         tokens = iter(tokenizer.encode(text))

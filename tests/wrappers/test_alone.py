@@ -7,13 +7,14 @@ from helpers import generated
 from agentgym_roleagent import wrappers
 
 ALONE = [name for name in wrappers.__all__ if name not in ("wrap", "EditAct", "ParseReply")]
+ARGUMENTS = {"OfferSpans": {"form": "{span}"}}
 REPLY = "<think>What do I hold?</think><action>inventory</action><predict>Nothing.</predict>"
 
 
 @pytest.mark.parametrize("name", ALONE)
 @pytest.mark.parametrize("reply", [REPLY, "Thought: Hm.\nAction: inventory", "inventory"])
 def test_a_built_in_env_gets_the_action(name, reply):
-    env = getattr(wrappers, name)(generated())
+    env = getattr(wrappers, name)(generated(), **ARGUMENTS.get(name, {}))
     env.reset(seed=0)
     observation, *_, info = env.step(reply)
     assert info["valid"] and "You are not carrying anything." in observation

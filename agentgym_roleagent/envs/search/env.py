@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from agentgym_roleagent._support import check_choice
@@ -49,7 +49,7 @@ class SearchQAEnv(TaskEnv):
         prefixes: What the encoder wants before a query and before a passage. E5's are known.
         index: A saved index's folder, which is built from `corpus` if it is not there. Or the
             file of a ready faiss index of `corpus`, such as Search-R1's `e5_Flat.index`.
-        top_k: The passages that a search shows.
+        top_k: The passages that a search shows. With 0, search is switched off.
         device: Where the encoder runs.
         native_tools: Offer `search` as a tool, through the model's own API or chat template. A
             reply with no call is then the answer.
@@ -94,7 +94,8 @@ class SearchQAEnv(TaskEnv):
         native_tools: bool = False,
         render_mode: str | None = None,
     ) -> None:
-        check_count("top_k", top_k)
+        if top_k != 0:
+            check_count("top_k", top_k)
         self.tool_schemas = [_SEARCH] if native_tools else []
         self._generated, self._top_k = questions is None, top_k
         if self._generated and (corpus, index, test_share) != (None, None, None):
@@ -122,13 +123,15 @@ class SearchQAEnv(TaskEnv):
         return f"{self._task.id} {sorted(self._seen)}"
 
     def expert(self, *, seed: int = 0) -> Expert:
-        """A player for the generated question just begun, which looks up each name in turn.
+        """A player for the question just begun.
 
-        It leaves nothing to chance, so `seed` has no effect.
+        For a generated one, it looks up each name in turn. For a real one, it searches with the
+        question, and wins only if the passages hold a golden answer, which it quotes. It leaves
+        nothing to chance, so `seed` has no effect.
         """
         self._check_just_reset()
         if not self._generated:
-            raise ValueError("Only the generated questions have an expert.")
+            return Following(self._quoting())
         *names, answer = generator.world().trails[self._task.id]
         searches = [Response(f"I must look up {n}.", self._write("search", n)) for n in names]
         last = Response("The passage says so.", self._write("answer", answer))
@@ -138,6 +141,12 @@ class SearchQAEnv(TaskEnv):
         words = re.findall(r"\w+", self._running().observation)
         tag = rng.choice(("search", "search", "answer"))
         return self._write(tag, rng.choice(words))
+
+    def _quoting(self) -> Iterator[Response]:
+        yield Response("I must look this up.", self._write("search", self._description))
+        golden = self._questions.answers[self._task.id]
+        answer = scoring.quoted(golden, self._running().observation.partition(" ")[2]) or "unknown"
+        yield Response("The passages say so.", self._write("answer", answer))
 
     def _write(self, tag: str, text: str) -> str:
         if not self.tool_schemas:
@@ -169,7 +178,7 @@ class SearchQAEnv(TaskEnv):
             forms = "Call search with a query, or answer." if self.tool_schemas else _FORMS
             return self._refusal(f"That was no action. {forms}")
         if kind == "search":
-            passages = self._retriever.search(text, self._top_k)
+            passages = self._retriever.search(text, self._top_k) if self._top_k else []
             self._seen.update(passages)
             return Outcome(_shown(passages))
         golden = self._questions.answers[self._task.id]

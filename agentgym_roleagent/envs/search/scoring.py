@@ -33,5 +33,17 @@ def f1(answer: str, golden_answers: Iterable[str]) -> float:
     return max(2 * (given & each).total() / (given + each).total() for each in wanted)
 
 
+def quoted(golden_answers: Iterable[str], text: str) -> str | None:
+    """The one that comes first in the text as whole words, and as the text spells it.
+
+    >>> quoted(["pol", "politician", "author"], "A Polish Politician and author.")
+    'Politician'
+    """
+    patterns = (rf"(?<!\w){re.escape(each)}(?!\w)" for each in golden_answers if each.strip())
+    found = filter(None, (re.search(pattern, text, re.IGNORECASE) for pattern in patterns))
+    first = min(found, key=lambda match: (match.start(), match.end()), default=None)
+    return first[0] if first else None
+
+
 def _meaningful(answer: str) -> list[str]:
     return _ARTICLES.sub(" ", answer.lower().translate(_PUNCTUATION)).split()

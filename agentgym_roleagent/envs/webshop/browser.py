@@ -17,6 +17,7 @@ _SUB_PAGES: tuple[Literal["description", "features", "reviews"], ...] = (
     "features",
     "reviews",
 )
+BUTTONS = tuple(label.lower() for label in (_HOME, _BACK, _NEXT, _BUY, *_SUB_PAGES))
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,14 +38,16 @@ def search(catalogue: Catalogue, query: str) -> Place:
     return Place("results", tuple(catalogue.index.search(query, HITS)))
 
 
-def show(catalogue: Catalogue, place: Place, instruction: str) -> tuple[str, Links]:
+def show(
+    catalogue: Catalogue, place: Place, instruction: str, by_position: bool = False
+) -> tuple[str, Links]:
     """A page's text, and what can be clicked on it, in lower case."""
     heading = ["Instruction:", instruction]
     if place.view == "home":
         return join(["WebShop", *heading, "Search"]), {}
     links: Links = {_HOME.lower(): lambda: Place("home")}
     if place.view == "results":
-        parts = _results(catalogue, place, links)
+        parts = _results(catalogue, place, links, by_position)
     elif place.view == "item":
         parts = _item(catalogue.product(place.row), place, links)
     else:
@@ -56,21 +59,26 @@ def show(catalogue: Catalogue, place: Place, instruction: str) -> tuple[str, Lin
     return join([*heading, _HOME, *parts]), links
 
 
+def name_of_result(place: int) -> str:
+    return f"result {place % PAGE_SIZE + 1}"
+
+
 def join(parts: Sequence[str]) -> str:
     return " [SEP] ".join(part.strip() for part in parts)
 
 
-def _results(catalogue: Catalogue, place: Place, links: Links) -> list[str]:
+def _results(catalogue: Catalogue, place: Place, links: Links, by_position: bool) -> list[str]:
     parts = [f"Page {place.page} (Total results: {len(place.hits)})"]
     # There is always a next page, even past the last hit.
     for label, page in ((_BACK, place.page - 1), (_NEXT, place.page + 1)):
         if page:
             parts.append(label)
             links[label.lower()] = functools.partial(replace, place, page=page)
-    for row in place.hits[(place.page - 1) * PAGE_SIZE :][:PAGE_SIZE]:
+    for at, row in enumerate(place.hits[(place.page - 1) * PAGE_SIZE :][:PAGE_SIZE]):
         product = catalogue.product(row)
-        parts += filter(None, [product.asin, product.title, _price_tag(product)])
-        links[product.asin.lower()] = functools.partial(replace, place, view="item", row=row)
+        name = name_of_result(at) if by_position else product.asin
+        parts += filter(None, [name, product.title, _price_tag(product)])
+        links[name.lower()] = functools.partial(replace, place, view="item", row=row)
     return parts
 
 

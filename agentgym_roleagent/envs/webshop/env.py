@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from collections.abc import Iterator
 
 from agentgym_roleagent._support import check_choice, reaches
 from agentgym_roleagent.envs.base import Expert, Following, Outcome, TaskEnv
@@ -22,7 +23,8 @@ class WebShopEnv(TaskEnv):
 
     Args:
         split: `train`, `test` or `all`; with human goals, also `valid`. Unlike those,
-            `products/train` and `products/test` share no product.
+            `products/train` and `products/test` share no product. The first is `products/rest` and
+            `products/tuning` together.
         data_dir: The folder with WebShop's `items_*.json`. Without it, a small generated shop.
         goals: `synthetic` or `human`.
         catalogue: The products' file in `data_dir`. The default is `items_shuffle_1000.json`, or
@@ -31,6 +33,9 @@ class WebShopEnv(TaskEnv):
             if it is installed, except in the generated shop.
         reward: `score` pays the purchase's score, and `success` pays 1 only for a score of 1.
         price_seed: With the task, this fixes prices and price limits.
+        short: A page says only what kind it is, for an agent that picks among admissible actions.
+        results: A result is opened by its product's id under `ids`, or under `positions` as
+            `click[result 1]`.
         render_mode: `ansi` makes `render()` return the latest observation.
 
     >>> import gymnasium
@@ -60,10 +65,14 @@ class WebShopEnv(TaskEnv):
         scorer: str = "auto",
         reward: str = "score",
         price_seed: int = 0,
+        short: bool = False,
+        results: str = "ids",
         render_mode: str | None = None,
     ) -> None:
         check_choice("goals", goals, GOAL_SETS)
         check_choice("reward", reward, ("score", "success"))
+        check_choice("results", results, ("ids", "positions"))
+        self._short, self._by_position = short, results == "positions"
         if type(price_seed) is not int:
             raise ValueError(f"price_seed must be a whole number; got {price_seed!r}.")
         generated = data_dir is None
@@ -90,13 +99,29 @@ class WebShopEnv(TaskEnv):
         chosen = sorted(place.chosen.items())
         return f"{self._task.id} {place.view} {place.hits} {place.page} {place.row} {chosen}"
 
-    def expert(self, *, seed: int = 0) -> Expert:
-        """A player for the episode just begun. It knows which product the goal was made from.
+    def expert(self, *, seed: int = 0, omniscient: bool = True, query: str | None = None) -> Expert:
+        """A player for the episode just begun.
 
-        It leaves nothing to chance, so `seed` has no effect.
+        Args:
+            seed: It has no effect, since nothing is left to chance.
+            omniscient: It knows which product the goal was made from. If not, it opens the results
+                in order until one has the options that are asked for.
+            query: What it searches with, where `{task}` is the request and `{options}` the part
+                that lists options. The default is the request without its price.
         """
         self._check_just_reset()
-        return Following(expert.plan(self._catalogue, self._goal))
+        if omniscient:
+            return Following(expert.plan(self._catalogue, self._goal, query, self._by_position))
+        return expert.Checker(self._goal, query, lambda: (self._place, [*self._links]))
+
+    def vocabulary(self) -> Iterator[str]:
+        """Every click that the shop offers, for a new model's tokenizer."""
+        results = map(browser.name_of_result, range(browser.PAGE_SIZE))
+        yield from (f"click[{each}]" for each in (*browser.BUTTONS, *results))
+        for product in map(self._catalogue.product, range(len(self._catalogue))):
+            if not self._by_position:
+                yield f"click[{product.asin.lower()}]"
+            yield from (f"click[{each}]" for values in product.options.values() for each in values)
 
     def random_action(self, rng: random.Random) -> str:
         words = re.findall(r"\w+", self._description) or ["product"]
@@ -118,7 +143,11 @@ class WebShopEnv(TaskEnv):
         self._place = place
         if place.view == "bought":
             return self._checkout(place)
-        self._page, self._links = browser.show(self._catalogue, place, self._goal.text)
+        self._page, self._links = browser.show(
+            self._catalogue, place, self._goal.text, self._by_position
+        )
+        if self._short:
+            self._page = place.view
         return Outcome(self._page, tuple(f"click[{text}]" for text in self._links))
 
     def _checkout(self, place: browser.Place) -> Outcome:
@@ -128,7 +157,9 @@ class WebShopEnv(TaskEnv):
         options = json.dumps(place.chosen, ensure_ascii=False, sort_keys=True)
         parts = ["Thank you for shopping with us!", "Purchased", product.asin, options]
         return Outcome(
-            browser.join([*parts, "Your score (min 0.0, max 1.0)", str(earned)]),
+            place.view
+            if self._short
+            else browser.join([*parts, "Your score (min 0.0, max 1.0)", str(earned)]),
             reward=earned if self._graded else float(earned == 1),
             score=earned,
             success=reaches(earned, 1),

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from agentgym_roleagent._support import check_choice, derive_seed
 from agentgym_roleagent.envs.webshop.catalogue import Catalogue
 from agentgym_roleagent.envs.webshop.products import Product
@@ -14,7 +16,13 @@ from agentgym_roleagent.types import Task
 _LIMITS = [10.0 * step for step in range(1, 100)]
 _NO_LIMIT = 1_000_000.0
 _TEST_GOALS, _VALID_GOALS = 500, 1000
-_BY_PRODUCT = ("products/train", "products/test")
+# Which of every five products. WebShop's catalogues are already shuffled.
+_BY_PRODUCT = {
+    "products/train": (1, 2, 3, 4),
+    "products/test": (0,),
+    "products/rest": (2, 3, 4),
+    "products/tuning": (1,),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,8 +131,7 @@ class Goals(Sequence[Task]):
 
 
 def _is_in(split: str, rows: Any) -> Any:
-    """Every fifth product is held out. WebShop's catalogues are already shuffled."""
-    return (rows % 5 == 0) == (split == "products/test")
+    return np.isin(rows % 5, _BY_PRODUCT[split])
 
 
 @functools.lru_cache(maxsize=4)

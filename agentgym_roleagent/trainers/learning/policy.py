@@ -59,8 +59,14 @@ class Policy:
                 key_heads=settings.tiny_key_heads,
                 phrases=settings.tiny_phrases,
                 shared_words=settings.tiny_shared_words,
+                vocabulary=settings.tiny_vocabulary,
+                context=settings.tiny_context,
+                copies=bool(settings.tiny_learnt_words),
             )
         self.model = self._place(module)
+        learnt = settings.tiny_learnt_words
+        self.names = tiny.freeze_names(module, self._tokenizer, learnt) if learnt else []
+        """The tokens that the model can only copy."""
         self.scorer = Scorer(self.model)
         self.sharded = config.shards and ranks.size > 1
         self.adapter = None

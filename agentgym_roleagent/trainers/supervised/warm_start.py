@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import random
 import statistics
 import sys
 import warnings
@@ -26,7 +27,7 @@ from agentgym_roleagent.trainers.learning.policy import Policy
 from agentgym_roleagent.trainers.samples import joined, that_fit
 from agentgym_roleagent.trainers.supervised.chats import Chats, chat_samples
 from agentgym_roleagent.trainers.supervised.demonstrations import Demonstration
-from agentgym_roleagent.types import TrainingSample
+from agentgym_roleagent.types import Tokens, TrainingSample
 
 _EXAMPLES = "examples to imitate"
 _NONE_FITS = "No example to imitate fits the model. Lower prompt.history."
@@ -59,6 +60,8 @@ def warm_start(
     else:
         stream = _demonstrations(policy, suite, examples, settings, seed)
         source = f"{len(examples)} steps of play"
+    if policy.names:
+        stream = _renamed(stream, policy.names, seed)
     display.say(f"Warm start: {settings.steps} batches from {source}.")
     own = settings.model_dump(include={"learning_rate", "optimizer", "warmup", "decay"})
     learner = policy.learner(**own, epochs=1, minibatch_size=sys.maxsize)
@@ -156,6 +159,27 @@ def imitation_samples(
             weight = len(reply_ids) / len(future_ids)
             samples.append(TrainingSample(prompt_ids, future_ids, "ce", weight, episode=episode))
     return samples
+
+
+def _renamed(stream: Iterator[_Rows], names: list[int], seed: int) -> Iterator[_Rows]:
+    """With other names in each example, the model cannot learn any by heart."""
+    rng = random.Random(seed)
+
+    def renamed(tokens: Tokens) -> Tokens:
+        return tuple([names[places[t] - shift] if t in places else t for t in tokens])
+
+    places = {token: place for place, token in enumerate(names)}
+    for rows in stream:
+        shift = rng.randrange(len(names))
+        yield [
+            dataclasses.replace(
+                row,
+                prompt_ids=renamed(row.prompt_ids),
+                token_ids=renamed(row.token_ids),
+                allowed=tuple(map(renamed, row.allowed)),
+            )
+            for row in rows
+        ]
 
 
 def _for_ever(encode: Callable[[int], _Rows], count: int, seed: int) -> Iterator[_Rows]:

@@ -11,6 +11,7 @@ from agentgym_roleagent.llm.local.model.compiling import can_compile_for
 
 WORTH_COMPILING = 100_000_000
 """Weights. Compiling takes about a minute, which a smaller model's run would not win back."""
+_LARGE_FOR_A_CPU = 100_000_000
 
 
 def place(module: Any, device: str, precision: str, compile: str | bool = False) -> CausalLM:
@@ -18,9 +19,9 @@ def place(module: Any, device: str, precision: str, compile: str | bool = False)
     chosen = find_device(device)
     # cuDNN's attention builds a plan for each new shape, and here nearly every shape is new.
     torch.backends.cuda.enable_cudnn_sdp(False)
-    # Older cards only emulate bfloat16, slowly.
-    fast_bfloat16 = chosen.type == "cuda" and torch.cuda.get_device_capability(chosen)[0] >= 8
-    bfloat16 = precision == "bfloat16" or (precision == "auto" and fast_bfloat16)
+    bfloat16 = precision == "bfloat16" or (
+        precision == "auto" and _gains_by_bfloat16(module, chosen)
+    )
     model = CausalLM(module.to(chosen), bfloat16=bfloat16)
     model.check_padding()
     if compile == "auto":
@@ -28,6 +29,14 @@ def place(module: Any, device: str, precision: str, compile: str | bool = False)
     if compile:
         model.compile()
     return model
+
+
+def _gains_by_bfloat16(module: Any, device: torch.device) -> bool:
+    """Older cards and CPUs only emulate it, slowly. On a CPU, a small model gains nothing."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    is_large: bool = module.num_parameters() >= _LARGE_FOR_A_CPU
+    return is_large and torch.cpu._is_avx512_bf16_supported()
 
 
 def save(

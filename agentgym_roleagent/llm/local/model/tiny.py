@@ -1,6 +1,7 @@
 """A new, tiny Llama and its tokenizer, which need no download."""
 
 import collections
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,7 +13,8 @@ from tokenizers import decoders, pre_tokenizers
 from agentgym_roleagent._support import well_formed
 
 _END, _REPLY = "<end>", "<reply>"
-_VOCABULARY = 2048
+_VOCABULARY = _CONTEXT = 2048
+_COPY_GAIN = 0.5
 _WORD = r"</?[a-z]+>| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}<]+|\s+"
 
 
@@ -26,16 +28,20 @@ def build_tiny(
     key_heads: int | None = None,
     phrases: str | None = None,
     shared_words: bool = False,
+    vocabulary: int = _VOCABULARY,
+    context: int = _CONTEXT,
+    copies: bool = False,
 ) -> tuple[Any, Any]:
     """Return a random model, and a tokenizer in which each common word of `texts` is one token.
 
-    So is each match of the regular expression `phrases`.
+    So is each match of the regular expression `phrases`. In a model that `copies`, attention
+    starts by passing on the embeddings that it attends to.
     """
     texts = map(well_formed, texts)
     tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=_byte_pairs(texts)
+        tokenizer_object=_byte_pairs(texts, vocabulary)
         if phrases is None
-        else _whole_phrases(texts, phrases, shared_words),
+        else _whole_phrases(texts, phrases, shared_words, vocabulary),
         eos_token=_END,
         # It learns its tools from examples, so it is told only their names.
         chat_template=(
@@ -46,11 +52,15 @@ def build_tiny(
             f"{{{{ '{_END}' if message['role'] == 'assistant' else '{_REPLY}' }}}}{{% endfor %}}"
         ),
     )
-    config = tiny_config(layers, width, heads, key_heads, len(tokenizer), tokenizer.eos_token_id)
+    config = tiny_config(
+        layers, width, heads, key_heads, len(tokenizer), context, tokenizer.eos_token_id
+    )
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         module = transformers.LlamaForCausalLM(config)
-        if phrases is not None:
+        if copies:
+            _start_as_a_copier(module)
+        elif phrases is not None:
             _compose(module.get_input_embeddings().weight.data, tokenizer)
     return module, tokenizer
 
@@ -61,6 +71,7 @@ def tiny_config(
     heads: int,
     key_heads: int | None,
     vocabulary: int = _VOCABULARY,
+    context: int = _CONTEXT,
     end: int = 0,
 ) -> Any:
     return transformers.LlamaConfig(
@@ -70,13 +81,23 @@ def tiny_config(
         num_hidden_layers=layers,
         num_attention_heads=heads,
         num_key_value_heads=key_heads,
-        max_position_embeddings=2048,
+        max_position_embeddings=context,
         # At the usual 0.02, a model this narrow is slow to learn to match the task's object.
         initializer_range=0.08,
         tie_word_embeddings=True,
         bos_token_id=None,
         eos_token_id=end,
     )
+
+
+def _start_as_a_copier(module: Any) -> None:
+    """Embeddings have one length and are not composed, so that no name passes for another."""
+    table = module.get_input_embeddings().weight.data
+    lengths = table.norm(dim=1, keepdim=True)
+    table.mul_(lengths.mean() / lengths)
+    for layer in module.model.layers:
+        for matrix in (layer.self_attn.v_proj, layer.self_attn.o_proj):
+            torch.nn.init.eye_(matrix.weight).data.mul_(_COPY_GAIN)
 
 
 def _compose(table: torch.Tensor, tokenizer: Any) -> None:
@@ -101,11 +122,23 @@ def words_of(tokenizer: Any) -> torch.Tensor:
     return table
 
 
-def _byte_pairs(texts: Iterable[str]) -> Any:
+def freeze_names(module: Any, tokenizer: Any, learnt: str) -> list[int]:
+    """A token that does not match `learnt` is a name, and keeps its embedding. Return those."""
+    if tokenizer.eos_token != _END:
+        raise ValueError("model.tiny_learnt_words would spoil a pretrained model. Leave it out.")
+    table = module.get_input_embeddings().weight
+    texts = tokenizer.batch_decode([[token] for token in range(len(table))])
+    is_learnt = [text in (_END, _REPLY) or bool(re.fullmatch(learnt, text)) for text in texts]
+    mask = table.new_tensor(is_learnt)[:, None]
+    table.register_hook(lambda gradient: gradient * mask)
+    return [token for token, learns in enumerate(is_learnt) if not learns]
+
+
+def _byte_pairs(texts: Iterable[str], size: int) -> Any:
     backend = tokenizers.Tokenizer(tokenizers.models.BPE())
     backend.pre_tokenizer, backend.decoder = _splitter(_WORD), decoders.ByteLevel()
     trainer = tokenizers.trainers.BpeTrainer(
-        vocab_size=_VOCABULARY,
+        vocab_size=size,
         special_tokens=[_END, _REPLY],
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
@@ -114,13 +147,13 @@ def _byte_pairs(texts: Iterable[str]) -> Any:
     return backend
 
 
-def _whole_phrases(texts: Iterable[str], phrases: str, shared_words: bool) -> Any:
+def _whole_phrases(texts: Iterable[str], phrases: str, shared_words: bool, size: int) -> Any:
     """What the texts lack is spelt in bytes or, if words are shared, in the fewest pieces.
 
     Byte pairs would double the vocabulary. Without shared words, pieces learnt worse than bytes.
     """
     try:
-        splitter = _splitter(f" (?:{phrases})|{_WORD}")
+        splitter = _splitter(f" ?(?:{phrases})|{_WORD}")
     except Exception as error:
         raise ValueError(f"model.tiny_phrases is not a regular expression: {error}") from None
     counts = collections.Counter[str]()
@@ -131,9 +164,9 @@ def _whole_phrases(texts: Iterable[str], phrases: str, shared_words: bool) -> An
     pieces = [*dict.fromkeys([*pieces, *(piece for piece, _ in counts.most_common())])]
     model: Any
     if shared_words:
-        model = tokenizers.models.Unigram([(piece, -1.0) for piece in pieces[:_VOCABULARY]])
+        model = tokenizers.models.Unigram([(piece, -1.0) for piece in pieces[:size]])
     else:
-        vocabulary = {piece: number for number, piece in enumerate(pieces[:_VOCABULARY])}
+        vocabulary = {piece: number for number, piece in enumerate(pieces[:size])}
         model = tokenizers.models.BPE(vocabulary, [], ignore_merges=True)
     backend = tokenizers.Tokenizer(model)
     backend.add_special_tokens([_END, _REPLY])

@@ -1,5 +1,6 @@
 """Decodes in slots on a CPU, where a pass costs time for every row and token that it has."""
 
+import collections
 from collections.abc import Hashable, Mapping, Sequence
 
 import torch
@@ -9,6 +10,9 @@ from agentgym_roleagent.llm.local.sampling.bursts import Burst, Decode, draw, dr
 from agentgym_roleagent.llm.local.sampling.cached_layout import CachedLayout, passes
 from agentgym_roleagent.llm.local.sampling.slot_stream import SlotStream
 from agentgym_roleagent.types import Completion
+
+# In tokens. Sharing takes a pass of its own, which a shorter message would not win back.
+_WORTH_SHARING = 48
 
 
 class StepStream(SlotStream):
@@ -27,10 +31,12 @@ class StepStream(SlotStream):
         self._rows |= seated
         if self._rows:
             self._cache.reserve(max(self._rows) + 1, self._longest())
-        self._read_prompts({slot: row for slot, row in seated.items() if slot not in resumed})
+        twins = self._twins({slot: seated[slot] for slot in resumed})
+        alone = resumed - twins
+        self._read_prompts({slot: row for slot, row in seated.items() if slot not in alone}, twins)
         for slot, row in seated.items():
             text = row.request.prompt_ids[:-1]
-            row.cached = self._cache.keep(slot, text) if slot in resumed else len(text)
+            row.cached = self._cache.keep(slot, text) if slot in alone else len(text)
             row.read += len(text) - row.cached
 
     def launch(self) -> None:
@@ -44,6 +50,14 @@ class StepStream(SlotStream):
 
     def collect(self) -> list[tuple[Hashable, Completion]]:
         return self._release([self._rows[slot] for slot in range(len(self._rows))])
+
+    def _twins(self, rows: Mapping[int, Decode]) -> set[int]:
+        """The slots whose conversations are equal and end in a long message, to be read once."""
+        slots = collections.defaultdict(list)
+        for slot, row in rows.items():
+            if len(row.request.prompt_ids) - self._cache.length(slot) >= _WORTH_SHARING:
+                slots[row.request.prompt_ids].append(slot)
+        return {slot for equal in slots.values() if len(equal) > 1 for slot in equal}
 
     def _step(self, spans: Mapping[int, range]) -> None:
         model, rows = self._model, [self._rows[slot] for slot in spans]

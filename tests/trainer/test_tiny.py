@@ -1,0 +1,65 @@
+"""The tiny model's vocabulary, its context, and names that it can only copy."""
+
+import json
+
+import pytest
+import transformers
+from training import QUICK, episodes, train
+
+from agentgym_roleagent.llm.local.model.tiny import freeze_names
+from agentgym_roleagent.settings.recipe import load_config
+from agentgym_roleagent.trainers.learning.policy import Policy
+
+SHOP = [
+    "webshop-cpu-unseen",
+    "model.tiny_width=32",
+    "warm_start.episodes=30",
+    "warm_start.batch_size=2",
+    "update.weight_decay=0",
+    "iterations=0",
+    "eval.tasks=6",
+]
+
+
+def test_the_vocabulary_and_the_context_are_settings(tmp_path):
+    train(tmp_path, *QUICK, "iterations=0", "model.tiny_vocabulary=300", "model.tiny_context=4096")
+    saved = json.loads((tmp_path / "model/config.json").read_text())
+    assert (saved["vocab_size"], saved["max_position_embeddings"]) == (300, 4096)
+
+
+def test_names_keep_their_embeddings_and_change_from_one_example_to_the_next(tmp_path, batches):
+    for steps in (1, 6):
+        train(tmp_path / str(steps), *SHOP, f"warm_start.steps={steps}")
+    early, late = (
+        Policy(load_config(SHOP[0], [f"model.name={tmp_path / steps / 'model'}"])) for steps in "16"
+    )
+    tables = [each.model.module.get_input_embeddings().weight for each in (early, late)]
+    moved = {*(tables[0] != tables[1]).any(1).nonzero()[:, 0].tolist()}
+    assert moved and late.names and not moved & {*late.names}
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "6/model")
+    rows = [row for batch in batches for row in batch]
+    requests = [tokenizer.decode(row.prompt_ids) for row in rows]
+    assert all("price lower than" in each and ".00 dollars" not in each for each in requests)
+    # A name is the same one wherever it comes in an example, so the query still quotes the request.
+    assert all({*row.prompt_ids} & {*late.names} <= {*row.token_ids} for row in rows)
+
+    for episode in episodes(tmp_path / "6", "eval-00000"):
+        assert episode.steps[0].response.command.startswith(f"search[{episode.task.description}; ")
+
+
+def test_a_pretrained_model_has_no_names(tiny):
+    with pytest.raises(ValueError, match="would spoil a pretrained model"):
+        freeze_names(tiny[0], transformers.ByT5Tokenizer(), "a")
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ("model.tiny_learnt_words=(", "not a regular expression"),
+        ("model.tiny_learnt_words=a", "needs tiny_phrases"),
+    ],
+)
+def test_mistakes_are_named(setting, cause):
+    with pytest.raises(ValueError, match=cause):
+        load_config(None, [setting])
