@@ -28,7 +28,7 @@ from agentgym_roleagent.settings.base import (
 )
 
 Style = Literal["think", "action", "compact", "brief", "raw", "tools"]
-_OF_AN_EXPERT = ("slips", "first_slips", "expert")
+_OF_AN_EXPERT = ("slips", "expert")
 _OF_AN_ENV = (*_OF_AN_EXPERT, "recorded", "restrict_actions", "horizon")
 _WITH_TOOLS = {"style": "tools", "history": "all"}
 
@@ -156,7 +156,6 @@ class WarmStartConfig(Section):
     held_out: Annotated[float, Field(ge=0, lt=1)] | None = None
     expert: dict[str, Any] | None = None
     slips: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    first_slips: Annotated[float, Field(ge=0, lt=1)] = 0.0
     episodes: Count = 1000
     batch_size: Count = 32
     learning_rate: Positive = 1e-5

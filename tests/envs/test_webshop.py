@@ -261,3 +261,19 @@ def test_the_shopper_who_has_to_look_goes_back_from_a_product_without_the_option
     assert commands == ["search[mugs]", *(f"click[{each}]" for each in clicks)] and info["success"]
     assert play_expert(env, task.id, query="mugs")[0][1] == "click[result 2]"
     assert play_expert(env, task.id, query="{options} mugs")[0][0] == "search[red mugs]"
+
+
+def test_shuffled_results_follow_the_seed_and_the_expert_follows_them():
+    plain, shuffled = (make("WebShop", results="positions", shuffle=each) for each in (0, 1))
+    task = plain.unwrapped.tasks[0]
+
+    def page(env, seed):
+        env.reset(seed=seed, options={"task_id": task.id})
+        return env.step(f"search[{task.description}]")[0].split(" [SEP] ")
+
+    assert page(plain, 0) == page(plain, 1) != page(shuffled, 1) != page(shuffled, 0)
+    assert page(shuffled, 1) == page(shuffled, 1)
+    assert sorted(page(shuffled, 1)) == sorted(page(plain, 1))
+    assert all(play_expert(shuffled, task.id)[1]["success"] for _ in range(5))
+    with pytest.raises(ValueError, match="shuffle must be a chance"):
+        make("WebShop", shuffle=2)

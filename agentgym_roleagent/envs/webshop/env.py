@@ -1,5 +1,6 @@
 """`RoleAgent-WebShop-v0`."""
 
+import dataclasses
 import json
 import random
 import re
@@ -36,6 +37,8 @@ class WebShopEnv(TaskEnv):
         short: A page says only what kind it is, for an agent that picks among admissible actions.
         results: A result is opened by its product's id under `ids`, or under `positions` as
             `click[result 1]`.
+        shuffle: The chance that a search's first page is in random order. In training, it shows an
+            agent what to do when the product that it wants is far down.
         render_mode: `ansi` makes `render()` return the latest observation.
 
     >>> import gymnasium
@@ -67,12 +70,15 @@ class WebShopEnv(TaskEnv):
         price_seed: int = 0,
         short: bool = False,
         results: str = "ids",
+        shuffle: float = 0.0,
         render_mode: str | None = None,
     ) -> None:
         check_choice("goals", goals, GOAL_SETS)
         check_choice("reward", reward, ("score", "success"))
         check_choice("results", results, ("ids", "positions"))
-        self._short, self._by_position = short, results == "positions"
+        if not (isinstance(shuffle, int | float) and 0 <= shuffle <= 1):
+            raise ValueError(f"shuffle must be a chance, from 0 to 1; got {shuffle!r}.")
+        self._short, self._by_position, self._shuffle = short, results == "positions", shuffle
         if type(price_seed) is not int:
             raise ValueError(f"price_seed must be a whole number; got {price_seed!r}.")
         generated = data_dir is None
@@ -111,8 +117,8 @@ class WebShopEnv(TaskEnv):
         """
         self._check_just_reset()
         if omniscient:
-            return Following(expert.plan(self._catalogue, self._goal, query, self._by_position))
-        return expert.Checker(self._goal, query, lambda: (self._place, [*self._links]))
+            return Following(expert.plan(self._catalogue, self._goal, query, self._link_to))
+        return Following(expert.checking(self._goal, query, lambda: [*self._links]))
 
     def vocabulary(self) -> Iterator[str]:
         """Every click that the shop offers, for a new model's tokenizer."""
@@ -134,10 +140,22 @@ class WebShopEnv(TaskEnv):
     def _act(self, action: str) -> Outcome:
         command = action.strip().lower()
         if (query := _SEARCH.fullmatch(command)) and query[1].strip():
-            return self._visit(browser.search(self._catalogue, query[1]))
+            return self._visit(self._search(query[1]))
         if (click := _CLICK.fullmatch(command)) and (link := self._links.get(click[1].strip())):
             return self._visit(link())
         return self._refusal(self._page)
+
+    def _link_to(self, row: int) -> str:
+        if self._by_position:
+            return browser.name_of_result(self._place.hits.index(row))
+        return self._catalogue.product(row).asin.lower()
+
+    def _search(self, query: str) -> browser.Place:
+        place = browser.search(self._catalogue, query)
+        if not self._shuffle or self.np_random.random() >= self._shuffle:
+            return place
+        first = self.np_random.permutation(place.hits[: browser.PAGE_SIZE]).tolist()
+        return dataclasses.replace(place, hits=(*first, *place.hits[browser.PAGE_SIZE :]))
 
     def _visit(self, place: browser.Place) -> Outcome:
         self._place = place

@@ -1,7 +1,6 @@
 """Two shoppers: one knows which product a goal was written for, and one has to look."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
 
 from rapidfuzz import fuzz
 
@@ -14,7 +13,7 @@ _NO_BRACKETS = str.maketrans("[]\n", "   ")
 
 
 def plan(
-    catalogue: Catalogue, goal: Goal, form: str | None, by_position: bool
+    catalogue: Catalogue, goal: Goal, form: str | None, link_to: Callable[[int], str]
 ) -> Iterator[Response]:
     """Searches with the request's words, or with the title if those do not find the product."""
     product, row = goal.product, catalogue.row_of(goal.product.asin)
@@ -26,8 +25,7 @@ def plan(
     yield Response("I will search for what is asked.", f"search[{query}]")
     for _ in range(hits.index(row) // browser.PAGE_SIZE):
         yield Response("Nothing on this page fits well enough.", "click[next >]")
-    name = browser.name_of_result(hits.index(row)) if by_position else product.asin.lower()
-    yield Response("This product fits the request.", f"click[{name}]")
+    yield Response("This product fits the request.", f"click[{link_to(row)}]")
     offered = [value for values in product.options.values() for value in values]
     for wanted in goal.options if offered else ():
         value = wanted[1] if isinstance(wanted, tuple) else _closest(wanted, offered)
@@ -35,43 +33,19 @@ def plan(
     yield Response("Everything is chosen.", "click[buy now]")
 
 
-class Checker:
-    """Opens the results in order, until one has the options that the request asks for.
-
-    Args:
-        look: It gives the place that the agent's own clicks led to, and the links there.
-    """
-
-    def __init__(
-        self, goal: Goal, form: str | None, look: Callable[[], tuple[browser.Place, list[str]]]
-    ) -> None:
-        self._query, self._look = _query(goal, form), look
-        self._wanted = [
-            each[1] if isinstance(each, tuple) else each.lower() for each in goal.options
-        ]
-        self._opened = 0
-
-    def __call__(self, observation: str, info: Mapping[str, Any]) -> Response:
-        place, links = self._look()
-        if place.view == "home":
-            self._opened = 0
-            return Response("I will search for what is asked.", f"search[{self._query}]")
-        if place.view == "item":
-            self._opened = place.hits.index(place.row) % browser.PAGE_SIZE + 1
-            return self._choose(place.chosen.values(), links)
-        if place.view != "results" or place.page > 1:
-            return Response("I will go back.", "click[< prev]")
-        if left := [link for link in links if link not in browser.BUTTONS][self._opened :]:
-            return Response("I will look at the next result.", f"click[{left[0]}]")
-        return Response("None of these fits.", "click[back to search]")
-
-    def _choose(self, chosen: Collection[str], links: list[str]) -> Response:
-        for value in self._wanted:
-            if value not in links:
-                return Response(f"This one does not come in {value}.", "click[< prev]")
-            if value not in chosen:
-                return Response(f"The request asks for {value}.", f"click[{value}]")
-        return Response("Everything is chosen.", "click[buy now]")
+def checking(goal: Goal, form: str | None, links: Callable[[], list[str]]) -> Iterator[Response]:
+    """It uses only the request's words, and the `links` of the page that it is on."""
+    yield Response("I will search for what is asked.", f"search[{_query(goal, form)}]")
+    wanted = [each[1] if isinstance(each, tuple) else each.lower() for each in goal.options]
+    for result in [each for each in links() if each not in browser.BUTTONS]:
+        yield Response("I will look at the next result.", f"click[{result}]")
+        for value in wanted:
+            if value not in links():
+                yield Response(f"This one does not come in {value}.", "click[< prev]")
+                break
+            yield Response(f"The request asks for {value}.", f"click[{value}]")
+        else:
+            yield Response("Everything is chosen.", "click[buy now]")
 
 
 def _query(goal: Goal, form: str | None) -> str:

@@ -135,7 +135,8 @@ class Demonstrator:
 
     def vocabulary(self) -> list[str]:
         """What the envs say that a new model should have tokens for."""
-        lists = (getattr(env.unwrapped, "vocabulary", list)() for env in self.envs.values())
+        bases: list[Any] = [env.unwrapped for env in self.envs.values()]
+        lists = (base.vocabulary() for base in bases if hasattr(base, "vocabulary"))
         return [text for each in lists for text in itertools.islice(each, _MOST_LISTED_TEXTS)]
 
     def trial_group(self, size: int) -> tuple[Episode, ...]:
@@ -150,16 +151,15 @@ class Demonstrator:
 
         def script(env: TextEnv, seed: int) -> Expert:
             expert = expert_of(env, seed, settings.expert)
-            if (settings.slips or settings.first_slips) and isinstance(expert, Following):
+            if settings.slips and isinstance(expert, Following):
                 raise ValueError(
                     f"The expert of {self._suite.source_of(task).task_set} keeps to a fixed plan "
-                    "and cannot recover from a slip; set warm_start.slips=0 and first_slips=0."
+                    "and cannot recover from a slip; set warm_start.slips=0."
                 )
 
             def act(observation: str, info: Mapping[str, Any]) -> Response:
                 meant = expert(observation, info)
-                chance = settings.slips if slipped else max(settings.slips, settings.first_slips)
-                slip = _slip(env, info, rng) if rng.random() < chance else ""
+                slip = random_action(env, info, rng) if rng.random() < settings.slips else ""
                 slipped.append(bool(slip))
                 return Response(command=slip) if slip else meant
 
@@ -264,11 +264,6 @@ def texts(examples: Sequence[Demonstration], suite: Suite | None = None) -> Iter
         previous = example.episode
         yield reply + tag_predictions(example.response.predictions)
         yield example.prediction_prompt or ""
-
-
-def _slip(env: TextEnv, info: Mapping[str, Any], rng: random.Random) -> str:
-    offered = admissible_actions(info)
-    return rng.choice(offered) if offered else random_action(env, info, rng)
 
 
 def _at_random(seed: int) -> _Script:
