@@ -249,7 +249,7 @@ class AiwConfig(Section):
 class CopeConfig(Section):
     enabled: bool = False
     window: Count = 3
-    layout: Literal["turns", "list"] = "list"
+    layout: Literal["turns", "list"] | None = None
     update: Literal["separate", "joint"] = "separate"
     weight: Positive | None = None
     skip_invalid: bool = True

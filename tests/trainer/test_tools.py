@@ -95,3 +95,15 @@ def test_an_agent_that_rewrites_its_turns_trains_in_branches_with_every_method(t
     assert turns.count(1) >= 2 * len(won) and "Observation:" in won[0].steps[-1].observation
     assert row["state_group_max"] > 1 and row["forecast_samples"] and row["aiw_library"]
     assert row["prediction_score"] > 0 and any(step.prediction_return for step in won[0].steps)
+
+
+@pytest.mark.parametrize(("layout", "verbatim"), [(None, True), ("list", False)])
+def test_cope_forecasts_a_tool_agents_turns_as_it_wrote_them(train, batches, layout, verbatim):
+    settings = {"algorithm": "cope", "cope.update": "joint", "cope.layout": layout}
+    train(boxes, lambda text, _: text if text in COLOURS else CALL, **settings)
+    played = {row.scored for row in batches[-1] if row.loss == "pg"}
+    forecasts = [row for row in batches[-1] if row.objective == "forecast"]
+    whole = max(forecasts, key=lambda row: len(row.scored))
+    assert (whole.scored in played) == verbatim
+    # What asks for the next turn is read, and not taught.
+    assert (len(whole.scored) < len(whole.token_ids)) == verbatim

@@ -21,7 +21,7 @@ def objective(
             for step, ahead in _steps_ahead(episode, settings):
                 at = {"group": place, "episode": member, "step": step}
                 reply = "\n".join(_command(episode.steps[each]) for each in ahead)
-                if settings.layout == "turns":
+                if (settings.layout or ("turns" if prompt.style == "tools" else "list")) == "turns":
                     question, between = turns_question(len(ahead), prompt.compact)
                     yield Turns(question, reply, weight, steps=ahead, between=between, **at)
                 elif prompt.history == "all":
