@@ -83,7 +83,8 @@ def _places(jobs: Sequence[Job], at_once: int | None) -> list[dict[str, str]]:
         gpus = visible.split(",")[:count] if visible else [*map(str, range(count))]
     at_once = at_once or len(gpus) or cores or 1
     shared = {
-        "OMP_NUM_THREADS": str(max((cores or 1) // at_once, 1)),
+        "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS")
+        or str(max((cores or 1) // at_once, 1)),
         "PYTHONPATH": os.pathsep.join(sys.path),
         "PYTHONUNBUFFERED": "1",
     }

@@ -1,5 +1,6 @@
 """A model that runs in padded batches reads a conversation once, and makes few logits."""
 
+import copy
 import dataclasses
 
 import pytest
@@ -7,6 +8,7 @@ import torch
 from tiny_models import OTHER_FAMILIES, build, converse, plain_logprobs
 
 from agentgym_roleagent.llm.interfaces import Lease, SampleRequest
+from agentgym_roleagent.llm.local.model import attention
 from agentgym_roleagent.llm.local.model.causal_lm import CausalLM
 from agentgym_roleagent.llm.local.sampling import kept_caches
 from agentgym_roleagent.llm.local.sampling.kept_caches import TAIL
@@ -93,3 +95,26 @@ def test_sessions_nest_for_a_model_with_large_layers(tiny):
     assert_plain(module, converse(sampler, turns=2))
     assert not any("forward" in vars(each) for each in module.modules())
     assert module(torch.tensor([[5]])).logits.requires_grad
+
+
+@pytest.mark.parametrize("family", ["gemma3_text", "olmo3"])
+def test_attention_skips_what_is_beyond_a_window_and_keeps_the_gradient(tiny, family, monkeypatch):
+    plain = build(family, len(tiny[1]), **OTHER_FAMILIES[family])
+    model, widths, usual = CausalLM(copy.deepcopy(plain)), [], attention._USUAL
+
+    def spy(module, query, key, *rest, **options):
+        widths.extend([key.shape[2]] if options.get("sliding_window") else [])
+        return usual(module, query, key, *rest, **options)
+
+    monkeypatch.setattr(attention, "BAND", 16)
+    monkeypatch.setattr(attention, "_USUAL", spy)
+    ids, mask = model.pad_left([tuple(range(2, 122)), tuple(range(5, 75))])
+    positions = (mask.cumsum(-1) - 1).clamp(min=0)
+    found = model.forward(ids, mask, 0)[0][mask.bool()]
+    exact = plain.eval()(ids, mask, position_ids=positions).logits[mask.bool()]
+    torch.testing.assert_close(found, exact, atol=1e-4, rtol=1e-4)
+    for logits in (found, exact):
+        logits.logsumexp(-1).mean().backward()
+    for ours, theirs in zip(model.module.parameters(), plain.parameters(), strict=True):
+        torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-4, rtol=1e-3)
+    assert max(widths) < 16 + plain.config.sliding_window < 120

@@ -196,6 +196,14 @@ def test_each_gpu_gets_a_run(monkeypatch, tmp_path):
     assert [each["CUDA_VISIBLE_DEVICES"] for each in pool._places(jobs, None)] == ["3", "5"]
 
 
+def test_the_runs_share_the_cores_unless_the_user_limits_them(monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert pool._places([], 2)[0]["OMP_NUM_THREADS"] == "1"
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    assert pool._places([], 2)[0]["OMP_NUM_THREADS"] == "4"
+
+
 def test_the_seeds_that_are_asked_for_do_find_the_difference():
     rng, gap = np.random.default_rng(0), 0.04
 

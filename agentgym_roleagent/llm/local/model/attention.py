@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 IMPLEMENTATION = "roleagent"
+BAND = 256
 
 Stored: TypeAlias = Sequence[Tensor]
 """One layer's cached keys and values, if there is a cache."""
@@ -34,11 +35,27 @@ def _attention(
     module: Any, *arguments: Any, layout: Layout | None = None, stored: Stored = (), **options: Any
 ) -> tuple[Tensor, Any]:
     if layout is None:
-        usual: tuple[Tensor, Any] = _USUAL(module, *arguments, **options)
-        return usual
+        return _in_bands(module, *arguments, **options), None
     # Under autocast, the rotary embedding leaves queries and keys in float32.
     query, key, value = (each[0].transpose(0, 1).to(arguments[2].dtype) for each in arguments[:3])
     return layout.attend(query, key, value, options["scaling"], stored)[None], None
+
+
+def _in_bands(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
+) -> Tensor:
+    """A CPU computes masked keys too, so each band of queries gets only those within its reach."""
+    mask = attention_mask
+    if mask is None or mask.dtype != torch.bool or not query.is_cpu or query.shape[2] <= BAND:
+        output: Tensor = _USUAL(module, query, key, value, mask, **options)[0]
+        return output
+    outputs = []
+    for queries, rows in zip(query.split(BAND, 2), mask.split(BAND, 2), strict=True):
+        seen = rows.flatten(0, 2).any(0).nonzero()[:, 0].tolist() or [0]
+        reach = slice(seen[0], seen[-1] + 1)
+        near = key[:, :, reach], value[:, :, reach], rows[..., reach]
+        outputs.append(_USUAL(module, queries, *near, **options)[0])
+    return torch.cat(outputs, 1)
 
 
 transformers.AttentionInterface.register(IMPLEMENTATION, _attention)

@@ -58,6 +58,8 @@ class CausalLM:
             module.set_attn_implementation(attention.IMPLEMENTATION)
             self.head_width: int = module.model.layers[0].self_attn.head_dim
             self.flash = bfloat16 and attention.has_flash(self.device, self.head_width)
+        elif _has_windows(config) and config._attn_implementation == "sdpa":
+            module.set_attn_implementation(attention.IMPLEMENTATION)
 
     @property
     def layers(self) -> list[torch.nn.Module]:
@@ -228,6 +230,10 @@ def can_be_packed(config: Any) -> bool:
     window = {*kinds} != {"full_attention"} if kinds else getattr(config, "sliding_window", None)
     # These two rescale every position by the longest in the batch.
     return not window and config.rope_parameters["rope_type"] not in ("dynamic", "longrope")
+
+
+def _has_windows(config: Any) -> bool:
+    return "sliding_attention" in (getattr(config, "layer_types", None) or ())
 
 
 def _compiled_if_possible(layer: Any, hidden: torch.Tensor, *arguments: Any, **options: Any) -> Any:
