@@ -19,6 +19,7 @@ from agentgym_roleagent._storage import (
     to_json,
     write_atomically,
 )
+from agentgym_roleagent._support import check_choice
 from agentgym_roleagent.curriculum import rules, taxonomies
 from agentgym_roleagent.curriculum.analysis import Candidate, FailureAnalyst, Shortlist
 from agentgym_roleagent.curriculum.distribution import Distribution
@@ -54,6 +55,8 @@ class Curriculum:
             are found by their words.
         taxonomy: `general`, `alfworld`, `webshop`, `search`, `textworld`, `scienceworld`, `tau2`,
             or a dict of your own failure types and their meanings.
+        favour: What a task must have for its failures to steer the draw: any `failures`, or
+            `mixed` outcomes. The latter needs several episodes of the task in one `update`.
         floor: The share of draws that always stays uniform.
         half_life: The number of attempts in which a priority halves. The episodes of one task
             in one `update` are one attempt.
@@ -78,6 +81,7 @@ class Curriculum:
         analyst: FailureAnalyst | None = None,
         encoder: Encoder | None = None,
         taxonomy: str | taxonomies.Taxonomy = "general",
+        favour: str = "failures",
         floor: float = 0.3,
         half_life: float = 64,
         max_share: float | None = None,
@@ -89,6 +93,8 @@ class Curriculum:
         for name, value in (("shortlist", shortlist), ("capacity", capacity)):
             if not isinstance(value, int) or value < 1:
                 raise ValueError(f"{name} must be a positive whole number; got {value!r}.")
+        check_choice("favour", favour, ("failures", "mixed"))
+        self._favours_mixed = favour == "mixed"
         self.tasks = _as_tasks(tasks)
         self.counts = dict.fromkeys(
             ("analyses", "analysis_fallbacks", "selections", "selection_fallbacks"), 0
@@ -253,19 +259,21 @@ class Curriculum:
     def _priorities(
         self, shortlists: Sequence[Shortlist], selected: Sequence[list[Candidate]], need: Floats
     ) -> Floats:
-        """Share out each failed task's `need` between itself and the candidates selected for it."""
+        """Share out each failed task's worth between itself and the candidates selected for it."""
         text_of = self._catalogue.text_of
         need_by_text = np.bincount(text_of, need)
         by_task, by_text = np.zeros(len(need)), np.zeros(len(need_by_text))
         for shortlist, candidates in zip(shortlists, selected, strict=True):
             own = self._row(shortlist.task.id)
-            by_task[own] += need[own] * (_OWN_SHARE if candidates else 1)
+            # A group that is all lost gives no gradient, and one that is half lost the most.
+            worth = 4 * need[own] * (1 - need[own]) if self._favours_mixed else need[own]
+            by_task[own] += worth * (_OWN_SHARE if candidates else 1)
             for candidate in candidates:
                 row, share = self._row(candidate.task.id), (1 - _OWN_SHARE) / len(candidates)
                 if candidate.failure is None:
-                    by_text[text_of[row]] += need[own] * share / need_by_text[text_of[row]]
+                    by_text[text_of[row]] += worth * share / need_by_text[text_of[row]]
                 else:
-                    by_task[row] += need[own] * share
+                    by_task[row] += worth * share
         by_task += by_text[text_of] * need
         return by_task
 

@@ -37,6 +37,14 @@ def test_one_failure_worked_on_paper():
     assert curriculum.probabilities() == pytest.approx([0.2] * 5)
 
 
+@pytest.mark.parametrize(("wins", "chance"), [(0, 0.2), (1, 0.2 + 0.8 * 0.375 / 1.75), (2, 0.4)])
+def test_mixed_outcomes_worked_on_paper(wins, chance):
+    """Of 4 episodes, these wins give priorities of 0, 0.75 and 1."""
+    curriculum = Curriculum(["a", "b", "c", "d", "e"], favour="mixed", floor=0.5, half_life=8)
+    curriculum.update([scripted("a", success=number < wins) for number in range(4)])
+    assert curriculum.probabilities()[0] == pytest.approx(chance)
+
+
 def test_a_failure_raises_untried_tasks_of_its_kind_and_no_others():
     curriculum = Curriculum(TASKS)
     [failure] = curriculum.update([scripted(TASKS[0]), scripted(TASKS[1], success=True)])

@@ -33,6 +33,26 @@ def advantages(groups, *settings):
     return [[step.advantage for each in group for step in each.steps] for group in credited]
 
 
+@pytest.mark.parametrize(("centre", "returns"), [(True, [12.5, 7.5, 0]), (False, [20, 12, 0])])
+def test_centred_predictions_only_rank_the_wins_from_a_state(centre, returns):
+    def predicted(episode, earned):
+        step = dataclasses.replace(episode.steps[0], prediction_return=earned)
+        return dataclasses.replace(episode, steps=(step,))
+
+    group = map(predicted, [walk("ax", 1.0), walk("ax", 1.0), walk("ax")], [1.0, 0.2, 0.9])
+    settings = f"advantage.centre_predictions={centre}", "advantage.episode_weight=0"
+    assert_allclose(advantages([group], *settings), [[each - sum(returns) / 3 for each in returns]])
+
+
+def test_the_loss_on_predictions_teaches_them(predicting_model, tmp_path):
+    settings = [*predicting_model, "wia.enabled=true", "wia.max_new_tokens=32", "iterations=4"]
+    _, rows = train(tmp_path / "on", *settings, "wia.loss_weight=1")
+    assert rows[0]["wia_samples"] == 2 * rows[0]["episodes"]
+    assert rows[-1]["wia_loss"] < 0.8 * rows[0]["wia_loss"]
+    _, [row] = train(tmp_path / "off", *settings, "wia.loss_weight=0", "iterations=1")
+    assert "wia_samples" not in row
+
+
 def test_rloo_by_hand():
     group = [walk("ax", 1.0), walk("abx", 0.4), walk("ax")]
     assert_allclose(advantages([group], "algorithm=rloo"), [[10 - 2, 4 - 5, 4 - 5, 0 - 7]])

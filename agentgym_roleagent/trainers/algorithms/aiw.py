@@ -21,7 +21,15 @@ from agentgym_roleagent.settings.training import AiwConfig, ModelConfig
 from agentgym_roleagent.types import Episode, FailureMode, Group, Task
 
 _FILE = "curriculum.json"
-_OF_THE_CURRICULUM = {"taxonomy", "floor", "half_life", "max_share", "shortlist", "capacity"}
+_OF_THE_CURRICULUM = {
+    "favour",
+    "taxonomy",
+    "floor",
+    "half_life",
+    "max_share",
+    "shortlist",
+    "capacity",
+}
 
 
 class Steering:

@@ -14,7 +14,7 @@ def advantage(episodes: Sequence[Episode], settings: AdvantageConfig) -> list[li
         **table.columns(episodes, settings),
         **table.weights(settings),
         states=[row if key is None else key for row, key in enumerate(keys)],
-        prediction_returns=[step.prediction_return for step in table.steps_of(episodes)],
+        prediction_returns=table.prediction_returns(episodes, settings),
         gamma=settings.gamma,
     )
     return table.by_episode(advantages, episodes)

@@ -16,7 +16,7 @@ def advantage(episodes: Sequence[Episode], settings: AdvantageConfig) -> list[li
     by_state = credit.hgpo_advantages(
         **table.columns(episodes, settings),
         **table.transitions(episodes, settings),
-        prediction_returns=[step.prediction_return for step in table.steps_of(episodes)],
+        prediction_returns=table.prediction_returns(episodes, settings),
         gamma=settings.gamma,
         levels=settings.levels or _LEVELS,
     )

@@ -70,15 +70,14 @@ def _check_actions_fit(encoder: ReplyEncoder, examples: Sequence[Demonstration])
 
 def _cannot_predict(config: Config) -> bool:
     is_new = config.model.name == TINY_MODEL
-    is_taught = config.warm_start.horizon or config.wia.teaches
-    return is_new and config.wia.mode == "separate" and not is_taught
+    return is_new and config.wia.mode == "separate" and not config.warm_start.horizon
 
 
 def warn_if_it_cannot_predict(config: Config) -> None:
     if config.wia.enabled and _cannot_predict(config):
         warnings.warn(
             "A new model cannot predict until it is shown how, so WIA will have little to score. "
-            "Set wia.loss_weight above 0, or warm_start.horizon.",
+            "Set warm_start.horizon.",
             stacklevel=1,
         )
 
