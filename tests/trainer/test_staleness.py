@@ -41,12 +41,16 @@ def test_the_sampler_is_exactly_one_update_behind(tmp_path, batches):
     def logprobs(out, settings):
         del batches[:]
         ra.train(RECYCLING, tmp_path / out, settings=settings, quiet=True)
-        return [[row.sampler_logprobs for row in batch] for batch in batches[-3:]]
+        return [[p for row in batch for p in row.sampler_logprobs] for batch in batches[-3:]]
+
+    def same(these, those):
+        """Batches depend on timing, and so does rounding."""
+        return [a == pytest.approx(b, abs=1e-4) for a, b in zip(these, those, strict=True)]
 
     still = logprobs("still", {**SMALL, "update.learning_rate": 1e-30})
     stale, fresh = logprobs("stale", STALE), logprobs("fresh", SMALL)
-    assert stale[:2] == still[:2] and stale[2] != still[2]
-    assert fresh[0] == still[0] and fresh[1] != still[1]
+    assert same(stale, still) == [True, True, False]
+    assert same(fresh, still) == [True, False, False]
 
 
 def test_play_and_the_update_overlap_and_a_slow_episode_holds_up_no_other(tmp_path):
