@@ -247,3 +247,12 @@ def test_bm25_finds_the_gold_passages(test_data):
 )
 def test_answers_of_which_normalising_leaves_nothing(answer, golden, score):
     assert scoring.exact_match(answer, [golden]) == scoring.f1(answer, [golden]) == score
+
+
+def test_a_share_of_0_undoes_a_recipes_so_that_a_folder_will_do(files, tmp_path):
+    (folder := tmp_path / "sets").mkdir()
+    shutil.copy(files["questions"], folder / "train.jsonl")
+    arguments = {**files, "questions": folder}
+    with pytest.raises(ValueError, match="Set it to 0"):
+        make("SearchQA", **arguments, test_share=0.25)
+    assert len(make("SearchQA", **arguments, test_share=0).unwrapped.tasks) == 1

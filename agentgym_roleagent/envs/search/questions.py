@@ -58,9 +58,11 @@ def load_questions(
     `split` chooses among a folder's files or, with a `test_share`, among the files' questions.
     """
     given = [as_path(each, "questions").absolute() for each in _one_or_more(sources)]
-    if test_share is not None:
+    if test_share:
         if folder := next((path for path in given if path.is_dir()), None):
-            raise ValueError(f"test_share divides a file, and {folder} has splits of its own.")
+            raise ValueError(
+                f"test_share divides a file, and {folder} has splits of its own. Set it to 0."
+            )
         return _part_of(load_questions(sources, None), split or "train", test_share)
     if split is None:
         split = "train" if all(_files(path, "train") for path in given) else "test"
