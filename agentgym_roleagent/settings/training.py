@@ -208,7 +208,7 @@ class AdvantageConfig(Section):
     levels: Annotated[int, Field(ge=1, le=100)] | None = None
     distance_decay: Annotated[float, Field(gt=0, lt=1)] | None = None
     progress_weight: NonNegative = 0.0
-    centre_predictions: bool = True
+    centre_predictions: bool = False
     function: OwnFunction | None = None
     reward: OwnFunction | None = None
     keep_group: OwnFunction | None = None
@@ -222,7 +222,7 @@ class WiaConfig(Section):
     rescale: bool = True
     audit_rate: Fraction = 0.05
     max_new_tokens: Count = 256
-    loss_weight: NonNegative = 0.01
+    loss_weight: NonNegative = 0.0
 
     @property
     def teaches(self) -> bool:
@@ -237,7 +237,7 @@ class AiwConfig(Section):
     taxonomy: str | dict[str, str] | None = None
     temperature: NonNegative = 0.5
     max_new_tokens: Count = 256
-    favour: Literal["mixed", "failures"] = "mixed"
+    favour: Literal["mixed", "failures"] = "failures"
     floor: Annotated[float, Field(gt=0, le=1)] = 0.3
     half_life: Positive = 64.0
     max_share: Fraction | None = None

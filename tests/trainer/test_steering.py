@@ -8,7 +8,7 @@ from training import QUICK, episodes, invoke, train
 
 from agentgym_roleagent.llm.sampler_chat import SamplerChat
 
-STEERED = [*QUICK, "aiw.enabled=true", "aiw.favour=failures"]
+STEERED = [*QUICK, "aiw.enabled=true"]
 
 
 def failures(out):
@@ -21,7 +21,6 @@ def test_the_tasks_played_follow_the_failures(tmp_path, predicting_model):
     """With a floor of 1 the curriculum analyses as usual, and draws evenly."""
     sharp = ["aiw.enabled=true", "aiw.analyst=rules", "aiw.half_life=0.5", "aiw.max_share=1"]
     hopeless = [
-        "aiw.favour=failures",
         "env.max_episode_steps=1",
         "iterations=30",
         "rollout.tasks=1",
@@ -75,8 +74,9 @@ def test_a_prompt_too_long_for_the_model_gets_an_empty_reply(sampler):
 
 @pytest.mark.filterwarnings("ignore:Most of the analyst")
 @pytest.mark.extras
-def test_by_default_only_groups_with_a_win_and_a_loss_steer(tmp_path, predicting_model):
+def test_mixed_outcomes_steer_and_losses_alone_do_not(tmp_path, predicting_model):
     steered = [*predicting_model, "aiw.enabled=true", "aiw.analyst=rules", "rollout.temperature=3"]
+    steered += ["aiw.favour=mixed"]
     _, [lost] = train(tmp_path / "lost", *steered, "env.max_episode_steps=1")
     _, [mixed] = train(tmp_path / "mixed", *steered)
     assert lost["aiw_analyses"] and not lost["aiw_steered"]
