@@ -9,16 +9,14 @@ command can be repeated. The games are those in $ALFWORLD_DATA.
 
 import argparse
 import json
-import shutil
 import statistics
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gymnasium
 
 from agentgym_roleagent.episodes import read_episodes
-from benchmarks.commands import roleagent
+from benchmarks.commands import roleagent, timed_training
 
 ARMS = {
     "alfworld-zero": ["alfworld-zero"],
@@ -33,13 +31,8 @@ FIGURES = ("seen_before_rl", "valid_seen", "valid_unseen", "minutes")
 def measure(run: Path, arm: str, seed: int) -> dict:
     result, unseen = run / "benchmark.json", run / "valid_unseen"
     if not result.exists():
-        # The time of a run that was resumed would leave out the work that it lost.
-        shutil.rmtree(run, ignore_errors=True)
-        started = time.perf_counter()
-        roleagent("train", *ARMS[arm], f"seed={seed}", "--out", run)
-        minutes = (time.perf_counter() - started) / 60
+        summary, minutes = timed_training(run, *ARMS[arm], f"seed={seed}")
         roleagent("eval", run, "split=valid_unseen", "--out", unseen)
-        summary = json.loads((run / "summary.json").read_text())
         wins = [each.success for each in read_episodes(unseen / "episodes/judge-off.jsonl")]
         seen = summary["success_before"], summary["success_after"]
         figures = zip(FIGURES, (*seen, statistics.fmean(wins), minutes), strict=True)

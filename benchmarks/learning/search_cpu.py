@@ -8,9 +8,7 @@ Each run has one core. Finished runs are kept, so the command can be repeated.
 import argparse
 import collections
 import json
-import shutil
 import statistics
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,7 +16,7 @@ from agentgym_roleagent.envs.search import scoring
 from agentgym_roleagent.envs.search.questions import load_questions
 from agentgym_roleagent.episodes import read_episodes
 from agentgym_roleagent.settings.recipe import load_config
-from benchmarks.commands import roleagent
+from benchmarks.commands import roleagent, timed_training
 
 
 def commonest_answer(data: Path) -> dict:
@@ -37,14 +35,9 @@ def commonest_answer(data: Path) -> dict:
 def measure(run: Path, seed: int, data: Path) -> None:
     result, off = run / "benchmark.json", run / "search-off"
     if not result.exists():
-        # The time of a run that was resumed would leave out the work that it lost.
-        shutil.rmtree(run, ignore_errors=True)
         files = f"env.questions={data}/questions.jsonl", f"env.corpus={data}/corpus.jsonl"
-        started = time.perf_counter()
-        roleagent("train", "search-cpu", *files, f"seed={seed}", "--out", run)
-        minutes = (time.perf_counter() - started) / 60
+        summary, minutes = timed_training(run, "search-cpu", *files, f"seed={seed}")
         roleagent("eval", run, "top_k=0", "--out", off)
-        summary = json.loads((run / "summary.json").read_text())
         figures = {key: summary[key] for key in ("success_before", "success_after")}
         wins = [each.success for each in read_episodes(off / "episodes/judge-off.jsonl")]
         figures |= {"search_off": statistics.fmean(wins), "minutes": minutes}

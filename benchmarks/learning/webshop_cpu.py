@@ -9,15 +9,13 @@ command can be repeated.
 import argparse
 import json
 import re
-import shutil
 import statistics
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gymnasium
 
-from benchmarks.commands import roleagent
+from benchmarks.commands import timed_training
 
 SPLITS = {"webshop-cpu": "test", "webshop-cpu-unseen": "products/test"}
 FIGURES = ("imitation", "rl", "minutes")
@@ -50,12 +48,7 @@ def script(data_dir: Path, split: str) -> float:
 def measure(run: Path, recipe: str, seed: int, data_dir: Path) -> dict:
     result = run / "benchmark.json"
     if not result.exists():
-        # The time of a run that was resumed would leave out the work that it lost.
-        shutil.rmtree(run, ignore_errors=True)
-        started = time.perf_counter()
-        roleagent("train", recipe, f"env.data_dir={data_dir}", f"seed={seed}", "--out", run)
-        minutes = (time.perf_counter() - started) / 60
-        summary = json.loads((run / "summary.json").read_text())
+        summary, minutes = timed_training(run, recipe, f"env.data_dir={data_dir}", f"seed={seed}")
         figures = summary["success_before"], summary["success_after"], minutes
         named = dict(zip(FIGURES, figures, strict=True))
         result.write_text(json.dumps({"recipe": recipe, "seed": seed, **named}))

@@ -3,10 +3,12 @@
 import json
 
 import pytest
+import torch
 import transformers
 from training import QUICK, episodes, train
 
-from agentgym_roleagent.llm.local.model.tiny import freeze_names
+from agentgym_roleagent.llm.local.model import placement
+from agentgym_roleagent.llm.local.model.tiny import build_tiny, freeze_names
 from agentgym_roleagent.settings.recipe import load_config
 from agentgym_roleagent.trainers.learning.policy import Policy
 
@@ -46,6 +48,21 @@ def test_names_keep_their_embeddings_and_change_from_one_example_to_the_next(tmp
 
     for episode in episodes(tmp_path / "6", "eval-00000"):
         assert episode.steps[0].response.command.startswith(f"search[{episode.task.description}; ")
+
+
+def test_a_copier_starts_with_equally_long_embeddings_and_passes_them_on():
+    module, _ = build_tiny(["go to desk"], layers=1, width=32, seed=0, phrases="go to", copies=True)
+    lengths = module.get_input_embeddings().weight.norm(dim=1)
+    torch.testing.assert_close(lengths.min(), lengths.max())
+    attention = module.model.layers[0].self_attn
+    torch.testing.assert_close(attention.o_proj.weight @ attention.v_proj.weight, torch.eye(32) / 4)
+
+
+@pytest.mark.parametrize(("has_it", "is_large"), [(True, True), (True, False), (False, True)])
+def test_a_cpu_uses_its_bfloat16_for_a_large_model_alone(tiny, monkeypatch, has_it, is_large):
+    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: has_it)
+    monkeypatch.setattr(tiny[0], "num_parameters", lambda: 135_000_000 if is_large else 180_000)
+    assert placement.place(tiny[0], "cpu", "auto").bfloat16 == (has_it and is_large)
 
 
 def test_a_pretrained_model_has_no_names(tiny):

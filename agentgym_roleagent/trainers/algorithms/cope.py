@@ -17,11 +17,12 @@ def objective(
         wins = {member: episode for member, episode in enumerate(group) if episode.success}
         for member, episode in wins.items():
             prompt = suite.source_of(episode.task).prompt
+            layout = settings.layout or ("turns" if prompt.style == "tools" else "list")
             weight = 1 / len(wins) if settings.group_weighting else 1.0
             for step, ahead in _steps_ahead(episode, settings):
                 at = {"group": place, "episode": member, "step": step}
                 reply = "\n".join(_command(episode.steps[each]) for each in ahead)
-                if (settings.layout or ("turns" if prompt.style == "tools" else "list")) == "turns":
+                if layout == "turns":
                     question, between = turns_question(len(ahead), prompt.compact)
                     yield Turns(question, reply, weight, steps=ahead, between=between, **at)
                 elif prompt.history == "all":

@@ -164,19 +164,19 @@ def imitation_samples(
 def _renamed(stream: Iterator[_Rows], names: list[int], seed: int) -> Iterator[_Rows]:
     """With other names in each example, the model cannot learn any by heart."""
     rng = random.Random(seed)
+    places = {token: place for place, token in enumerate(names)}
 
-    def renamed(tokens: Tokens) -> Tokens:
+    def renamed(tokens: Tokens, shift: int) -> Tokens:
         return tuple([names[places[t] - shift] if t in places else t for t in tokens])
 
-    places = {token: place for place, token in enumerate(names)}
     for rows in stream:
         shift = rng.randrange(len(names))
         yield [
             dataclasses.replace(
                 row,
-                prompt_ids=renamed(row.prompt_ids),
-                token_ids=renamed(row.token_ids),
-                allowed=tuple(map(renamed, row.allowed)),
+                prompt_ids=renamed(row.prompt_ids, shift),
+                token_ids=renamed(row.token_ids, shift),
+                allowed=tuple(renamed(each, shift) for each in row.allowed),
             )
             for row in rows
         ]
