@@ -256,3 +256,9 @@ def test_a_share_of_0_undoes_a_recipes_so_that_a_folder_will_do(files, tmp_path)
     with pytest.raises(ValueError, match="Set it to 0"):
         make("SearchQA", **arguments, test_share=0.25)
     assert len(make("SearchQA", **arguments, test_share=0).unwrapped.tasks) == 1
+
+
+@pytest.mark.parametrize("name", ["top_k", "test_share"])
+def test_false_is_not_taken_for_0(files, name):
+    with pytest.raises(ValueError, match=f"{name} must be .*got False"):
+        make("SearchQA", **files, **{name: False})

@@ -94,7 +94,7 @@ class SearchQAEnv(TaskEnv):
         native_tools: bool = False,
         render_mode: str | None = None,
     ) -> None:
-        if top_k != 0:
+        if top_k != 0 or top_k is False:
             check_count("top_k", top_k)
         self.tool_schemas = [_SEARCH] if native_tools else []
         self._generated, self._top_k = questions is None, top_k

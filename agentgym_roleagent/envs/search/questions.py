@@ -58,7 +58,7 @@ def load_questions(
     `split` chooses among a folder's files or, with a `test_share`, among the files' questions.
     """
     given = [as_path(each, "questions").absolute() for each in _one_or_more(sources)]
-    if test_share:
+    if test_share or test_share is False:
         if folder := next((path for path in given if path.is_dir()), None):
             raise ValueError(
                 f"test_share divides a file, and {folder} has splits of its own. Set it to 0."
