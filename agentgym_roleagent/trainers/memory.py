@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 from agentgym_roleagent.llm.local.model.causal_lm import tokens_in_a_pass, tokens_in_a_reading
-from agentgym_roleagent.llm.local.model.placement import WORTH_COMPILING
+from agentgym_roleagent.llm.local.model.placement import WORTH_COMPILING, cpu_gains_by_bfloat16
 from agentgym_roleagent.llm.local.model.shapes import Shape
 from agentgym_roleagent.llm.local.sampling import slot_cache
 from agentgym_roleagent.llm.local.scoring import scorer
@@ -87,8 +87,9 @@ class Estimate:
 
     @property
     def _bfloat16(self) -> bool:
-        precision = self.config.model.precision
-        return precision == "bfloat16" or (precision == "auto" and self.hardware.kind == "cuda")
+        if self.config.model.precision == "auto":
+            return self.hardware.kind == "cuda" or cpu_gains_by_bfloat16(self.shape.weights)
+        return self.config.model.precision == "bfloat16"
 
     @property
     def _compiled(self) -> bool:

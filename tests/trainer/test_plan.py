@@ -1,5 +1,6 @@
 """`roleagent plan`, and the refusal of a run that cannot fit."""
 
+import dataclasses
 import re
 
 import pytest
@@ -127,3 +128,14 @@ def test_a_run_that_may_fit_is_tried(tmp_path, monkeypatch):
 
 def test_parallel_auto_shards_unless_there_is_an_adapter():
     assert load_config(LARGE).shards and not load_config(LARGE, ["model.lora_rank=32"]).shards
+
+
+@pytest.mark.parametrize(("has_it", "precision"), [(True, "bfloat16"), (False, "float32")])
+def test_a_cpus_own_precision_is_the_one_that_is_counted(monkeypatch, has_it, precision):
+    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: has_it)
+    shape = dataclasses.replace(planning.find_shape(load_config()), weights=135_000_000)
+    auto, named = (
+        Estimate(load_config(None, [f"model.precision={each}"]), shape, Hardware("cpu", 1e9), 200)
+        for each in ("auto", precision)
+    )
+    assert auto.phases() == named.phases()

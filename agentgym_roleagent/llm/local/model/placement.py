@@ -32,11 +32,15 @@ def place(module: Any, device: str, precision: str, compile: str | bool = False)
 
 
 def _gains_by_bfloat16(module: Any, device: torch.device) -> bool:
-    """Older cards and CPUs only emulate it, slowly. On a CPU, a small model gains nothing."""
+    """Older cards and CPUs only emulate it, slowly."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    is_large: bool = module.num_parameters() >= _LARGE_FOR_A_CPU
-    return is_large and torch.cpu._is_avx512_bf16_supported()
+    return cpu_gains_by_bfloat16(module.num_parameters())
+
+
+def cpu_gains_by_bfloat16(weights: int) -> bool:
+    """A small model gains nothing."""
+    return weights >= _LARGE_FOR_A_CPU and torch.cpu._is_avx512_bf16_supported()
 
 
 def save(
