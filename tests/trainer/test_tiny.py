@@ -7,6 +7,7 @@ import torch
 import transformers
 from training import QUICK, episodes, train
 
+from agentgym_roleagent.envs.webshop.env import WebShopEnv
 from agentgym_roleagent.llm.local.model import placement
 from agentgym_roleagent.llm.local.model.tiny import build_tiny, freeze_names
 from agentgym_roleagent.settings.recipe import load_config
@@ -48,6 +49,14 @@ def test_names_keep_their_embeddings_and_change_from_one_example_to_the_next(tmp
 
     for episode in episodes(tmp_path / "6", "eval-00000"):
         assert episode.steps[0].response.command.startswith(f"search[{episode.task.description}; ")
+
+
+def test_what_an_env_lists_becomes_tokens_though_no_episode_shows_it(tmp_path, monkeypatch):
+    listed = ["click[never seen colour]"]
+    monkeypatch.setattr(WebShopEnv, "vocabulary", lambda self: listed)
+    train(tmp_path, "webshop-cpu", *SHOP[1:], "warm_start.steps=1")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "model")
+    assert "never seen colour" in [tokenizer.decode(each) for each in tokenizer.encode(listed[0])]
 
 
 def test_a_copier_starts_with_equally_long_embeddings_and_passes_them_on():
