@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -79,6 +80,10 @@ def test_a_v1_checkpoint_resumes(samples):
     roleagent("train", "iterations=2", "--out", run, "--resume", "--allow-import")
     rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     assert rows[0] == first and rows[1].keys() >= first.keys()
+    # It goes on with Role-Agent in the paper's form, as it began.
+    assert "wia_samples" not in rows[1]
+    stored = tomllib.loads((run / "config.toml").read_text())
+    assert (stored["advantage"]["prediction_weight"], stored["aiw"]["fade_in"]) == (1, False)
     steps = tensors.load_file(run / "checkpoints/00002/optimizer.safetensors")[
         "model.norm.weight:step"
     ]

@@ -19,7 +19,6 @@ from agentgym_roleagent._storage import (
     to_json,
     write_atomically,
 )
-from agentgym_roleagent._support import check_choice
 from agentgym_roleagent.curriculum import rules, taxonomies
 from agentgym_roleagent.curriculum.analysis import Candidate, FailureAnalyst, Shortlist
 from agentgym_roleagent.curriculum.distribution import Distribution
@@ -42,6 +41,7 @@ class _Stored:
     solved: dict[str, float]
     counts: dict[str, int]
     failures: tuple[FailureMode, ...]
+    success: float = 0.0
 
 
 class Curriculum:
@@ -55,8 +55,8 @@ class Curriculum:
             are found by their words.
         taxonomy: `general`, `alfworld`, `webshop`, `search`, `textworld`, `scienceworld`, `tau2`,
             or a dict of your own failure types and their meanings.
-        favour: What a task must have for its failures to steer the draw: any `failures`, or
-            `mixed` outcomes. The latter needs several episodes of the task in one `update`.
+        fade_in: Whether steering grows with the square of recent success. While most episodes
+            fail, an even draw finds failures enough, and steering only narrows it.
         floor: The share of draws that always stays uniform.
         half_life: The number of attempts in which a priority halves. The episodes of one task
             in one `update` are one attempt.
@@ -81,7 +81,7 @@ class Curriculum:
         analyst: FailureAnalyst | None = None,
         encoder: Encoder | None = None,
         taxonomy: str | taxonomies.Taxonomy = "general",
-        favour: str = "failures",
+        fade_in: bool = False,
         floor: float = 0.3,
         half_life: float = 64,
         max_share: float | None = None,
@@ -93,8 +93,6 @@ class Curriculum:
         for name, value in (("shortlist", shortlist), ("capacity", capacity)):
             if not isinstance(value, int) or value < 1:
                 raise ValueError(f"{name} must be a positive whole number; got {value!r}.")
-        check_choice("favour", favour, ("failures", "mixed"))
-        self._favours_mixed = favour == "mixed"
         self.tasks = _as_tasks(tasks)
         self.counts = dict.fromkeys(
             ("analyses", "analysis_fallbacks", "selections", "selection_fallbacks"), 0
@@ -102,7 +100,7 @@ class Curriculum:
         self._analyst = analyst
         self._taxonomy = taxonomies.resolve(taxonomy)
         self._shortlist = shortlist
-        self._distribution = Distribution(len(self.tasks), floor, half_life, max_share)
+        self._distribution = Distribution(len(self.tasks), floor, half_life, max_share, fade_in)
         self._library = Library(capacity)
         self._catalogue = Catalogue(self.tasks, encoder)
 
@@ -192,10 +190,9 @@ class Curriculum:
 
         with _LOCK:
             priority, solved = by_id(self._distribution.priority), by_id(self._distribution.solved)
-            failures = tuple(self._library)
-        stored = _Stored(
-            len(self.tasks), task_digest(self.tasks), priority, solved, self.counts, failures
-        )
+            failures, success = tuple(self._library), self._distribution.success
+        digest = task_digest(self.tasks)
+        stored = _Stored(len(self.tasks), digest, priority, solved, self.counts, failures, success)
         write_atomically(Path(path), to_json(stored, _VERSION))
 
     def load(self, path: str | os.PathLike[str]) -> None:
@@ -207,13 +204,15 @@ class Curriculum:
             priority, solved = np.zeros((2, len(self.tasks)))
             for values, by_id in ((priority, stored.priority), (solved, stored.solved)):
                 values[[self._row(task_id) for task_id in by_id]] = list(by_id.values())
-            if not ((priority >= 0) & (priority < np.inf) & (solved >= 0) & (solved <= 1)).all():
+            in_range = (priority >= 0) & (priority < np.inf) & (solved >= 0) & (solved <= 1)
+            if not (in_range.all() and 0 <= stored.success <= 1):
                 raise ValueError("its numbers are out of range")
             for failure in stored.failures:
                 self._row(failure.task_id)
             counts = {name: stored.counts[name] for name in self.counts}
         with _LOCK:
             self._distribution.priority, self._distribution.solved = priority, solved
+            self._distribution.success = stored.success
             self._library = Library(self._library.capacity, stored.failures)
             self.counts = counts
 
@@ -265,15 +264,13 @@ class Curriculum:
         by_task, by_text = np.zeros(len(need)), np.zeros(len(need_by_text))
         for shortlist, candidates in zip(shortlists, selected, strict=True):
             own = self._row(shortlist.task.id)
-            # A group that is all lost gives no gradient, and one that is half lost the most.
-            worth = 4 * need[own] * (1 - need[own]) if self._favours_mixed else need[own]
-            by_task[own] += worth * (_OWN_SHARE if candidates else 1)
+            by_task[own] += need[own] * (_OWN_SHARE if candidates else 1)
             for candidate in candidates:
                 row, share = self._row(candidate.task.id), (1 - _OWN_SHARE) / len(candidates)
                 if candidate.failure is None:
-                    by_text[text_of[row]] += worth * share / need_by_text[text_of[row]]
+                    by_text[text_of[row]] += need[own] * share / need_by_text[text_of[row]]
                 else:
-                    by_task[row] += worth * share
+                    by_task[row] += need[own] * share
         by_task += by_text[text_of] * need
         return by_task
 

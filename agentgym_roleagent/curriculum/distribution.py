@@ -13,7 +13,9 @@ class Distribution:
     Each failed attempt adds 1 to the total, so steering fades with the failures that caused it.
     """
 
-    def __init__(self, size: int, floor: float, half_life: float, max_share: float | None) -> None:
+    def __init__(
+        self, size: int, floor: float, half_life: float, max_share: float | None, fade_in: bool
+    ) -> None:
         if not 0 < floor <= 1:
             raise ValueError(f"floor must be above 0 and at most 1; got {floor!r}.")
         if not 0 < half_life < np.inf:
@@ -26,6 +28,9 @@ class Distribution:
         self.priority = np.zeros(size)
         self.solved = np.zeros(size)
         """The share of its episodes that each task's latest attempt won."""
+        self.success = 0.0
+        """The share that recent attempts won, which ages as priorities do."""
+        self._fade_in = fade_in
         self._floor = floor
         self._half_life = half_life
         if max_share is None:
@@ -36,6 +41,8 @@ class Distribution:
 
     def steering(self) -> Floats:
         share = (1 - self._floor) / (self.priority.sum() + self._inertia)
+        if self._fade_in:
+            share *= self.success**2
         steering: Floats = np.minimum(self.priority * share, self._cap)
         return steering
 
@@ -49,6 +56,9 @@ class Distribution:
         rows, shares = list(solved), np.array(list(solved.values()))
         self.solved[rows] = shares
         self.priority[rows] *= 1 - shares
-        self.priority *= 0.5 ** (len(rows) / self._half_life)
+        kept = 0.5 ** (len(rows) / self._half_life)
+        self.priority *= kept
+        if rows:
+            self.success = kept * self.success + (1 - kept) * float(shares.mean())
         self.priority[self.priority < _NEGLIGIBLE] = 0
         self.priority += gained

@@ -16,12 +16,17 @@ from agentgym_roleagent._storage import (
 from agentgym_roleagent.episodes import episode_line, read_episodes
 from agentgym_roleagent.runs.checkpoints import Checkpoints, read_progress
 from agentgym_roleagent.runs.folder import VERSION, Folder, read_log, to_text
-from agentgym_roleagent.settings.base import storable
+from agentgym_roleagent.settings.base import flatten, put, storable
 from agentgym_roleagent.settings.training import Config
 from agentgym_roleagent.types import Episode, FailureMode, Task
 
 _T = TypeVar("_T")
 _LEAKED, _WARM_START = "leaked.jsonl", "warm_start.jsonl"
+# A run that had a method, and stored no such setting, trained in the paper's form.
+_PAPERS_FORM = {
+    "wia.enabled": {"advantage.prediction_weight": 1.0, "wia.loss_weight": 0.0},
+    "aiw.enabled": {"aiw.fade_in": False},
+}
 
 
 class RunFolder(Folder):
@@ -36,12 +41,29 @@ class RunFolder(Folder):
             raise FileNotFoundError(f"There is no run to resume in {self.path}: no config.toml.")
 
     def stored_settings(self) -> dict[str, Any]:
+        settings = self._settings()
         with reading(self.settings_file, "a run's config"):
-            return storable(check_version(read_toml(self.settings_file), VERSION))
+            return storable(check_version(settings, VERSION))
 
     def config(self) -> Config:
+        settings = self._settings()
         with reading(self.settings_file, "a run's config"):
-            return Config.read(read_toml(self.settings_file))
+            return Config.read(settings)
+
+    def unstored_settings(self) -> dict[str, Any]:
+        """Those that the run's release did not have, where today's default would change the run."""
+        with reading(self.settings_file, "a run's config"):
+            stored = flatten(read_toml(self.settings_file))
+        forms = (form for method, form in _PAPERS_FORM.items() if stored.get(method))
+        return {key: value for form in forms for key, value in form.items() if key not in stored}
+
+    def _settings(self) -> dict[str, Any]:
+        unstored = self.unstored_settings()
+        with reading(self.settings_file, "a run's config"):
+            settings = read_toml(self.settings_file)
+            for key, value in unstored.items():
+                put(key, value, settings)
+        return settings
 
     def has_results(self) -> bool:
         return any(self.path.glob("episodes/*")) or self.summary_file.exists()

@@ -1,5 +1,6 @@
 """Settings that come from a run's folder, to resume the run or to evaluate its model."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,8 @@ def config_to_resume(
     """The run's own config, with these changes."""
     folder = RunFolder(out)
     folder.refuse_missing()
-    config = load_config(folder.settings_file, overrides, changes)
+    unstored = [f"{key}={json.dumps(value)}" for key, value in folder.unstored_settings().items()]
+    config = load_config(folder.settings_file, [*unstored, *overrides], changes)
     refuse_untrusted(
         config,
         folder.settings_file,

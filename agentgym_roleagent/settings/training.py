@@ -199,6 +199,7 @@ class AdvantageConfig(Section):
     gamma: Fraction = 0.95
     episode_weight: NonNegative = 1.0
     state_weight: NonNegative | None = None
+    prediction_weight: Positive = 0.1
     divide_by_std: bool = True
     baseline: Literal["episodes", "steps"] = "episodes"
     reward_scale: Positive = 10.0
@@ -208,7 +209,6 @@ class AdvantageConfig(Section):
     levels: Annotated[int, Field(ge=1, le=100)] | None = None
     distance_decay: Annotated[float, Field(gt=0, lt=1)] | None = None
     progress_weight: NonNegative = 0.0
-    centre_predictions: bool = False
     function: OwnFunction | None = None
     reward: OwnFunction | None = None
     keep_group: OwnFunction | None = None
@@ -222,7 +222,7 @@ class WiaConfig(Section):
     rescale: bool = True
     audit_rate: Fraction = 0.05
     max_new_tokens: Count = 256
-    loss_weight: NonNegative = 0.0
+    loss_weight: NonNegative = 0.01
 
     @property
     def teaches(self) -> bool:
@@ -237,7 +237,7 @@ class AiwConfig(Section):
     taxonomy: str | dict[str, str] | None = None
     temperature: NonNegative = 0.5
     max_new_tokens: Count = 256
-    favour: Literal["mixed", "failures"] = "failures"
+    fade_in: bool = True
     floor: Annotated[float, Field(gt=0, le=1)] = 0.3
     half_life: Positive = 64.0
     max_share: Fraction | None = None

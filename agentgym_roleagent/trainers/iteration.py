@@ -207,7 +207,8 @@ class Iterations:
             weight = hindsight.weight_at(self.config, rollout.iteration)
             objectives.append(Objective("hindsight", (), weight))
 
-        weights, separate = {each.name: each.weight for each in objectives}, []
+        weights = {each.name: each.weight * each.strength(rollout.episodes) for each in objectives}
+        separate = []
         for objective in objectives:
             name = objective.name
             named = [dataclasses.replace(row, objective=name) for row in rows[name]]

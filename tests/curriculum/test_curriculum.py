@@ -37,12 +37,17 @@ def test_one_failure_worked_on_paper():
     assert curriculum.probabilities() == pytest.approx([0.2] * 5)
 
 
-@pytest.mark.parametrize(("wins", "chance"), [(0, 0.2), (1, 0.2 + 0.8 * 0.375 / 1.75), (2, 0.4)])
-def test_mixed_outcomes_worked_on_paper(wins, chance):
-    """Of 4 episodes, these wins give priorities of 0, 0.75 and 1."""
-    curriculum = Curriculum(["a", "b", "c", "d", "e"], favour="mixed", floor=0.5, half_life=8)
+@pytest.mark.parametrize(("wins", "priority", "success"), [(0, 1, 0), (2, 0.5, 0.25)])
+def test_fading_in_worked_on_paper(tmp_path, wins, priority, success):
+    """One attempt is a half-life, so recent success is half of the share that it won."""
+    settings = {"fade_in": True, "floor": 0.5, "half_life": 1}
+    curriculum, loaded = (Curriculum(["a", "b", "c", "d", "e"], **settings) for _ in range(2))
     curriculum.update([scripted("a", success=number < wins) for number in range(4)])
-    assert curriculum.probabilities()[0] == pytest.approx(chance)
+    steered = success**2 * 0.5 * priority / (priority + 1 / 8)
+    assert curriculum.probabilities()[0] == pytest.approx(0.2 + 0.8 * steered)
+    curriculum.save(tmp_path / "curriculum.json")
+    loaded.load(tmp_path / "curriculum.json")
+    assert loaded.probabilities().tolist() == curriculum.probabilities().tolist()
 
 
 def test_a_failure_raises_untried_tasks_of_its_kind_and_no_others():

@@ -39,7 +39,7 @@ def test_half_an_emoji_costs_nothing(model, tmp_path):
 def test_the_algorithm_leaves_the_warm_start_alone(tmp_path):
     train(tmp_path / "gigpo", *QUICK, "iterations=0")
     with pytest.warns(UserWarning, match="cannot predict until it is shown how"):
-        train(tmp_path / "all", *QUICK, "iterations=0", "algorithm=all")
+        train(tmp_path / "all", *QUICK, "iterations=0", "algorithm=all", "wia.loss_weight=0")
     assert weights(tmp_path / "gigpo") == weights(tmp_path / "all")
     train(tmp_path / "taught", *QUICK, "iterations=0", "algorithm=all", "warm_start.horizon=1")
     folders = [tmp_path / "gigpo", tmp_path / "taught"]

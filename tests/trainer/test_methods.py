@@ -13,6 +13,7 @@ from agentgym_roleagent.report.runs import read_run
 from agentgym_roleagent.settings.recipe import load_config
 from agentgym_roleagent.trainers.algorithms import dynamic
 from agentgym_roleagent.trainers.algorithms.algorithm import Algorithm
+from agentgym_roleagent.trainers.learning.learner import Learner
 
 # The model has to lose as well as win.
 HOT = "rollout.temperature=3"
@@ -33,24 +34,39 @@ def advantages(groups, *settings):
     return [[step.advantage for each in group for step in each.steps] for group in credited]
 
 
-@pytest.mark.parametrize(("centre", "returns"), [(True, [12.5, 7.5, 0]), (False, [20, 12, 0])])
-def test_centred_predictions_only_rank_the_wins_from_a_state(centre, returns):
+@pytest.mark.parametrize(
+    ("weight", "returns"), [([], [11, 10.2, 0]), (["advantage.prediction_weight=1"], [20, 12, 0])]
+)
+def test_predictions_scale_a_win_by_their_weight(weight, returns):
     def predicted(episode, earned):
         step = dataclasses.replace(episode.steps[0], prediction_return=earned)
         return dataclasses.replace(episode, steps=(step,))
 
     group = map(predicted, [walk("ax", 1.0), walk("ax", 1.0), walk("ax")], [1.0, 0.2, 0.9])
-    settings = f"advantage.centre_predictions={centre}", "advantage.episode_weight=0"
+    settings = *weight, "advantage.episode_weight=0"
     assert_allclose(advantages([group], *settings), [[each - sum(returns) / 3 for each in returns]])
 
 
 def test_the_loss_on_predictions_teaches_them(predicting_model, tmp_path):
     settings = [*predicting_model, "wia.enabled=true", "wia.max_new_tokens=32", "iterations=4"]
     _, rows = train(tmp_path / "on", *settings, "wia.loss_weight=1")
-    assert rows[0]["wia_samples"] == 2 * rows[0]["episodes"]
+    assert rows[0]["wia_samples"] == 2 * rows[0]["success"] * rows[0]["episodes"] > 0
     assert rows[-1]["wia_loss"] < 0.8 * rows[0]["wia_loss"]
     _, [row] = train(tmp_path / "off", *settings, "wia.loss_weight=0", "iterations=1")
     assert "wia_samples" not in row
+
+
+def test_the_loss_on_predictions_fades_in_with_the_wins(predicting_model, tmp_path, monkeypatch):
+    weights, update = [], Learner.update
+
+    def spy(self, samples, seed, advance, given):
+        weights.append(given["wia"])
+        return update(self, samples, seed, advance, given)
+
+    monkeypatch.setattr(Learner, "update", spy)
+    _, [row] = train(tmp_path, *predicting_model, HOT, "wia.enabled=true")
+    assert 0 < row["success"] < 1
+    assert weights == [pytest.approx(0.01 * row["success"] ** 2)]
 
 
 def test_rloo_by_hand():

@@ -78,7 +78,9 @@ ROLE_AGENT_PAPER = {
     "advantage.reward_scale": 1,
     # The paper gives none, and its script has none.
     "advantage.invalid_penalty": 0,
+    "advantage.prediction_weight": 1,
     "wia.loss_weight": 0,
+    "aiw.fade_in": False,
     "wia.enabled": True,
     "aiw.enabled": True,
     "aiw.analyst": "policy",

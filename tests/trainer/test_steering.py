@@ -21,6 +21,7 @@ def test_the_tasks_played_follow_the_failures(tmp_path, predicting_model):
     """With a floor of 1 the curriculum analyses as usual, and draws evenly."""
     sharp = ["aiw.enabled=true", "aiw.analyst=rules", "aiw.half_life=0.5", "aiw.max_share=1"]
     hopeless = [
+        "aiw.fade_in=false",
         "env.max_episode_steps=1",
         "iterations=30",
         "rollout.tasks=1",
@@ -72,17 +73,16 @@ def test_a_prompt_too_long_for_the_model_gets_an_empty_reply(sampler):
     assert list(map(bool, chat.chat([long, short, long]))) == [False, True, False]
 
 
-@pytest.mark.filterwarnings("ignore:Most of the analyst")
-@pytest.mark.extras
-def test_mixed_outcomes_steer_and_losses_alone_do_not(tmp_path, predicting_model):
+def test_by_default_steering_waits_for_wins(tmp_path, predicting_model):
     steered = [*predicting_model, "aiw.enabled=true", "aiw.analyst=rules", "rollout.temperature=3"]
-    steered += ["aiw.favour=mixed"]
     _, [lost] = train(tmp_path / "lost", *steered, "env.max_episode_steps=1")
     _, [mixed] = train(tmp_path / "mixed", *steered)
     assert lost["aiw_analyses"] and not lost["aiw_steered"]
     assert mixed["groups_mixed"] and mixed["aiw_steered"]
 
 
+@pytest.mark.filterwarnings("ignore:Most of the analyst")
+@pytest.mark.extras
 def test_a_real_analyst_and_encoder(tmp_path, test_data):
     pytest.importorskip("sentence_transformers")
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -22,7 +22,7 @@ from agentgym_roleagent.types import Episode, FailureMode, Group, Task
 
 _FILE = "curriculum.json"
 _OF_THE_CURRICULUM = {
-    "favour",
+    "fade_in",
     "taxonomy",
     "floor",
     "half_life",

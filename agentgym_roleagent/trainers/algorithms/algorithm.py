@@ -41,6 +41,8 @@ class Objective:
     weight: float
     joint: bool = True
     """Whether it is part of the policy's optimiser steps, or has its own after them."""
+    strength: Callable[[Sequence[Episode]], float] = lambda episodes: 1.0
+    """The share of `weight` that it has in an iteration which played these episodes."""
 
     def targets(self, groups: list[Episodes]) -> list[Target]:
         targets: list[Target] = []
@@ -87,7 +89,9 @@ class Algorithm:
             objectives.append(Objective("forecast", [forecast], config.cope.loss_weight, joint))
         if config.wia.teaches:
             predict = functools.partial(wia.objective, suite=suite)
-            objectives.append(Objective("wia", [predict], config.wia.loss_weight))
+            objectives.append(
+                Objective("wia", [predict], config.wia.loss_weight, strength=wia.strength)
+            )
         if update.objectives:
             weight = update.objective_weight or _OBJECTIVE_WEIGHT
             objectives.append(Objective("objective", update.objectives, weight))

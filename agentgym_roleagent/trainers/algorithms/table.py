@@ -1,8 +1,6 @@
 """One group's episodes as the rows that the functions in `credit` take, and back."""
 
-import collections
 import itertools
-import statistics
 from collections.abc import Sequence
 from typing import Any
 
@@ -47,21 +45,7 @@ def states(episodes: Sequence[Episode], settings: AdvantageConfig) -> list[str |
 
 
 def prediction_returns(episodes: Sequence[Episode], settings: AdvantageConfig) -> list[float]:
-    """When centred, the multipliers of a state's rewarded steps have a mean of 1."""
-    earned = [step.prediction_return for step in steps_of(episodes)]
-    if not (settings.centre_predictions and any(earned)):
-        return earned
-    rewards = ([step.reward for step in episode.steps] for episode in episodes)
-    returns = [g for own in rewards for g in credit.discounted_returns(own, gamma=settings.gamma)]
-    by_state = collections.defaultdict(list)
-    for row, (state, g) in enumerate(zip(states(episodes, settings), returns, strict=False)):
-        if g > 0:
-            by_state[state].append(row)
-    for rows in by_state.values():
-        mean = statistics.fmean(1 + earned[row] for row in rows)
-        for row in rows:
-            earned[row] = (1 + earned[row]) / mean - 1
-    return earned
+    return [settings.prediction_weight * step.prediction_return for step in steps_of(episodes)]
 
 
 def transitions(episodes: Sequence[Episode], settings: AdvantageConfig) -> dict[str, Any]:

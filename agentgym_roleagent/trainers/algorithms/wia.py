@@ -1,6 +1,7 @@
 """A loss on World-In-Agent's predictions (ours), which the paper only scores."""
 
 import random
+import statistics
 from collections.abc import Iterator, Sequence
 
 from agentgym_roleagent._support import derive_seed
@@ -19,9 +20,11 @@ _STEPS_OF_AN_EPISODE = 2
 
 
 def objective(groups: Sequence[Sequence[Episode]], suite: Suite) -> Iterator[Target]:
-    """What followed a few steps of each episode, won or lost."""
+    """What followed a few steps of each episode that earned a reward."""
     for place, group in enumerate(groups):
         for member, episode in enumerate(group):
+            if not _is_rewarded(episode):
+                continue
             source = suite.source_of(episode.task)
             prompt, results = source.prompt, [*map(source.as_shown, results_of(episode))]
             for step in _some_steps(episode):
@@ -38,6 +41,16 @@ def objective(groups: Sequence[Sequence[Episode]], suite: Suite) -> Iterator[Tar
                     yield SideQuestion(question, reply, group=place, episode=member, step=step)
                 else:
                     yield Target(prediction_prompt(request, prompt.history, prompt.compact), reply)
+
+
+def strength(episodes: Sequence[Episode]) -> float:
+    """The loss fades in, since it holds back a model that is still finding its first wins."""
+    return statistics.fmean(map(_is_rewarded, episodes)) ** 2
+
+
+def _is_rewarded(episode: Episode) -> bool:
+    """The predictions in any other episode multiply nothing."""
+    return any(step.reward > 0 for step in episode.steps)
 
 
 def _some_steps(episode: Episode) -> list[int]:

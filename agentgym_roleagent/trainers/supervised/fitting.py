@@ -74,7 +74,7 @@ def _cannot_predict(config: Config) -> bool:
 
 
 def warn_if_it_cannot_predict(config: Config) -> None:
-    if config.wia.enabled and _cannot_predict(config):
+    if config.wia.enabled and not config.wia.teaches and _cannot_predict(config):
         warnings.warn(
             "A new model cannot predict until it is shown how, so WIA will have little to score. "
             "Set warm_start.horizon.",
