@@ -23,7 +23,7 @@ from agentgym_roleagent.types import Episode, FailureMode, Task
 _T = TypeVar("_T")
 _LEAKED, _WARM_START = "leaked.jsonl", "warm_start.jsonl"
 # A run that had a method, and stored no such setting, trained in the paper's form.
-_PAPERS_FORM = {
+_PAPERS_FORM: dict[str, dict[str, Any]] = {
     "wia.enabled": {"advantage.prediction_weight": 1.0, "wia.loss_weight": 0.0},
     "aiw.enabled": {"aiw.fade_in": False},
 }
