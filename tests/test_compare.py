@@ -117,6 +117,12 @@ def test_student_t_leaves_five_percent_outside(degrees):
     assert 2 * density.mean() * x[-1] == pytest.approx(0.95, abs=3e-4)
 
 
+def test_a_setting_that_an_earlier_release_lacked_splits_no_arm(run):
+    later = {"rollout__staleness": 0, "advantage__prediction_weight": 0.1}
+    paths = [run("gigpo", 0, ["0000"]), run("gigpo", 1, ["0000"], **later)]
+    assert [(arm.name, arm.seeds) for arm in compared(paths).arms] == [("gigpo", (0, 1))]
+
+
 def test_arms_are_named_by_what_sets_them_apart(run):
     wia = {"wia__enabled": True, "wia__horizon": 3}
     paths = [

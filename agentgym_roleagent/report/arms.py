@@ -7,6 +7,7 @@ from pathlib import PurePath
 from typing import Any
 
 from agentgym_roleagent.report.runs import Run
+from agentgym_roleagent.runs.reader import default_settings
 from agentgym_roleagent.settings.algorithms import ALGORITHMS, implied
 from agentgym_roleagent.settings.base import is_incidental
 
@@ -25,8 +26,10 @@ def into_arms(runs: Sequence[Run]) -> dict[str, list[Run]]:
         settings[number]["model.name"] = "warm-started"
     names = [_method(run) for run in runs]
     for key in dict.fromkeys(key for each in settings for key in each):
+        # A run of an earlier release stored none of the settings that came later.
+        default = default_settings(training=True).get(key)
         values = {
-            number: each.get(key, "unset")
+            number: each.get(key, "unset" if default is None else setting_text(default))
             for number, each in enumerate(settings)
             if _applies(key, runs[number])
         }
@@ -68,6 +71,8 @@ def _applies(key: str, run: Run) -> bool:
         return False
     if key in _OF_HINDSIGHT:
         return bool(settings.get("aiw.hindsight"))
+    if key == "advantage.prediction_weight":
+        section = "wia"
     return section not in _PARTS or bool(settings.get(f"{section}.enabled"))
 
 

@@ -76,7 +76,7 @@ class StoredRun:
 
     def setting(self, key: str) -> Any:
         """The default stands for one that the folder lacks. It is None if there is no such key."""
-        default = _defaults(self.training).get(key)
+        default = default_settings(self.training).get(key)
         value = self.settings.get(key, default)
         if default is None or key.endswith("history"):
             return value
@@ -91,7 +91,7 @@ class StoredRun:
 
 
 @functools.cache
-def _defaults(training: bool) -> dict[str, Any]:
+def default_settings(training: bool) -> dict[str, Any]:
     evaluation = {} if training else Settings.model_construct().model_dump()
     return flatten(Config.model_construct().model_dump() | evaluation)
 

@@ -211,7 +211,7 @@ def test_each_reply_has_its_own_steps_advantage(tmp_path, make_env):
         episodes=[number // 2 for number in range(16)],
         groups=[number // 8 for number in range(16)],
         states=[step.observation for step in steps],
-        prediction_returns=[step.prediction_return for step in steps],
+        prediction_returns=[0.1 * step.prediction_return for step in steps],
         gamma=0.5,
     )
     lengths = [length for row in rows for length in row.reply_lengths]
