@@ -88,7 +88,7 @@ def test_a_real_analyst_and_encoder(tmp_path, test_data):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     models = [f"aiw.analyst={name}", "aiw.encoder=sentence-transformers/all-MiniLM-L6-v2"]
     small = ["rollout.tasks=1", "rollout.group_size=2", "aiw.max_new_tokens=8"]
-    summary, [row] = train(tmp_path, *STEERED, *models, *small)
+    summary, [row] = train(tmp_path, *STEERED, *models, *small, "aiw.fade_in=false")
     assert summary["analyst"] == name and row["aiw_analyses"] > 0 and row["aiw_steered"] > 0
 
 
