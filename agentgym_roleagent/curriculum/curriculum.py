@@ -258,7 +258,7 @@ class Curriculum:
     def _priorities(
         self, shortlists: Sequence[Shortlist], selected: Sequence[list[Candidate]], need: Floats
     ) -> Floats:
-        """Share out each failed task's worth between itself and the candidates selected for it."""
+        """Share out each failed task's `need` between itself and the candidates selected for it."""
         text_of = self._catalogue.text_of
         need_by_text = np.bincount(text_of, need)
         by_task, by_text = np.zeros(len(need)), np.zeros(len(need_by_text))

@@ -41,29 +41,17 @@ class RunFolder(Folder):
             raise FileNotFoundError(f"There is no run to resume in {self.path}: no config.toml.")
 
     def stored_settings(self) -> dict[str, Any]:
-        settings = self._settings()
         with reading(self.settings_file, "a run's config"):
-            return storable(check_version(settings, VERSION))
+            return storable(check_version(_completed(read_toml(self.settings_file)), VERSION))
 
     def config(self) -> Config:
-        settings = self._settings()
         with reading(self.settings_file, "a run's config"):
-            return Config.read(settings)
+            return Config.read(_completed(read_toml(self.settings_file)))
 
     def unstored_settings(self) -> dict[str, Any]:
         """Those that the run's release did not have, where today's default would change the run."""
         with reading(self.settings_file, "a run's config"):
-            stored = flatten(read_toml(self.settings_file))
-        forms = (form for method, form in _PAPERS_FORM.items() if stored.get(method))
-        return {key: value for form in forms for key, value in form.items() if key not in stored}
-
-    def _settings(self) -> dict[str, Any]:
-        unstored = self.unstored_settings()
-        with reading(self.settings_file, "a run's config"):
-            settings = read_toml(self.settings_file)
-            for key, value in unstored.items():
-                put(key, value, settings)
-        return settings
+            return _unstored(read_toml(self.settings_file))
 
     def has_results(self) -> bool:
         return any(self.path.glob("episodes/*")) or self.summary_file.exists()
@@ -149,3 +137,15 @@ def _failure(record: dict[str, Any]) -> FailureMode:
     known = {field.name: record[field.name] for field in dataclasses.fields(FailureMode)}
     failure: FailureMode = build(FailureMode, known, "the record")
     return failure
+
+
+def _unstored(settings: dict[str, Any]) -> dict[str, Any]:
+    stored = flatten(settings)
+    forms = (form for method, form in _PAPERS_FORM.items() if stored.get(method))
+    return {key: value for form in forms for key, value in form.items() if key not in stored}
+
+
+def _completed(settings: dict[str, Any]) -> dict[str, Any]:
+    for key, value in _unstored(settings).items():
+        put(key, value, settings)
+    return settings

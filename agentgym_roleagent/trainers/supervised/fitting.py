@@ -77,7 +77,7 @@ def warn_if_it_cannot_predict(config: Config) -> None:
     if config.wia.enabled and not config.wia.teaches and _cannot_predict(config):
         warnings.warn(
             "A new model cannot predict until it is shown how, so WIA will have little to score. "
-            "Set warm_start.horizon.",
+            "Set wia.loss_weight above 0, or warm_start.horizon.",
             stacklevel=1,
         )
 
