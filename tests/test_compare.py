@@ -18,7 +18,7 @@ from agentgym_roleagent.report.runs import read_run
 def run(tmp_path):
     """Write a run of 100 episodes an iteration. `curve` has each evaluation's wins, as "0110"."""
 
-    def write(algorithm, seed, curve, tasks="abcd", **changes):
+    def write(algorithm, seed, curve, tasks="abcd", played=100, **changes):
         out = tmp_path / str(len(list(tmp_path.iterdir())))
         settings = {
             "version": 1,
@@ -32,13 +32,17 @@ def run(tmp_path):
             **{key.replace("__", "."): value for key, value in changes.items()},
         }
         for iteration, wins in enumerate(curve):
-            played = [scripted(t, success=won == "1") for t, won in zip(tasks, wins, strict=True)]
-            append_episodes(out / f"episodes/eval-{iteration:05}.jsonl", played)
+            for each in wins.split():
+                tries = [
+                    scripted(t, success=won == "1") for t, won in zip(tasks, each, strict=True)
+                ]
+                append_episodes(out / f"episodes/eval-{iteration:05}.jsonl", tries)
         lines = [f"{key} = {json.dumps(value)}\n" for key, value in settings.items()]
         (out / "config.toml").write_text("".join(lines))
         row = {
             "version": 1,
             "task_set": "train",
+            "episodes": played,
             "seconds": 5,
             "seconds_forecast": int(algorithm == "cope"),
         }
@@ -78,6 +82,25 @@ def test_a_comparison_worked_on_paper(experiment):
         pytest.approx(140),
         None,
     ]
+
+
+def test_every_try_at_a_task_counts(run):
+    paths = [run("grpo", 0, ["0000", "1000"]), run("cope", 0, ["0000", "1111 1110 1100 0000"])]
+    cope = compared(paths).arms[1]
+    assert (cope.end.mean, cope.difference.mean) == (9 / 16, 5 / 16)
+
+
+def test_an_arm_that_plays_more_in_an_iteration_is_compared_at_equal_episodes(run):
+    """Both gain a task in 100 episodes, so neither is ahead."""
+    plain = run("grpo", 0, ["0000", "1000", "1100", "1110", "1111"])
+    twice = run("gigpo", 0, ["0000", "1100", "1111"], played=200)
+    result = compared([plain, twice])
+    assert (result.arms[1].difference.mean, result.arms[1].curve_difference.mean) == (0, 0)
+    assert not any("budget" in warning for warning in result.warnings)
+    # After 250 episodes, the plain run is half way between two evaluations.
+    longer = compared([plain, run("gigpo", 0, ["0000", "1110", "1111"], played=250)])
+    assert longer.arms[1].curve_difference.mean == 0.75 - 0.625
+    assert any("budget of training episodes: 400 in" in each for each in longer.warnings)
 
 
 def test_runs_are_paired_by_task_id_and_not_by_order(run):

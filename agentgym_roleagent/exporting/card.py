@@ -53,12 +53,13 @@ def _results(folder: RunFolder, config: Config) -> str:
         [label, f"{summary[f'success_{at}']:.1%}", f"{summary.get(f'reward_{at}', 0):.3f}"]
         for at, label in (("before", first), ("after", f"After {config.iterations} iterations"))
     ]
-    errors = summary.get("eval_errors")
+    errors, repeats = summary.get("eval_errors"), summary.get("eval_repeats", 1)
     return (
         f"{markdown(['', 'Success', 'Mean reward'], rows)}\n\n"
         f"That is one try at each of {summary['eval_episodes']} held-out tasks of "
         f"{_code(summary['task_set'])}, at a temperature of {config.eval.temperature:g}, with the "
         f"seed {config.seed}."
+        + (f" The last row is the mean of {repeats} tries." if repeats > 1 else "")
         + (f" {errors} more met an error, and are left out." if errors else "")
     )
 

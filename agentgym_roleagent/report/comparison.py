@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,10 +12,12 @@ import numpy as np
 from agentgym_roleagent._support import check_choice
 from agentgym_roleagent.report.arms import into_arms
 from agentgym_roleagent.report.intervals import Estimate, difference_of, over_seeds, seeds_needed
-from agentgym_roleagent.report.runs import Run
+from agentgym_roleagent.report.runs import Run, points_of_all
 from agentgym_roleagent.types import Floats
 
 _ROUNDING = 1e-9
+# Dynamic sampling decides as it goes how much to play, so its budget can be matched only so well.
+_ABOUT_AS_MANY = 1.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +29,7 @@ class Arm:
     difference: Estimate | None
     """Final success less the baseline's, paired by seed and task."""
     curve_difference: Estimate | None
-    """The same for the mean of the evaluations after the start, which is less noisy."""
+    """The same for the mean of the curve at equal episodes, which is less noisy."""
     episodes_to_target: float | None
     overhead: float | None
     """Time in prediction, the curriculum and forecasting, as a share of the rest."""
@@ -71,21 +74,16 @@ def compare_arms(
 
     summaries = []
     for name, members in arms.items():
-        ours, theirs = [*curves[name]], [*curves[baseline]]
-        shared = [point for point in ours if point and point in theirs]
         final = average = None
         if tasks and name != baseline and _has_an_end(members) and _has_an_end(arms[baseline]):
             own, others = _in_pairs(members, arms[baseline])
-            final = difference_of(_table(own, ours[-1:], tasks), _table(others, theirs[-1:], tasks))
-            if shared:
-                average = difference_of(_table(own, shared, tasks), _table(others, shared, tasks))
+            final = difference_of(_ends(own, tasks), _ends(others, tasks))
+            if shared := _where_both_reach([*curves[name]], [*curves[baseline]]):
+                average = difference_of(_means(own, shared, tasks), _means(others, shared, tasks))
         extra = sum(run.method_seconds for run in members)
         rest = sum(run.seconds for run in members) - extra
         seeds = tuple(sorted(run.seed for run in members))
-        curve = {
-            round(statistics.fmean(run.played[point] for run in members)): estimate
-            for point, estimate in curves[name].items()
-        }
+        curve = curves[name]
         reached = _first_reaching(target, curve)
         overhead = extra / rest if rest else None
         summaries.append(Arm(name, seeds, curve, final, average, reached, overhead, (*members,)))
@@ -112,16 +110,17 @@ def seeds_to_tell(comparison: Comparison, gap: float) -> dict[str, float]:
 
 def _wins(run: Run, point: int, tasks: Sequence[str]) -> Floats:
     outcomes = run.outcomes[point]
-    return np.array([outcomes[task] for task in tasks or outcomes], dtype=np.float64)
+    return np.array([statistics.fmean(outcomes[task]) for task in tasks or outcomes])
 
 
 def _curve(name: str, runs: Sequence[Run], tasks: Sequence[str]) -> dict[int, Estimate]:
-    points = sorted(set.intersection(*({*run.outcomes} for run in runs)))
-    if not points:
+    if not (points := points_of_all(runs)):
         raise ValueError(f"The runs of {name} were never evaluated at the same iteration.")
-    return {
-        point: over_seeds([_wins(run, point, tasks).mean() for run in runs]) for point in points
-    }
+    curve = {}
+    for point in points:
+        played = round(statistics.fmean(run.played[point] for run in runs))
+        curve[played] = over_seeds([_wins(run, point, tasks).mean() for run in runs])
+    return curve
 
 
 def _furthest(runs: Sequence[Run]) -> list[Run]:
@@ -131,7 +130,7 @@ def _furthest(runs: Sequence[Run]) -> list[Run]:
 
 
 def _has_an_end(runs: Sequence[Run]) -> bool:
-    return runs[0].finished or any(set.intersection(*({*run.outcomes} for run in runs)))
+    return runs[0].finished or any(points_of_all(runs))
 
 
 def _in_pairs(runs: Sequence[Run], baselines: Sequence[Run]) -> list[list[Run]]:
@@ -143,9 +142,29 @@ def _in_pairs(runs: Sequence[Run], baselines: Sequence[Run]) -> list[list[Run]]:
     ]
 
 
-def _table(runs: Sequence[Run], points: Sequence[int], tasks: Sequence[str]) -> Floats:
-    """(seeds, tasks): the mean over these evaluations."""
-    return np.array([np.mean([_wins(run, at, tasks) for at in points], axis=0) for run in runs])
+def _ends(runs: Sequence[Run], tasks: Sequence[str]) -> Floats:
+    """(seeds, tasks)."""
+    return np.array([_wins(run, points_of_all(runs)[-1], tasks) for run in runs])
+
+
+def _where_both_reach(ours: Sequence[int], theirs: Sequence[int]) -> list[int]:
+    """The counts of episodes of the sparser curve, which a straight line would wrong the more."""
+    reach = _ABOUT_AS_MANY * min(ours[-1], theirs[-1])
+    within = ([count for count in curve if 0 < count <= reach] for curve in (theirs, ours))
+    return min(within, key=len)
+
+
+def _means(runs: Sequence[Run], counts: Sequence[int], tasks: Sequence[str]) -> Floats:
+    """(seeds, tasks): the mean over these counts of episodes."""
+    return np.mean([[_wins_after(run, count, tasks) for run in runs] for count in counts], axis=0)
+
+
+def _wins_after(run: Run, episodes: int, tasks: Sequence[str]) -> Floats:
+    """On the straight line between the evaluations on either side."""
+    points = sorted(run.outcomes)
+    place = float(np.interp(episodes, [run.played[each] for each in points], range(len(points))))
+    before, after = (_wins(run, points[side(place)], tasks) for side in (math.floor, math.ceil))
+    return before + (after - before) * (place % 1)
 
 
 def _first_reaching(target: float, curve: Mapping[int, Estimate]) -> float | None:
@@ -163,12 +182,14 @@ def _warnings(runs: Sequence[Run], arms: Mapping[str, Sequence[Run]], shared: in
     aspects: dict[str, Callable[[Run], object]] = {
         "held-out task set": lambda run: f"{len(run.outcomes[run.budget])} of {run.eval_set}",
         "training task set": _training_tasks,
-        "budget of training episodes": lambda run: run.budget,
         "evaluation's step limit": lambda run: run.settings.get(
             "eval.env.max_episode_steps", run.settings.get("env.max_episode_steps", "the env's")
         ),
         "evaluation's temperature": lambda run: run.settings.get("eval.temperature"),
     }
+    played = [run.played[run.budget] for run in runs]
+    if max(played) > _ABOUT_AS_MANY * min(played):
+        aspects["budget of training episodes"] = lambda run: run.played[run.budget]
     for aspect, read in aspects.items():
         by_value = collections.defaultdict(list)
         for run in runs:
@@ -178,8 +199,6 @@ def _warnings(runs: Sequence[Run], arms: Mapping[str, Sequence[Run]], shared: in
             sides = [f"{value} in {_some(paths)}" for value, paths in by_value.items()]
             yield f"The runs differ in {aspect}: {'; '.join(sides)}."
     yield from _unequal_starts(arms)
-    if len(arms) > 1 and any(run.played[run.budget] > run.budget for run in runs):
-        yield "Dynamic sampling played further episodes, and Δ compares equal iterations."
     if not shared:
         yield "No held-out task is in every run, so the arms cannot be paired."
     elif any(len(outcomes) > shared for run in runs for outcomes in run.outcomes.values()):
@@ -204,7 +223,7 @@ def _unequal_starts(arms: Mapping[str, Sequence[Run]]) -> Iterator[str]:
     starts = collections.defaultdict(set)
     for run in runs:
         if 0 in run.outcomes:
-            starts[run.seed, run.eval_set].add(round(statistics.fmean(run.outcomes[0].values()), 3))
+            starts[run.seed, run.eval_set].add(round(float(_wins(run, 0, ()).mean()), 3))
     for (seed, _), found in sorted(starts.items()):
         if len(found) > 1:
             yield (

@@ -1,5 +1,7 @@
 """What a comparison needs of a run, finished or not."""
 
+import collections
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,8 +33,8 @@ class Run:
     episodes_an_iteration: int
     train_set: str | None
     eval_set: str
-    outcomes: dict[int, dict[str, bool]]
-    """For each count of training episodes at which there was an evaluation, each task's success."""
+    outcomes: dict[int, dict[str, list[bool]]]
+    """For each count of training episodes at which there was an evaluation, each task's tries."""
     descriptions: dict[str, str]
     """Of those tasks, by id."""
     played: dict[int, int]
@@ -44,6 +46,11 @@ class Run:
     @property
     def budget(self) -> int:
         return max(self.outcomes)
+
+
+def points_of_all(runs: Sequence[Run]) -> list[int]:
+    """The keys of `outcomes` that every run has, in order."""
+    return sorted(set.intersection(*({*run.outcomes} for run in runs)))
 
 
 def read_run(path: Path) -> Run:
@@ -60,7 +67,10 @@ def read_run(path: Path) -> Run:
     outcomes, descriptions, eval_set = {}, {}, ""
     for file in stored.episode_files:
         if file.stage == "eval" and (episodes := list(read_episodes(file.path))):
-            outcomes[file.iteration * size] = {each.task.id: each.success for each in episodes}
+            tries = collections.defaultdict[str, list[bool]](list)
+            for each in episodes:
+                tries[each.task.id].append(each.success)
+            outcomes[file.iteration * size] = dict(tries)
             descriptions.update({each.task.id: each.task.description for each in episodes})
             eval_set = " + ".join(dict.fromkeys(each.task_set for each in episodes))
     if not outcomes:

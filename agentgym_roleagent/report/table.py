@@ -28,7 +28,7 @@ def of_runs(comparison: "Comparison") -> Summary:
     notes = [
         f"Start, End: % success on {tasks} of {', '.join(comparison.task_sets)}, judge off.",
         f"Δ: points above {baseline.name}, paired by seed and task; at the end, and averaged over "
-        "the curve. ±: 95% interval.",
+        "the curve at equal episodes. ±: 95% interval.",
         f"Episodes: training episodes until the mean curve reaches {comparison.target:.1%}, and "
         f"their ratio to {baseline.name}'s.",
         "Overhead: time in the method's own phases, over the rest of an iteration.",

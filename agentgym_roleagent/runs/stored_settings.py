@@ -109,6 +109,7 @@ def _as_trained(run: Config, changes: Mapping[str, Any]) -> dict[str, Any]:
         "env": env,
         "seed": run.seed,
         "tasks": run.eval.tasks if same_tasks else None,
+        "repeats": run.eval.final_repeats,
         "template_arguments": run.model.template_arguments,
         "temperature": run.eval.temperature,
         "max_new_tokens": run.rollout.max_new_tokens,

@@ -40,6 +40,7 @@ _INCIDENTAL = {
     "iterations",
     "save_every",
     "eval.every",
+    "eval.final_repeats",
     "model.device",
     "model.precision",
     "model.compile",

@@ -322,6 +322,7 @@ class EvalConfig(Section):
     temperature: NonNegative = 0.0
     tasks: Count | None = None
     every: Count | None = None
+    final_repeats: Count = 1
 
 
 class Config(Section):

@@ -70,7 +70,9 @@ def is_finished(job: Job) -> bool:
         resuming.check_config(folder.config(), config, folder.advised())
     except ValueError as error:
         raise ValueError(f"{job.folder}: {error}") from None
-    return (folder.summary() or {}).get("iterations") == job.config.iterations
+    summary = folder.summary() or {}
+    has_its_tries = summary.get("eval_repeats", 1) >= config.eval.final_repeats
+    return has_its_tries and summary.get("iterations") == config.iterations
 
 
 def _places(jobs: Sequence[Job], at_once: int | None) -> list[dict[str, str]]:

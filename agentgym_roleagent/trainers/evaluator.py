@@ -3,6 +3,7 @@
 import functools
 import math
 import statistics
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from agentgym_roleagent.editing import EditReport
 from agentgym_roleagent.rollout.suite import Suite
 from agentgym_roleagent.runs.clock import Clock
 from agentgym_roleagent.runs.run_folder import RunFolder
+from agentgym_roleagent.settings.training import Config
 from agentgym_roleagent.trainers import metrics
 from agentgym_roleagent.trainers.learning.ranks import Ranks
 from agentgym_roleagent.trainers.playing import Players
@@ -25,25 +27,32 @@ class Evaluator:
         self,
         suite: Suite,
         players: Mapping[str, Players],
-        seed: int,
+        config: Config,
         folder: RunFolder,
         clock: Clock,
         display: Display,
         ranks: Ranks,
     ) -> None:
         """`players` has those of the stage `eval`, and of `judged` if there is a judge."""
-        self._suite, self._tasks, self._players, self._seed = suite, suite.tasks, players, seed
+        self._suite, self._tasks, self._players, self._config = suite, suite.tasks, players, config
         self._folder, self._clock, self._display, self._ranks = folder, clock, display, ranks
+        if config.eval.final_repeats > 1 and not config.eval.temperature:
+            warnings.warn(
+                "At eval.temperature=0, each of eval.final_repeats gives the same answers.",
+                stacklevel=1,
+            )
 
     def evaluate(self, iteration: int) -> dict[str, Any]:
-        """Play each task once, with the same seeds every time, unless that is on file."""
+        """Play each task, with the same seeds every time, unless that is on file."""
         figures: dict[str, Any] = {}
+        repeats = self._config.eval.final_repeats if iteration == self._config.iterations else 1
         for stage in self._players:
-            on_file = functools.partial(self._on_file, stage, iteration)
-            episodes = self._ranks.from_first(on_file) or self._play(stage, iteration)
+            episodes = self._ranks.from_first(functools.partial(self._on_file, stage, iteration))
+            if metrics.tries_at_a_task(episodes) < repeats:
+                episodes = self._play(stage, iteration, repeats)
             figures[f"eval_success{_SUFFIXES[stage]}"] = metrics.success_rate(episodes)
             figures[f"eval_reward{_SUFFIXES[stage]}"] = metrics.mean_reward(episodes)
-            figures[f"eval_errors{_SUFFIXES[stage]}"] = len(self._tasks) - len(episodes)
+            figures[f"eval_errors{_SUFFIXES[stage]}"] = self._left_out(episodes)
             if self._suite.is_mix:
                 figures[f"eval_by_env{_SUFFIXES[stage]}"] = metrics.by_env(episodes, self._suite)
         return figures
@@ -56,12 +65,12 @@ class Evaluator:
                     ".jsonl, which the summary needs."
                 )
 
-    def summary(self, last_iteration: int) -> dict[str, Any]:
+    def summary(self) -> dict[str, Any]:
         """A task that met an error in any of these evaluations is left out of all of them."""
         played = {
             f"{when}{_SUFFIXES[stage]}": self._on_file(stage, iteration)
             for stage in self._players
-            for when, iteration in (("before", 0), ("after", last_iteration))
+            for when, iteration in (("before", 0), ("after", self._config.iterations))
         }
         common = set.intersection(*({each.task.id for each in some} for some in played.values()))
         if not common:
@@ -69,6 +78,7 @@ class Evaluator:
         summary: dict[str, Any] = {
             "eval_episodes": len(common),
             "eval_errors": len(self._tasks) - len(common),
+            "eval_repeats": metrics.tries_at_a_task(played["after"]),
         }
         for name, some in played.items():
             episodes = [episode for episode in some if episode.task.id in common]
@@ -101,19 +111,23 @@ class Evaluator:
         counted = {task.id for task in self._tasks}
         return [each for each in self._folder.recorded(stage, iteration) if each.task.id in counted]
 
-    def _play(self, stage: str, iteration: int) -> list[Episode]:
+    def _left_out(self, episodes: list[Episode]) -> int:
+        return len(self._tasks) - metrics.count_tasks(episodes)
+
+    def _play(self, stage: str, iteration: int, repeats: int) -> list[Episode]:
         with self._clock.timing(stage, iteration):
-            episodes = self._players[stage].evaluate(self._seed)
+            episodes = self._players[stage].evaluate(self._config.seed, repeats)
         if self._ranks.first:
             self._folder.record(stage, iteration, episodes)
         success, reward = metrics.success_rate(episodes), metrics.mean_reward(episodes)
         graded = "" if math.isclose(reward, success) else f" The mean reward is {reward:.3f}."
+        tries = f"{repeats} tries at each of " if repeats > 1 else ""
         self._display.say(
             f"Success after {iteration} iterations{', judge on' if stage == 'judged' else ''}: "
-            f"{success:.1%} of {len(episodes)} tasks in "
+            f"{success:.1%} of {tries}{metrics.count_tasks(episodes)} tasks in "
             f"{self._suite.name}.{graded}"
         )
-        if errors := len(self._tasks) - len(episodes):
+        if errors := self._left_out(episodes):
             low, high = metrics.success_range(episodes, len(self._tasks))
             self._display.say(f"  With the {errors} that met an error: {low:.1%} to {high:.1%}.")
         if outgrown := sum(episode.outgrown for episode in episodes):

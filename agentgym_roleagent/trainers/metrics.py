@@ -165,8 +165,18 @@ def by_env(episodes: Sequence[Episode], suite: Suite) -> dict[str, dict[str, flo
 
 def success_range(episodes: Sequence[Episode], tasks: int) -> tuple[float, float]:
     """Over all the tasks, if those that met an error were all lost, or all won."""
+    tries = tasks * tries_at_a_task(episodes)
     wins = sum(episode.success for episode in episodes)
-    return wins / tasks, (wins + tasks - len(episodes)) / tasks
+    return wins / tries, (wins + tries - len(episodes)) / tries
+
+
+def count_tasks(episodes: Sequence[Episode]) -> int:
+    return len({episode.task.id for episode in episodes})
+
+
+def tries_at_a_task(episodes: Sequence[Episode]) -> int:
+    """Of an evaluation, which has as many at each."""
+    return len(episodes) // max(count_tasks(episodes), 1)
 
 
 def success_by_kind(episodes: Sequence[Episode]) -> dict[str, float]:

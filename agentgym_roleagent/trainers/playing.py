@@ -71,11 +71,15 @@ class Players:
         return groups, {key: sum(part[key] for _, part, _ in parts) for key in tokens} | slowest
 
     @during("sampling")
-    def evaluate(self, seed: int) -> list[Episode]:
-        """Each of the suite's tasks once, as `roleagent eval` plays them, but for errors."""
+    def evaluate(self, seed: int, repeats: int) -> list[Episode]:
+        """The tries at each of the suite's tasks, as `roleagent eval` plays them.
+
+        A task that meets an error in any try is left out, so that the others weigh the same.
+        """
         tasks, episodes = self._collector.suite.tasks, {}
         errors: list[str] = []
-        tries = [(tasks[number], 0) for number in self._ranks.share(len(tasks))]
+        share = self._ranks.share(len(tasks))
+        tries = [(tasks[number], repeat) for repeat in range(repeats) for number in share]
         interrupts.stop_if_asked()
         with (
             interrupts.alone(),
@@ -83,13 +87,18 @@ class Players:
             contextlib.closing(attempts(self._collector, "", tries, seed)) as played,
         ):
             for attempt in played:
-                episodes[attempt.result.task_id] = attempt.episode
+                episodes[attempt.result.task_id, attempt.result.repeat] = attempt.episode
                 errors += filter(None, [attempt.result.error])
                 advance()
         warn_of_errors(errors, len(tries))
         gathered = {
             key: each for part in self._ranks.gather(episodes) for key, each in part.items()
         }
-        if not (whole := [episode for task in tasks if (episode := gathered[task.id])]):
-            raise NothingPlayedError(f"Every episode met an error. {''.join(errors[:1])}")
+        whole: list[Episode] = []
+        for task in tasks:
+            own = [episode for repeat in range(repeats) if (episode := gathered[task.id, repeat])]
+            whole += own if len(own) == repeats else []
+        if not whole:
+            what = "episode" if repeats == 1 else "task"
+            raise NothingPlayedError(f"Every {what} met an error. {''.join(errors[:1])}")
         return whole

@@ -192,7 +192,7 @@ class _Trainer:
         if judge:
             stages["judged"] = self._players(self._held_out, judge)
         self._evaluator = Evaluator(
-            self._held_out, stages, config.seed, folder, self._clock, display, ranks
+            self._held_out, stages, config, folder, self._clock, display, ranks
         )
         if self._resumed:
             self._load(self._resumed)
@@ -254,7 +254,7 @@ class _Trainer:
             return None
         self._evaluator.note_repeated_starts()
         summary = {
-            **self._evaluator.summary(config.iterations),
+            **self._evaluator.summary(),
             "task_set": self._held_out.name,
             "train_task_set": self._training.name,
             "iterations": config.iterations,

@@ -16,7 +16,7 @@ from agentgym_roleagent.report.intervals import Estimate, wilson
 from agentgym_roleagent.report.page.archive import pack
 from agentgym_roleagent.report.page.cells import Cell, Table
 from agentgym_roleagent.report.page.document import fill_page
-from agentgym_roleagent.report.runs import Run
+from agentgym_roleagent.report.runs import Run, points_of_all
 from agentgym_roleagent.runs.reader import stage_name
 
 
@@ -47,7 +47,7 @@ def runs_page(comparison: Comparison, warnings: Sequence[str], out: Path) -> str
             _last_tries(arm.runs, descriptions),
             {
                 "stage": stage_name("eval", judged=False),
-                "iteration": _last_point(arm.runs) // arm.runs[0].episodes_an_iteration,
+                "iteration": points_of_all(arm.runs)[-1] // arm.runs[0].episodes_an_iteration,
             },
         )
         for arm in comparison.arms
@@ -146,19 +146,14 @@ def _against(baseline: str, side: _Side, difference: Estimate | None) -> str:
     return f"{subject} is {gap if difference.mean else 'level with'} {baseline}, {noise}."
 
 
-def _last_point(runs: Sequence[Run]) -> int:
-    """Of the evaluations that every seed has."""
-    return max(set.intersection(*({*run.outcomes} for run in runs)))
-
-
 def _last_tries(
     runs: Sequence[Run], descriptions: Mapping[str, str]
 ) -> dict[tuple[str, str], list[bool]]:
-    last = _last_point(runs)
+    last = points_of_all(runs)[-1]
     tries = collections.defaultdict(list)
     for run in runs:
-        for task, success in run.outcomes[last].items():
-            tries[task, descriptions[task]].append(success)
+        for task, own in run.outcomes[last].items():
+            tries[task, descriptions[task]] += own
     return dict(tries)
 
 
