@@ -14,6 +14,12 @@ from agentgym_roleagent.response.tool_replies import with_calls_read
 from agentgym_roleagent.response.tool_schemas import definitions
 from agentgym_roleagent.types import Episode
 
+# A table gives null to the turns that have no weight, and may save the others as floats or text.
+_WEIGHTS = {
+    **dict.fromkeys(("0", "0.0", "false"), False),
+    **dict.fromkeys(("1", "1.0", "true", "none"), True),
+}
+
 
 @dataclass(frozen=True, slots=True)
 class Chat:
@@ -42,9 +48,9 @@ def chat_of_messages(messages: Any, tools: Any) -> Chat:
         cause = error if type(error) is ValueError else f"a message or a tool is malformed: {error}"
         raise ValueError(cause) from None
     turns = []
-    for written, message in zip(messages, read, strict=True):
+    for number, (written, message) in enumerate(zip(messages, read, strict=True), start=1):
         says_something = message.role == "assistant" and (message.content or message.calls)
-        if says_something and len(conversation) and written.get("weight") != 0:
+        if says_something and len(conversation) and _is_wanted(number, written.get("weight")):
             turns.append((conversation, message))
         conversation = conversation.extended(message)
     return Chat((*turns,))
@@ -65,6 +71,12 @@ def chat_of_episode(episode: Episode) -> Chat:
     return Chat((*turns,))
 
 
+def _is_wanted(number: int, weight: object) -> bool:
+    if (wanted := _WEIGHTS.get(str(weight).strip().lower())) is None:
+        raise ValueError(f"message {number} has the weight {weight!r:.40}, and needs 0 or 1")
+    return wanted
+
+
 def _message(number: int, written: Mapping[str, Any]) -> Message:
     if (role := dialects.ROLES.get(str(written.get("role")).strip().lower())) is None:
         raise ValueError(f"message {number} has the role {written.get('role')!r:.40}")
@@ -76,6 +88,8 @@ def _message(number: int, written: Mapping[str, Any]) -> Message:
             raise ValueError(f"message {number} has {part['type']!r:.40}, and only text is read")
     message = dataclasses.replace(read_message(written), role=role)
     for call in message.calls:
+        if not call.name.strip():
+            raise ValueError(f"in message {number}, a call has no name")
         if not isinstance(call.arguments, dict):
             raise ValueError(f"in message {number}, the arguments of a call are not a JSON object")
     return message

@@ -63,7 +63,8 @@ def tool_calls_of(message: Mapping[str, Any]) -> tuple[ToolCall, ...]:
         if isinstance(arguments, str):
             with contextlib.suppress(ValueError):
                 arguments = read_json(arguments)
-        calls.append(ToolCall(str(function.get("name")), arguments, str(call.get("id") or "")))
+        name, call_id = function.get("name") or "", call.get("id") or ""
+        calls.append(ToolCall(str(name), arguments, str(call_id)))
     return tuple(calls)
 
 

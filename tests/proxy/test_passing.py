@@ -256,6 +256,15 @@ def test_the_proxys_key_is_demanded_and_goes_no_further(start, server):
     assert len(server.requests) == 1 and OWN not in str(server.requests)
 
 
+def test_an_anthropic_client_has_its_key_replaced_in_its_own_header(start, server):
+    server.answer = lambda request: "Hi."
+    proxy = start(keys=Keys(own=OWN, upstream=UPSTREAMS))
+    headers = {"x-api-key": OWN, "anthropic-version": "2023-06-01"}
+    post(f"{proxy.url}/messages", json=ASK, headers=headers)
+    [request] = server.requests
+    assert request["headers"]["x-api-key"] == UPSTREAMS and OWN not in str(request)
+
+
 def test_a_web_page_cannot_use_a_proxy_that_has_no_key(start, server):
     url = f"{start().url}/chat/completions"
     for headers in ({"Origin": "https://site.invalid"}, {"Host": "site.invalid"}):

@@ -1,5 +1,6 @@
 """`warm_start.chats`."""
 
+import csv
 import json
 
 import pytest
@@ -97,14 +98,24 @@ def template():
     return ChatTemplate(tiny.build_tiny(["yes"], seed=0)[1])
 
 
-def test_only_the_assistants_weighted_turns_are_taught(tmp_path, template):
+@pytest.mark.parametrize(("on", "off"), [(1, 0), (None, 0.0), ("1", "0"), (True, "FALSE")])
+def test_only_the_assistants_weighted_turns_are_taught(tmp_path, template, on, off):
     record = chat("Open?")
+    record["messages"][3]["weight"] = on
     [whole] = loaded(written(tmp_path / "a.jsonl", [record])).training
     call = '<think>Try.</think><tool_call>{"name": "knock", "arguments": {}}</tool_call><end>'
     assert taught(template, whole) == [call, "yes<end>"]
-    record["messages"][1]["weight"] = 0
+    record["messages"][1]["weight"] = off
     [part] = loaded(written(tmp_path / "b.jsonl", [record])).training
     assert taught(template, part) == ["yes<end>"]
+
+
+def test_a_table_with_a_title_gives_the_same_chats(tmp_path):
+    record = chat("Open?")
+    with (tmp_path / "chats.csv").open("w", newline="") as file:
+        rows = [["Support logs"], [], ["Messages", "Tools"], map(json.dumps, record.values())]
+        csv.writer(file, delimiter=";").writerows(rows)
+    assert loaded(tmp_path / "chats.csv") == loaded(written(tmp_path / "a.jsonl", [record]))
 
 
 def test_the_proxys_recordings_teach_the_same_unless_they_were_lost(tmp_path, template):
@@ -136,6 +147,7 @@ def test_the_tokens_are_those_of_a_real_template(tmp_path):
 
 
 BAD_CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "a", "arguments": "{"}}]}
+HALF = {"role": "assistant", "content": "yes", "weight": 0.5}
 
 
 @pytest.mark.parametrize(
@@ -149,6 +161,8 @@ BAD_CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "a", "argu
         ('{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}', "image_url"),
         ('{"messages": [{"role": "assistant", "tool_calls": [1]}]}', "malformed"),
         (json.dumps({"messages": [BAD_CALL]}), "not a JSON object"),
+        ('{"messages": [{"role": "assistant", "tool_calls": [{"name": null}]}]}', "has no name"),
+        (json.dumps({"messages": [*chat("Open?")["messages"][:3], HALF]}), "4 has the weight 0.5"),
     ],
 )
 def test_a_bad_line_is_named(tmp_path, line, cause):

@@ -19,3 +19,5 @@ def test_tensorboard_gets_the_settings_and_every_iteration(tmp_path):
     assert held_out == pytest.approx({0: summary["success_before"], 2: summary["success_after"]})
     [config] = events.Tensors("config/text_summary")
     assert b"rollout.tasks = 2" in config.tensor_proto.string_val[0]
+    [sample] = events.Tensors("sample_episodes/text_summary")
+    assert b"An episode, " in sample.tensor_proto.string_val[0]

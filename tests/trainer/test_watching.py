@@ -40,6 +40,11 @@ def test_a_log_hears_what_is_going_on(monkeypatch):
         assert heard.wait(60)
 
 
+def test_a_run_is_heard_while_it_waits(tmp_path, monkeypatch):
+    monkeypatch.setattr(display, "_SECONDS_OF_SILENCE", 0.001)
+    assert re.search(r"(Rollout|Evaluation): \d+/\d+", invoke(tmp_path, *QUICK).output)
+
+
 @pytest.mark.parametrize(("share", "versions"), [(1e9, 2), (1e-9, 1)])
 def test_the_report_is_there_from_the_start_and_keeps_to_its_share(
     tmp_path, monkeypatch, share, versions

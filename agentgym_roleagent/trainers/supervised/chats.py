@@ -72,7 +72,7 @@ def load_chats(settings: WarmStartConfig, evaluated: Suite) -> Chats:
 
 def _read(path: Path) -> Iterator[Chat]:
     if not path.is_dir():
-        for row in read_rows(path):
+        for row in read_rows(path, "messages"):
             if row.has("steps") and row.has("version"):
                 break
             yield _chat_in(row)
