@@ -156,7 +156,8 @@ def _where_both_reach(ours: Sequence[int], theirs: Sequence[int]) -> list[int]:
 
 def _means(runs: Sequence[Run], counts: Sequence[int], tasks: Sequence[str]) -> Floats:
     """(seeds, tasks): the mean over these counts of episodes."""
-    return np.mean([[_wins_after(run, count, tasks) for run in runs] for count in counts], axis=0)
+    curves = ([_wins_after(run, count, tasks) for count in counts] for run in runs)
+    return np.array([np.mean(curve, axis=0) for curve in curves])
 
 
 def _wins_after(run: Run, episodes: int, tasks: Sequence[str]) -> Floats:

@@ -150,7 +150,7 @@ def _last_tries(
     runs: Sequence[Run], descriptions: Mapping[str, str]
 ) -> dict[tuple[str, str], list[bool]]:
     last = points_of_all(runs)[-1]
-    tries = collections.defaultdict(list)
+    tries = collections.defaultdict[tuple[str, str], list[bool]](list)
     for run in runs:
         for task, own in run.outcomes[last].items():
             tries[task, descriptions[task]] += own
