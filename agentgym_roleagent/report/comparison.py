@@ -144,7 +144,8 @@ def _in_pairs(runs: Sequence[Run], baselines: Sequence[Run]) -> list[list[Run]]:
 
 def _ends(runs: Sequence[Run], tasks: Sequence[str]) -> Floats:
     """(seeds, tasks)."""
-    return np.array([_wins(run, points_of_all(runs)[-1], tasks) for run in runs])
+    last = points_of_all(runs)[-1]
+    return np.array([_wins(run, last, tasks) for run in runs])
 
 
 def _where_both_reach(ours: Sequence[int], theirs: Sequence[int]) -> list[int]:

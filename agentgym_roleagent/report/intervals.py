@@ -1,15 +1,17 @@
 """Means with 95% intervals, for the few seeds that an RL experiment has."""
 
+import collections
 import math
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from agentgym_roleagent.types import Floats
 
+_Task = TypeVar("_Task", bound=Hashable)
 _Z = 1.959964
 _Z_FOR_POWER, _MOST_SEEDS = 0.841621, 1000
 _ROUNDING = 1e-12
@@ -26,6 +28,13 @@ class Estimate:
     def beyond_noise(self) -> bool:
         """The one test of a difference, on every page and in every table."""
         return self.margin is not None and abs(self.mean) > self.margin
+
+
+def tries_of(outcomes: Iterable[tuple[_Task, bool]]) -> dict[_Task, list[bool]]:
+    tries = collections.defaultdict(list)
+    for task, success in outcomes:
+        tries[task].append(success)
+    return dict(tries)
 
 
 def paired_over_tasks(gains: Sequence[float]) -> Estimate:

@@ -1,6 +1,5 @@
 """What a comparison needs of a run, finished or not."""
 
-import collections
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from agentgym_roleagent._storage import reading
 from agentgym_roleagent.episodes import read_episodes
+from agentgym_roleagent.report.intervals import tries_of
 from agentgym_roleagent.runs.reader import read_stored_run
 from agentgym_roleagent.runs.run_folder import RunFolder
 from agentgym_roleagent.settings.algorithms import ALGORITHMS
@@ -67,10 +67,8 @@ def read_run(path: Path) -> Run:
     outcomes, descriptions, eval_set = {}, {}, ""
     for file in stored.episode_files:
         if file.stage == "eval" and (episodes := list(read_episodes(file.path))):
-            tries = collections.defaultdict[str, list[bool]](list)
-            for each in episodes:
-                tries[each.task.id].append(each.success)
-            outcomes[file.iteration * size] = dict(tries)
+            tries = tries_of((each.task.id, each.success) for each in episodes)
+            outcomes[file.iteration * size] = tries
             descriptions.update({each.task.id: each.task.description for each in episodes})
             eval_set = " + ".join(dict.fromkeys(each.task_set for each in episodes))
     if not outcomes:

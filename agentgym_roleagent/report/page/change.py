@@ -1,12 +1,11 @@
 """How success changed between two plays of the same tasks."""
 
-import collections
 import statistics
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from agentgym_roleagent.report.intervals import Estimate, over_tasks, paired_over_tasks
+from agentgym_roleagent.report.intervals import Estimate, over_tasks, paired_over_tasks, tries_of
 from agentgym_roleagent.report.page.survey import Facts
 from agentgym_roleagent.report.table import points
 from agentgym_roleagent.runs.reader import StoredRun
@@ -67,22 +66,15 @@ def held_out_change(episodes: Sequence[Facts]) -> Change | None:
     ends = sorted({each.iteration for each in episodes})
     if len(ends) < 2:
         return None
-    before, after = (
-        tries_of((each.task.id, each.success) for each in episodes if each.iteration == end)
-        for end in (ends[0], ends[-1])
-    )
-    return Change.between(before, after)
+
+    def tries_at(end: int) -> Tries:
+        return tries_of((each.task.id, each.success) for each in episodes if each.iteration == end)
+
+    return Change.between(tries_at(ends[0]), tries_at(ends[-1]))
 
 
 def judges_change(run: StoredRun) -> Change | None:
     return Change.between(scored_tries(run, "judge-off"), scored_tries(run, "judge-on"))
-
-
-def tries_of(outcomes: Iterable[tuple[Hashable, bool]]) -> Tries:
-    tries = collections.defaultdict(list)
-    for task, success in outcomes:
-        tries[task].append(success)
-    return dict(tries)
 
 
 def success_with_interval(tries: Tries) -> tuple[float, float, float]:

@@ -4,9 +4,9 @@ import collections
 import statistics
 from collections.abc import Iterator, Sequence
 
-from agentgym_roleagent.report.intervals import pass_all, pass_at, passes, worth_showing
+from agentgym_roleagent.report.intervals import pass_all, pass_at, passes, tries_of, worth_showing
 from agentgym_roleagent.report.page.cells import Cell, Table, percent
-from agentgym_roleagent.report.page.change import held_out_change, success_with_interval, tries_of
+from agentgym_roleagent.report.page.change import held_out_change, success_with_interval
 from agentgym_roleagent.report.page.charts import success_curves
 from agentgym_roleagent.report.page.survey import Facts, Survey
 from agentgym_roleagent.report.page.timing import clock_seconds, duration
