@@ -103,6 +103,14 @@ def test_an_arm_that_plays_more_in_an_iteration_is_compared_at_equal_episodes(ru
     assert any("budget of training episodes: 400 in" in each for each in longer.warnings)
 
 
+@pytest.mark.parametrize(
+    ("more", "warns"), [({"rollout__tasks": 26}, True), ({"played": 104}, False)]
+)
+def test_only_dynamic_sampling_may_be_a_little_off_its_budget(run, more, warns):
+    paths = [run("grpo", 0, ["0000", "1000"]), run("gigpo", 0, ["0000", "1000"], **more)]
+    assert any("budget" in warning for warning in compared(paths).warnings) == warns
+
+
 def test_runs_are_paired_by_task_id_and_not_by_order(run):
     paths = [run("grpo", seed, ["1100"]) for seed in (0, 1)]
     paths += [run("cope", seed, ["0011"], tasks="dcba") for seed in (0, 1)]
