@@ -153,7 +153,7 @@ class Estimate:
         slots = rollout.batch_size
         if config.eval.tasks and not config.wia.enabled:
             episodes = math.ceil(rollout.tasks / self.hardware.devices) * rollout.group_size
-            slots = min(slots, max(episodes, config.eval.tasks * config.eval.final_repeats))
+            slots = min(slots, max(episodes, config.eval.tasks))
         places = slots * slot_cache.room_for(self.row_tokens)
         read = max(tokens_in_a_reading(shape.hidden, self.hardware.kind), self.row_tokens)
         if not shape.packed and config.prompt.conversation:

@@ -31,6 +31,8 @@ def test_only_the_last_evaluation_is_repeated_and_eval_plays_the_same(tmp_path):
     assert {task: {*each} for task, each in again.items()} == {
         task: {*each} for task, each in last.items()
     }
+    roleagent("export", tmp_path / "run", "--out", tmp_path / "export")
+    assert "The last row is the mean of 3 tries." in (tmp_path / "export/README.md").read_text()
 
 
 def test_a_finished_sweep_gets_more_tries_with_no_more_training(tmp_path):

@@ -65,6 +65,16 @@ def test_each_line_of_advice_makes_the_run_fit(arguments, expected):
         roleagent("plan", *arguments, *re.sub(r"on (\d+) GPUs", r"--gpus \1", line).split())
 
 
+def test_more_held_out_tasks_need_more_memory_and_more_tries_do_not():
+    """The trainer plays as many episodes at once as there are tasks."""
+    few_episodes = [SMALL, "rollout.tasks=1", "rollout.batch_size=4096", "--gpu-memory", 8000]
+    one_try, ten_tries, many_tasks = (
+        needed(roleagent("plan", *few_episodes, f"eval.tasks={tasks}", f"eval.final_repeats={n}"))
+        for tasks, n in ((100, 1), (100, 10), (1000, 1))
+    )
+    assert one_try == ten_tries < many_tasks
+
+
 def test_a_hopeless_case_and_bad_input():
     assert "No setting makes it fit" in roleagent("plan", LARGE, "--gpu-memory", 8, code=1)
     for memory in ("0", "-1", "nan", "inf"):

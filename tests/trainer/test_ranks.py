@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -59,12 +60,13 @@ def on_two_ranks(out, *arguments, program=ROLEAGENT):
     assert output.count("Held-out success went") == 1
 
 
+def actions(run, name):
+    return [[step.action for step in episode.steps] for episode in episodes(run, name)]
+
+
 def assert_same_run(run, expected, iterations):
     for number in range(1, iterations + 1):
-        ours, theirs = (episodes(each, f"train-{number:05}") for each in (run, expected))
-        assert [[s.action for s in e.steps] for e in ours] == [
-            [s.action for s in e.steps] for e in theirs
-        ]
+        assert actions(run, f"train-{number:05}") == actions(expected, f"train-{number:05}")
     rows, wanted = (
         [json.loads(line) for line in (each / "metrics.jsonl").read_text().splitlines()]
         for each in (run, expected)
@@ -110,6 +112,16 @@ def test_two_ranks_update_as_one_process_does(tmp_path, start, parallel, tasks, 
     assert json.loads((tmp_path / "two/summary.json").read_text())["ranks"] == 2
     assert_same_run(tmp_path / "two", tmp_path / "one", 2)
     assert (len(episodes(tmp_path / "two")) > 4 * tasks) == ("rollout.rounds=5" in more)
+
+
+def test_two_ranks_add_the_tries_that_one_process_would(tmp_path, start):
+    settings = [*start, "iterations=1", "rollout.tasks=1", "eval.temperature=1"]
+    train(tmp_path / "one", *settings)
+    shutil.copytree(tmp_path / "one", tmp_path / "two")
+    train(tmp_path / "one", "--resume", "eval.final_repeats=3")
+    on_two_ranks(tmp_path / "two", "--resume", "--allow-import", "eval.final_repeats=3")
+    one, two = (actions(tmp_path / each, "eval-00001") for each in ("one", "two"))
+    assert one == two and len(two) == 9
 
 
 @pytest.mark.parametrize(("parallel", "share"), [("fsdp", 0.5), ("ddp", 1.0)])
