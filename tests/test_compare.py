@@ -111,6 +111,13 @@ def test_only_dynamic_sampling_may_be_a_little_off_its_budget(run, more, warns):
     assert any("budget" in warning for warning in compared(paths).warnings) == warns
 
 
+def test_a_run_with_dynamic_sampling_does_not_excuse_a_gap_between_others(run):
+    outcomes = ["0000", "1000"]
+    paths = [run("grpo", 0, outcomes), run("gigpo", 0, outcomes, rollout__tasks=26)]
+    paths.append(run("g2po", 0, outcomes, played=104))
+    assert any("budget" in warning for warning in compared(paths).warnings)
+
+
 def test_runs_are_paired_by_task_id_and_not_by_order(run):
     paths = [run("grpo", seed, ["1100"]) for seed in (0, 1)]
     paths += [run("cope", seed, ["0011"], tasks="dcba") for seed in (0, 1)]

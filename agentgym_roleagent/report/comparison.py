@@ -190,8 +190,8 @@ def _warnings(runs: Sequence[Run], arms: Mapping[str, Sequence[Run]], shared: in
         "evaluation's temperature": lambda run: run.settings.get("eval.temperature"),
     }
     played = [run.played[run.budget] for run in runs]
-    drew_again = played != [run.budget for run in runs]
-    if max(played) > min(played) * (_ABOUT_AS_MANY if drew_again else 1):
+    fixed = {run.budget for run in runs if run.played[run.budget] == run.budget}
+    if len(fixed) > 1 or max(played) > _ABOUT_AS_MANY * min(played):
         aspects["budget of training episodes"] = lambda run: run.played[run.budget]
     for aspect, read in aspects.items():
         by_value = collections.defaultdict(list)
