@@ -38,6 +38,8 @@ def main() -> None:
     parser.add_argument("--iterations", type=int, default=6)
     args = parser.parse_args()
     settings = [f"iterations={args.iterations}", "eval.tasks=2"]
+    # Each checkout reads its own recipe, and their warm starts differ.
+    settings += ["warm_start.steps=110", "warm_start.horizon=0"]
     theirs = steps_a_second(args.against.resolve(), [], settings)
     ours, two = (steps_a_second(ROOT, launcher, settings) for launcher in ([], TWO_RANKS))
     ratios = {"speedup": ours / theirs, "two_cores_over_one": two / ours}

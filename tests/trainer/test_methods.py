@@ -56,17 +56,24 @@ def test_the_loss_on_predictions_teaches_them(predicting_model, tmp_path):
     assert "wia_samples" not in row
 
 
-def test_the_loss_on_predictions_fades_in_with_the_wins(predicting_model, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("steps", "horizon", "fades"), [(0, 0, True), (0, 1, True), (1, 0, True), (1, 1, False)]
+)
+def test_the_loss_on_predictions_fades_in_unless_the_warm_start_taught_them(
+    predicting_model, tmp_path, monkeypatch, steps, horizon, fades
+):
     weights, update = [], Learner.update
 
-    def spy(self, samples, seed, advance, given):
-        weights.append(given["wia"])
+    def spy(self, samples, seed, advance=lambda count: None, given=None):
+        if given:
+            weights.append(given["wia"])
         return update(self, samples, seed, advance, given)
 
     monkeypatch.setattr(Learner, "update", spy)
-    _, [row] = train(tmp_path, *predicting_model, HOT, "wia.enabled=true")
+    start = f"warm_start.steps={steps}", f"warm_start.horizon={horizon}", "warm_start.episodes=4"
+    _, [row] = train(tmp_path, *predicting_model, *start, HOT, "wia.enabled=true")
     assert 0 < row["success"] < 1
-    assert weights == [pytest.approx(0.01 * row["success"] ** 2)]
+    assert weights == [pytest.approx(0.01 * row["success"] ** 2 if fades else 0.01)]
 
 
 def test_rloo_by_hand():

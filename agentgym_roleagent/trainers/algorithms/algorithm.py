@@ -89,8 +89,9 @@ class Algorithm:
             objectives.append(Objective("forecast", [forecast], config.cope.loss_weight, joint))
         if config.wia.teaches:
             predict = functools.partial(wia.objective, suite=suite)
+            strength = functools.partial(wia.strength, warm_start=config.warm_start)
             objectives.append(
-                Objective("wia", [predict], config.wia.loss_weight, strength=wia.strength)
+                Objective("wia", [predict], config.wia.loss_weight, strength=strength)
             )
         if update.objectives:
             weight = update.objective_weight or _OBJECTIVE_WEIGHT

@@ -13,6 +13,7 @@ from agentgym_roleagent.roles.predictor import (
 )
 from agentgym_roleagent.roles.situation import results_of, situation_before
 from agentgym_roleagent.rollout.suite import Suite
+from agentgym_roleagent.settings.training import WarmStartConfig
 from agentgym_roleagent.types import Episode, SideQuestion, Target
 
 # A prediction is longer than an action, so one for every step would double the update's cost.
@@ -43,8 +44,13 @@ def objective(groups: Sequence[Sequence[Episode]], suite: Suite) -> Iterator[Tar
                     yield Target(prediction_prompt(request, prompt.history, prompt.compact), reply)
 
 
-def strength(episodes: Sequence[Episode]) -> float:
-    """The loss fades in, since it holds back a model that is still finding its first wins."""
+def strength(episodes: Sequence[Episode], warm_start: WarmStartConfig) -> float:
+    """The loss fades in, since it holds back a model that is still finding its first wins.
+
+    A model that was taught to predict would forget how in the meantime, so it gets all at once.
+    """
+    if warm_start.steps and warm_start.horizon:
+        return 1.0
     return statistics.fmean(map(_is_rewarded, episodes)) ** 2
 
 
