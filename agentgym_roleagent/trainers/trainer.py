@@ -298,13 +298,11 @@ class _Trainer:
         config, stack = self._config, environments.stack_for(self._config, learning=False)
 
         def demonstrator(suite: Suite) -> contextlib.closing[Demonstrator]:
+            sizes_up = suite is self._held_out
+            # Otherwise a limit could pass with one seed of a sweep, and be refused with the next.
+            seed = 0 if sizes_up else config.seed
             made = Demonstrator(
-                suite,
-                stack,
-                config.warm_start,
-                config.wia,
-                config.seed,
-                sizes_up=suite is self._held_out,
+                suite, stack, config.warm_start, config.wia, seed, sizes_up=sizes_up
             )
             return contextlib.closing(made)
 

@@ -126,6 +126,14 @@ def test_the_recipes_play_the_whole_benchmark_and_learn_from_what_an_agent_sees(
     assert config.eval.tasks is None and config.advantage.state_key == "observation"
 
 
+def test_role_agent_can_predict_from_the_test_beds_warm_start(tmp_path):
+    rooms = ["alfworld-cpu-rl", *SHORT, "env.split=generated/train", "env.size=tiny"]
+    rooms += ["eval.env.split=generated/test", "warm_start.steps=40", "env.max_episode_steps=12"]
+    role_agent = ["algorithm=role-agent", "wia.audit_rate=1", "wia.max_new_tokens=256"]
+    _, [row] = train(tmp_path, *rooms, *role_agent)
+    assert row["predictions_missing"] < 0.5
+
+
 @pytest.mark.parametrize(
     ("setting", "message"),
     [

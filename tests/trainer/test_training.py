@@ -8,6 +8,7 @@ from training import QUICK, RECYCLING, episodes, invoke, steps, train, weights
 
 from agentgym_roleagent.settings.recipe import load_config
 from agentgym_roleagent.trainers.learning.learner import Learner
+from agentgym_roleagent.trainers.supervised import fitting
 
 
 def test_a_run_leaves_a_whole_folder(tmp_path):
@@ -183,6 +184,18 @@ def test_a_mistake_is_refused_before_anything_is_written(tmp_path, mistake, mess
     result = invoke(tmp_path / "run", *QUICK, *mistake.split())
     assert result.exit_code == 1 and message in result.output
     assert not (tmp_path / "run").exists()
+
+
+def test_every_seed_sizes_up_the_same_predictions(tmp_path, monkeypatch):
+    def noting(policy, suite, examples, config):
+        sized_up.append([step.response.predictions for step in examples if step.prediction_prompt])
+        raise ValueError("Enough.")
+
+    sized_up = []
+    monkeypatch.setattr(fitting, "check_fits", noting)
+    for seed in (1, 2):
+        invoke(tmp_path / "run", *QUICK, "wia.enabled=true", "warm_start.steps=0", f"seed={seed}")
+    assert sized_up[0] == sized_up[1] != []
 
 
 def test_an_existing_run_is_not_overwritten(tmp_path):
