@@ -67,6 +67,15 @@ def compared(paths, baseline=None, target=None):
     return compare([read_run(path) for path in paths], baseline, target)
 
 
+@pytest.mark.parametrize("phase", ["wia", "prediction", "hindsight", "objective", "revision"])
+def test_overhead_counts_every_phase_of_a_method(run, phase):
+    folder = run("role-agent", 0, ["0000", "1000"])
+    row = json.loads((folder / "metrics.jsonl").read_text())
+    row |= {"seconds_sampling": 1, "seconds_log_probs": 1, "seconds_update": 2}
+    (folder / "metrics.jsonl").write_text(json.dumps(row | {f"seconds_{phase}": 1}) + "\n")
+    assert compared([folder]).arms[0].overhead == 0.25
+
+
 def test_a_comparison_worked_on_paper(experiment):
     result = compared(experiment)
     cope, grpo = result.arms

@@ -12,15 +12,8 @@ from agentgym_roleagent.runs.reader import read_stored_run
 from agentgym_roleagent.runs.run_folder import RunFolder
 from agentgym_roleagent.settings.algorithms import ALGORITHMS
 
-_METHOD_PHASES = (
-    "prediction",
-    "curriculum",
-    "forecast",
-    "objective",
-    "editing",
-    "revision",
-    "hindsight",
-)
+# Every other phase is a method's own, so a new objective cannot go uncounted.
+_COMMON_PHASES = ("sampling", "env", "credit", "log_probs", "update", "sync")
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +85,8 @@ def read_run(path: Path) -> Run:
         played=played,
         seconds=sum(stored.series("seconds").values()),
         method_seconds=sum(
-            sum(stored.series(f"seconds_{each}").values()) for each in _METHOD_PHASES
+            seconds
+            for phase, seconds in stored.seconds_by_phase().items()
+            if phase not in _COMMON_PHASES
         ),
     )

@@ -86,6 +86,16 @@ class StoredRun:
     def series(self, key: str) -> dict[int, float]:
         return {iteration: row[key] for iteration, row in self.metrics.items() if key in row}
 
+    def seconds_by_phase(self) -> dict[str, float]:
+        """Summed over the iterations."""
+        seconds: dict[str, float] = {}
+        for row in self.metrics.values():
+            for key, value in row.items():
+                if key.startswith("seconds_"):
+                    phase = key.removeprefix("seconds_")
+                    seconds[phase] = seconds.get(phase, 0.0) + value
+        return seconds
+
     def failures(self, file: EpisodeFile) -> list[FailureMode]:
         return RunFolder(self.path).failures(file.iteration) if file.stage == "train" else []
 

@@ -130,6 +130,7 @@ def ours(config: Config, spread: float = 0.0, long_wins: bool = False) -> dict:
     # Predictions take slots too, and their tokens are not counted apart from their prompts'.
     in_slots = slot_steps and not config.wia.enabled
     added = {name: seconds.pop(phase) for phase, name in METHODS.items()}
+    added["wia_loss"] = seconds.pop("wia", 0.0)
     return {
         "seconds": {phase: value for phase, value in seconds.items() if phase != "editing"},
         "method_seconds": added,

@@ -44,6 +44,7 @@ def test_the_workloads_of_conversations(tmp_path, in_this_process):
     assert twice["ours"]["computed_tokens"] <= twice["workload"]["final_tokens"]
     branched = iteration.overheads(args, str(tmp_path))["conversations"]
     assert branched["ours"]["computed_tokens"] > branched["workload"]["final_tokens"]
+    assert branched["overhead"]["wia_loss"] > 0 and "wia" not in branched["ours"]["seconds"]
 
 
 def test_the_gpu_check_at_a_tiny_size(tmp_path, monkeypatch, in_this_process):

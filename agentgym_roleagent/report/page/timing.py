@@ -71,11 +71,7 @@ def _by_the_clock(run: StoredRun) -> Table:
 
 
 def _within(run: StoredRun) -> Table:
-    seconds = collections.defaultdict[str, float](float)
-    for row in run.metrics.values():
-        for key, value in row.items():
-            if key.startswith("seconds_"):
-                seconds[key.removeprefix("seconds_")] += value
+    seconds = collections.defaultdict(float, run.seconds_by_phase())
     for result in run.results:
         judged, judging = run.judged(result.stage), result.figures.get("edit_seconds", 0.0)
         playing = result.figures.get("seconds", 0.0) - judging
