@@ -76,6 +76,19 @@ def test_overhead_counts_every_phase_of_a_method(run, phase):
     assert compared([folder]).arms[0].overhead == 0.25
 
 
+@pytest.mark.parametrize(
+    ("missing", "warns"),
+    [([0, 1, 1, 0.9], True), ([1, 1, 1, None], True), ([1, 1, 1, 0.1], False), ([None] * 4, False)],
+)
+def test_a_run_that_never_learnt_to_predict_is_named(run, missing, warns):
+    folder = run("role-agent", 0, ["0000"] * 5)
+    rows = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    rows = [row | {"predictions_missing": each} for row, each in zip(rows, missing, strict=True)]
+    (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    warnings = compared([folder]).warnings
+    assert any("WIA had little" in each and str(folder) in each for each in warnings) == warns
+
+
 def test_a_comparison_worked_on_paper(experiment):
     result = compared(experiment)
     cope, grpo = result.arms

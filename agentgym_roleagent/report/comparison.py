@@ -32,7 +32,7 @@ class Arm:
     """The same for the mean of the curve at equal episodes, which is less noisy."""
     episodes_to_target: float | None
     overhead: float | None
-    """Time in prediction, the curriculum and forecasting, as a share of the rest."""
+    """Time in the method's own phases, as a share of the rest."""
     runs: tuple[Run, ...]
 
     @property
@@ -202,6 +202,11 @@ def _warnings(runs: Sequence[Run], arms: Mapping[str, Sequence[Run]], shared: in
             sides = [f"{value} in {_some(paths)}" for value, paths in by_value.items()]
             yield f"The runs differ in {aspect}: {'; '.join(sides)}."
     yield from _unequal_starts(arms)
+    if idle := [str(run.path) for run in runs if run.predictions_missing > 0.5]:
+        yield (
+            "WIA had little to score, since most predictions were missing to the end: "
+            f"{_some(idle)}. Teach them to every arm, with warm_start.steps and warm_start.horizon."
+        )
     if not shared:
         yield "No held-out task is in every run, so the arms cannot be paired."
     elif any(len(outcomes) > shared for run in runs for outcomes in run.outcomes.values()):

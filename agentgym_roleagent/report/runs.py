@@ -1,5 +1,6 @@
 """What a comparison needs of a run, finished or not."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,7 +35,9 @@ class Run:
     """For each of those counts, the episodes really played, which dynamic sampling raises."""
     seconds: float
     method_seconds: float
-    """The part of `seconds` that went on prediction, the curriculum, forecasting and editing."""
+    """The part of `seconds` that went on the method's own phases."""
+    predictions_missing: float
+    """Their share in the last quarter of the iterations that asked for any, or 0."""
 
     @property
     def budget(self) -> int:
@@ -72,6 +75,7 @@ def read_run(path: Path) -> Run:
         + sum(max(int(row.get("episodes", 0)) - size, 0) for row in rows[: point // size])
         for point in outcomes
     }
+    missing = [each for each in stored.series("predictions_missing").values() if each is not None]
     return Run(
         path,
         seed,
@@ -89,4 +93,5 @@ def read_run(path: Path) -> Run:
             for phase, seconds in stored.seconds_by_phase().items()
             if phase not in _COMMON_PHASES
         ),
+        predictions_missing=statistics.fmean(missing[len(missing) * 3 // 4 :] or [0]),
     )
