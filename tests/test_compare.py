@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from agentgym_roleagent.cli import app
 from agentgym_roleagent.episodes import append_episodes
-from agentgym_roleagent.report.comparison import compare
+from agentgym_roleagent.report.comparison import compare, compare_arms
 from agentgym_roleagent.report.intervals import over_seeds, over_seeds_and_tasks, student_t
 from agentgym_roleagent.report.runs import read_run
 
@@ -282,6 +282,18 @@ def test_with_unequal_seeds_the_difference_is_that_of_the_ends(run):
     cope, grpo = compared(ours + theirs).arms
     assert cope.difference.mean == pytest.approx(cope.end.mean - grpo.end.mean)
     assert not cope.difference.beyond_noise
+
+
+def test_an_arm_that_was_given_fewer_seeds_is_paired_on_those(experiment, run):
+    cope, grpo = [*map(read_run, experiment[:2])], [*map(read_run, experiment[2:])]
+    more = {"cope": cope, "grpo": [*grpo, read_run(run("grpo", 2, ["0000"] * 3))]}
+    result = compare_arms(more, "grpo", None, {"cope": [0, 1], "grpo": [0, 1, 2]})
+    ours, alone = result.arms[0], compared(experiment).arms[0]
+    assert (ours.difference, ours.curve_difference) == (alone.difference, alone.curve_difference)
+    assert result.arms[1].end.mean == pytest.approx(1 / 3) and not result.warnings
+    # A seed that was planned and failed is another matter.
+    result = compare_arms(more, "grpo", None, {"cope": [0, 1, 2], "grpo": [0, 1, 2]})
+    assert "differ in their seeds" in result.warnings[0]
 
 
 def test_hindsight_sets_runs_apart_without_the_curriculum(run):

@@ -23,7 +23,10 @@ def sweep(
     ] = None,
     arm: Annotated[
         list[str] | None,
-        typer.Option(metavar="'NAME: KEY=VALUE ...'", help="A named arm. May be repeated."),
+        typer.Option(
+            metavar="'NAME: KEY=VALUE ...'",
+            help="A named arm, which may have its own seeds=0-9. May be repeated.",
+        ),
     ] = None,
     seeds: Annotated[str, typer.Option(help="Such as 0,1,2 or 0-9.")] = "0,1,2",
     tune: Annotated[
@@ -85,6 +88,8 @@ def _values(assignments: list[str]) -> dict[str, list[Any]]:
 
 
 def _arms(texts: list[str]) -> dict[str, dict[str, Any]]:
+    from agentgym_roleagent.settings.base import key_and_text
+
     arms = {}
     for text in texts:
         name, _, assignments = map(str.strip, text.partition(":"))
@@ -92,7 +97,10 @@ def _arms(texts: list[str]) -> dict[str, dict[str, Any]]:
             raise ValueError(f"An arm has the form 'NAME: key=value ...'; got {text!r}.")
         if name in arms:
             raise ValueError(f"Two arms are named {name}.")
-        arms[name] = _changes(shlex.split(assignments))
+        words = shlex.split(assignments)
+        arms[name] = _changes(words)
+        if seeds := dict(map(key_and_text, words)).get("seeds"):
+            arms[name]["seeds"] = _seeds(seeds)
     return arms
 
 

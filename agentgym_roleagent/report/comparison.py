@@ -24,6 +24,8 @@ _ABOUT_AS_MANY = 1.05
 class Arm:
     name: str
     seeds: tuple[int, ...]
+    control_seeds: tuple[int, ...]
+    """Those of the baseline's runs that it is measured against."""
     curve: dict[int, Estimate]
     """Held-out success after each count of training episodes at which every seed has it."""
     difference: Estimate | None
@@ -53,12 +55,16 @@ class Comparison:
 
 def compare(runs: Sequence[Run], baseline: str | None, target: float | None) -> Comparison:
     """The baseline defaults to grpo or else the first arm, and the target to its final success."""
-    return compare_arms(into_arms(runs), baseline, target)
+    return compare_arms(into_arms(runs), baseline, target, {})
 
 
 def compare_arms(
-    named: Mapping[str, Sequence[Run]], baseline: str | None, target: float | None
+    named: Mapping[str, Sequence[Run]],
+    baseline: str | None,
+    target: float | None,
+    planned_seeds: Mapping[str, Sequence[int]],
 ) -> Comparison:
+    """An arm in `planned_seeds` is measured against the baseline's runs with those seeds."""
     if target is not None and not 0 < target <= 1:
         raise ValueError(f"The target is a fraction above 0 and at most 1; got {target!r}.")
     every_run = [run for own in named.values() for run in own]
@@ -74,21 +80,25 @@ def compare_arms(
 
     summaries = []
     for name, members in arms.items():
+        controls = [run for run in arms[baseline] if run.seed in planned_seeds.get(name, ())]
+        controls = controls or arms[baseline]
         final = average = None
-        if tasks and name != baseline and _has_an_end(members) and _has_an_end(arms[baseline]):
-            own, others = _in_pairs(members, arms[baseline])
+        if tasks and name != baseline and _has_an_end(members) and _has_an_end(controls):
+            own, others = _in_pairs(members, controls)
             final = difference_of(_ends(own, tasks), _ends(others, tasks))
             if shared := _where_both_reach([*curves[name]], [*curves[baseline]]):
                 average = difference_of(_means(own, shared, tasks), _means(others, shared, tasks))
         extra = sum(run.method_seconds for run in members)
         rest = sum(run.seconds for run in members) - extra
-        seeds = tuple(sorted(run.seed for run in members))
+        seeds, control_seeds = _seeds(members), _seeds(controls)
         curve = curves[name]
         reached = _first_reaching(target, curve)
         overhead = extra / rest if rest else None
-        summaries.append(Arm(name, seeds, curve, final, average, reached, overhead, (*members,)))
+        summaries.append(
+            Arm(name, seeds, control_seeds, curve, final, average, reached, overhead, (*members,))
+        )
     task_sets = tuple(dict.fromkeys(run.eval_set for run in runs))
-    warnings = tuple(_warnings(runs, arms, len(tasks)))
+    warnings = tuple(_warnings(runs, summaries, len(tasks)))
     if left_out := [str(run.path) for run in every_run if run.path not in counted]:
         warnings += (f"Not finished, and so left out: {_some(left_out)}.",)
     return Comparison(task_sets, len(tasks), baseline, target, tuple(summaries), warnings)
@@ -106,6 +116,10 @@ def seeds_to_tell(comparison: Comparison, gap: float) -> dict[str, float]:
             ours, theirs = (np.array([_wins(r, r.budget, tasks) for r in each]) for each in pairs)
             needed[name] = seeds_needed(ours - theirs, gap)
     return needed
+
+
+def _seeds(runs: Sequence[Run]) -> tuple[int, ...]:
+    return tuple(sorted(run.seed for run in runs))
 
 
 def _wins(run: Run, point: int, tasks: Sequence[str]) -> Floats:
@@ -180,7 +194,7 @@ def _first_reaching(target: float, curve: Mapping[int, Estimate]) -> float | Non
     return None
 
 
-def _warnings(runs: Sequence[Run], arms: Mapping[str, Sequence[Run]], shared: int) -> Iterator[str]:
+def _warnings(runs: Sequence[Run], arms: Sequence[Arm], shared: int) -> Iterator[str]:
     aspects: dict[str, Callable[[Run], object]] = {
         "held-out task set": lambda run: f"{len(run.outcomes[run.budget])} of {run.eval_set}",
         "training task set": _training_tasks,
@@ -201,7 +215,7 @@ def _warnings(runs: Sequence[Run], arms: Mapping[str, Sequence[Run]], shared: in
         if len(by_value) > 1:
             sides = [f"{value} in {_some(paths)}" for value, paths in by_value.items()]
             yield f"The runs differ in {aspect}: {'; '.join(sides)}."
-    yield from _unequal_starts(arms)
+    yield from _unequal_starts(runs)
     if idle := [str(run.path) for run in runs if run.predictions_missing > 0.5]:
         yield (
             "WIA had little to score, since most predictions were missing to the end: "
@@ -213,15 +227,14 @@ def _warnings(runs: Sequence[Run], arms: Mapping[str, Sequence[Run]], shared: in
         yield f"Only the {shared} held-out tasks that every run played are counted."
     if unfinished := [str(run.path) for run in runs if not run.finished]:
         yield f"Not finished: {_some(unfinished)}."
-    if len({frozenset(run.seed for run in members) for members in arms.values()}) > 1:
+    if any(arm.seeds != arm.control_seeds for arm in arms):
         yield "The arms differ in their seeds, so a difference has more noise."
-    if single := [name for name, members in arms.items() if len(members) < 2]:
+    if single := [arm.name for arm in arms if len(arm.seeds) < 2]:
         yield f"One seed gives no interval: {_some(single)}."
 
 
-def _unequal_starts(arms: Mapping[str, Sequence[Run]]) -> Iterator[str]:
+def _unequal_starts(runs: Sequence[Run]) -> Iterator[str]:
     """A method would be credited with whatever its start had."""
-    runs = [run for members in arms.values() for run in members]
     keys = sorted({key for run in runs for key in run.settings if key.startswith("warm_start.")})
     imitate = any(run.settings.get("warm_start.steps") for run in runs)
     differing = [key for key in keys if len({str(run.settings.get(key)) for run in runs}) > 1]

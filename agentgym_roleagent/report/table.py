@@ -33,6 +33,10 @@ def of_runs(comparison: "Comparison") -> Summary:
         f"their ratio to {baseline.name}'s.",
         "Overhead: time in the method's own phases, over the rest of an iteration.",
     ]
+    if any(arm.control_seeds != baseline.seeds for arm in comparison.arms):
+        notes.append(
+            f"Seeds: Δ counts {baseline.name} on a row's own seeds, so it is not the gap in End."
+        )
     return Summary(header, [_row(arm, baseline) for arm in comparison.arms], notes)
 
 

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,15 @@ class Arm:
     changes: Changes
     values: Changes
     """One of each setting that is varied or tuned."""
+    seeds: Sequence[int]
+
+    @classmethod
+    def named(cls, label: str, changes: Changes, seeds: Sequence[int]) -> "Arm":
+        """`changes` may have "seeds", which take the place of the sweep's."""
+        settings = {**changes}
+        if "seeds" in settings:
+            [seeds] = listed({f"seeds in {label}": settings.pop("seeds")}).values()
+        return cls(label, settings, {}, seeds)
 
     @property
     def name(self) -> str:
@@ -48,7 +57,7 @@ class Arm:
         """One for each combination."""
         combinations = itertools.islice(itertools.product(*values.values()), _MOST_ARMS + 1)
         arms = [
-            Arm(self.label, self.changes, {**self.values, **dict(zip(values, each, strict=True))})
+            replace(self, values={**self.values, **dict(zip(values, each, strict=True))})
             for each in combinations
         ]
         if len(arms) > _MOST_ARMS:
@@ -78,11 +87,22 @@ def listed(values: Values | None) -> dict[str, list[Any]]:
     return lists
 
 
+def with_controls(arms: Sequence[Arm], baseline: str) -> list[Arm]:
+    """The baseline also gets the other arms' seeds, so that every run has a partner."""
+    seeds = dict.fromkeys(seed for arm in arms for seed in arm.seeds)
+    return [
+        replace(arm, seeds=[*arm.seeds, *(seed for seed in seeds if seed not in arm.seeds)])
+        if arm.name == baseline
+        else arm
+        for arm in arms
+    ]
+
+
 def jobs_for(
-    recipe: Recipe, shared: Sequence[Changes], arms: Sequence[Arm], seeds: Sequence[int], out: Path
+    recipe: Recipe, shared: Sequence[Changes], arms: Sequence[Arm], out: Path
 ) -> list[Job]:
     """An arm's seeds come together, so runs that start at once need different warm starts."""
-    jobs = [job for arm in arms for job in _of_an_arm(recipe, shared, arm, seeds, out)]
+    jobs = [job for arm in arms for job in _of_an_arm(recipe, shared, arm, out)]
     folders: dict[str, Job] = {}
     for job in jobs:
         if folders.setdefault(job.folder.name.lower(), job) is not job:
@@ -90,13 +110,11 @@ def jobs_for(
     return jobs
 
 
-def _of_an_arm(
-    recipe: Recipe, shared: Sequence[Changes], arm: Arm, seeds: Sequence[int], out: Path
-) -> Iterator[Job]:
+def _of_an_arm(recipe: Recipe, shared: Sequence[Changes], arm: Arm, out: Path) -> Iterator[Job]:
     changes = [*shared, arm.changes, arm.values]
     if any("seed" in flatten(each) for each in changes):
-        raise ValueError("A sweep takes its seeds from --seeds, and not from the setting seed.")
-    for seed in seeds:
+        raise ValueError("A sweep has no setting seed. Give --seeds, or seeds=0-9 in an arm.")
+    for seed in arm.seeds:
         try:
             config = load_config(recipe, changes=[*changes, {"seed": seed}])
             config.stored()

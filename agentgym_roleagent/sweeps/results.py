@@ -61,7 +61,8 @@ def write_comparison(
     arms = collections.defaultdict[str, list[Run]](list)
     for job in finished:
         arms[job.arm.name].append(read_run(job.folder))
-    comparison = compare_arms(arms, baseline if baseline in arms else next(iter(arms)), None)
+    seeds = {job.arm.name: job.arm.seeds for job in finished}
+    comparison = compare_arms(arms, baseline if baseline in arms else next(iter(arms)), None, seeds)
     warnings = [*comparison.warnings, *caveats_of_each(job.folder for job in finished)]
     display.say(of_runs(comparison).as_text())
     for warning in warnings:

@@ -17,7 +17,15 @@ from agentgym_roleagent.envs.factory import changed
 from agentgym_roleagent.runs.folder import read_log, to_text
 from agentgym_roleagent.settings.base import flatten, plain
 from agentgym_roleagent.settings.recipe import Recipe
-from agentgym_roleagent.sweeps.grid import Arm, Changes, Job, Values, jobs_for, listed
+from agentgym_roleagent.sweeps.grid import (
+    Arm,
+    Changes,
+    Job,
+    Values,
+    jobs_for,
+    listed,
+    with_controls,
+)
 from agentgym_roleagent.sweeps.results import Row, write_comparison, write_rows
 
 
@@ -47,7 +55,8 @@ def sweep(
         out: A new folder, or that of the sweep to resume.
         settings: Changes to the recipe for all the runs, with dotted keys.
         vary: For each dotted key, the values to try. Each combination is an arm.
-        arms: For each name, its changes to the recipe. Each is combined with those of `vary`.
+        arms: For each name, its changes to the recipe, and perhaps "seeds" of its own. Each is
+            combined with those of `vary`.
         seeds: Those of the runs that are reported.
         tune: As `vary`, but each arm goes on with only its best combination.
         tune_on: The changes that give the tuning runs other held-out tasks.
@@ -63,18 +72,21 @@ def sweep(
     seeds, tune_seeds = plain([*seeds]), plain([*tune_seeds])
     own = api.own_settings(**own)
     shared = [api.without_env(own), own, settings or {}]
-    named = [Arm(str(label), changes, {}) for label, changes in (arms or {"": {}}).items()]
+    named = [Arm.named(str(label), changes, seeds) for label, changes in (arms or {"": {}}).items()]
     untuned = [arm for each in named for arm in each.with_each(vary)]
     baseline = baseline or untuned[0].name
     check_choice("The baseline", baseline, [arm.name for arm in untuned])
     _check_numbers(seeds, difference, jobs)
 
-    candidates = [arm for each in untuned for arm in each.with_each(tune)]
-    planned, trials = jobs_for(recipe, shared, candidates, seeds, out), []
+    candidates = [arm for each in with_controls(untuned, baseline) for arm in each.with_each(tune)]
+    planned, trials = jobs_for(recipe, shared, candidates, out), []
     if tune or tune_on:
         # These come last, since an arm may name a split too.
-        tried = [Arm(a.label, {**a.changes, **(tune_on or {})}, a.values) for a in candidates]
-        trials = jobs_for(recipe, shared, tried, tune_seeds, out / "tuning")
+        tried = [
+            Arm(arm.label, {**arm.changes, **(tune_on or {})}, arm.values, tune_seeds)
+            for arm in candidates
+        ]
+        trials = jobs_for(recipe, shared, tried, out / "tuning")
         _check_tuning(planned, trials, vary, tune)
     # torch takes seconds to import, so a mistake is reported first.
     from agentgym_roleagent.sweeps.pool import is_finished, run_all

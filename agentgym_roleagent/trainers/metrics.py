@@ -85,9 +85,9 @@ def edit_metrics(episodes: Sequence[Episode]) -> dict[str, Any]:
 def warn_of_silent_failure(row: Mapping[str, Any]) -> None:
     if (row["predictions_missing"] or 0) > 0.5:
         warnings.warn(
-            "WIA has little to score: most steps have no <predict>...</predict>. A warm start "
-            "teaches the model to write them, and so in time does wia.loss_weight; also check "
-            "that max_new_tokens leaves room.",
+            "WIA has little to score: most steps have no <predict>...</predict>. Teach them "
+            "with warm_start.steps and warm_start.horizon, since wia.loss_weight alone can take "
+            "hundreds of iterations. Also check that max_new_tokens leaves room.",
             stacklevel=1,
         )
     if row.get("edit_judged", 1) < 0.5:

@@ -74,6 +74,15 @@ def test_the_same_command_does_only_what_is_missing(swept, tmp_path):
     assert "update.learning_rate" in refusal and "gigpo-seed0" in refusal
 
 
+def test_an_arm_can_have_seeds_of_its_own(swept, tmp_path):
+    out = shutil.copytree(swept[0], tmp_path / "copy")
+    arms = ["--arm", "gigpo: algorithm=gigpo", "--arm", "cope: algorithm=cope seeds=1"]
+    printed = roleagent("sweep", "gigpo", *QUICK, *arms, "--seeds", "0", "--out", out)
+    assert [row["folder"] for row in rows_in(out)] == ["gigpo-seed0", "gigpo-seed1", "cope-seed1"]
+    assert "on a row's own seeds" in printed and "differ in their seeds" not in printed
+    assert "on a row's own seeds" not in swept[1]
+
+
 def test_a_failed_run_costs_one_run_and_own_functions_need_no_module(tmp_path):
     def advantage(episodes, built_in, fault=None):
         if fault == "crash":
@@ -159,6 +168,10 @@ def test_what_makes_a_warm_start_another(setting, matters):
         ("--vary seed=1,2", "--seeds"),
         ("--seeds one", "0,1,2"),
         ("--arm algorithm=grpo", "NAME: key=value"),
+        ("--arm a:seeds=many", "0,1,2"),
+        ("--arm a:seeds=", "seeds in a needs a list"),
+        ("--arm a:seeds=1,1", "twice"),
+        ("--arm a:seeds=1000 --tune iterations=1,2 --tune-on eval.env.split=x", "both tuned on"),
         ("--baseline grpo", "The baseline"),
         ("--tune update.learning_rate=0.1,0.2", "other held-out tasks"),
         ("--tune iterations=1,2 --tune-on eval.env.split=x --tune-seeds 2", "both tuned on"),
@@ -184,7 +197,7 @@ def test_values_and_seeds_as_people_type_them():
 
 def test_folders_stay_inside_the_sweep_and_show_no_key(tmp_path):
     values = {"model.name": ["../a/b", "../a:b"], "env.api_key": ["sk-123456789012345"]}
-    jobs = jobs_for("gigpo", [], Arm("", {}, {}).with_each(values), [0], tmp_path)
+    jobs = jobs_for("gigpo", [], Arm("", {}, {}, [0]).with_each(values), tmp_path)
     assert {job.folder.parent for job in jobs} == {tmp_path}
     assert len({job.folder for job in jobs}) == 2 and "12345" not in jobs[0].folder.name
 
@@ -192,7 +205,7 @@ def test_folders_stay_inside_the_sweep_and_show_no_key(tmp_path):
 def test_each_gpu_gets_a_run(monkeypatch, tmp_path):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
-    jobs = jobs_for("gigpo", [{"model.device": "auto"}], [Arm("", {}, {})], [0], tmp_path)
+    jobs = jobs_for("gigpo", [{"model.device": "auto"}], [Arm("", {}, {}, [0])], tmp_path)
     assert [each["CUDA_VISIBLE_DEVICES"] for each in pool._places(jobs, None)] == ["3", "5"]
 
 
